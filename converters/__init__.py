@@ -1,0 +1,1 @@
+"""Turning datasets into stores. Nothing here imports torch or DALI."""

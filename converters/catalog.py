@@ -1,0 +1,56 @@
+"""The datasets that convert by name."""
+
+import difflib
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from dali_pipes.converters.datasets import cifar, folder, imagenet, mnist, svhn
+from dali_pipes.converters.source import Source
+from dali_pipes.errors import OptionError, listing
+
+#: Takes a `Request`, and its own options as keyword-only arguments. The first line of its
+#: docstring is what `dali-pipes list` shows.
+Converter = Callable[..., Source]
+
+CATALOG: dict[str, Converter] = {
+    "cifar10": cifar.cifar10,
+    "cifar100": cifar.cifar100,
+    "emnist": mnist.emnist,
+    "fashion-mnist": mnist.fashion_mnist,
+    "folder": folder.folder,
+    "imagenet": imagenet.imagenet,
+    "mnist": mnist.mnist,
+    "svhn": svhn.svhn,
+    "tar": folder.tar,
+}
+
+
+def lookup(name: str) -> str:
+    """The catalog's spelling of a name."""
+    spellings = {_letters(known): known for known in CATALOG}
+    if _letters(name) in spellings:
+        return spellings[_letters(name)]
+    close = difflib.get_close_matches(name.lower(), CATALOG, 1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise OptionError(
+        f"There is no dataset named {name!r}.{hint} The catalog has {listing(CATALOG, 100)}. "
+        "For your own images, use 'folder' with root=."
+    )
+
+
+def defaults(converter: Converter) -> dict[str, Any]:
+    """A converter's own options."""
+    parameters = inspect.signature(converter).parameters.values()
+    return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+
+def check_options(name: str, converter: Converter, options: Mapping[str, Any]) -> None:
+    known = defaults(converter)
+    if unknown := [option for option in options if option not in known]:
+        takes = f"its own options are {listing(known, 100)}" if known else "it has no options"
+        raise OptionError(f"{name} has no option {listing(map(repr, unknown))}; {takes}.")
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))

@@ -1,0 +1,69 @@
+"""Writing `.npy` columns a few rows at a time, so that memory does not grow with a dataset."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import DTypeLike
+
+
+class Column:
+    def __init__(self, path: Path, files: ExitStack, dtype: DTypeLike, row: tuple[int, ...]):
+        self.path, self.dtype, self.row = path, np.dtype(dtype), row
+        self.rows = 0
+        self._file = files.enter_context(path.open("wb"))
+        self._write_header()
+
+    def extend(self, rows: Any) -> None:
+        values = np.ascontiguousarray(rows, self.dtype)
+        if values.shape[1:] != self.row:
+            raise ValueError(f"{self.path.name} takes rows of {self.row}, not {values.shape[1:]}")
+        self._file.write(values.data if values.size else b"")
+        self.rows += len(values)
+
+    def finish(self) -> None:
+        self._file.seek(0)
+        self._write_header()
+        self._file.close()
+
+    def _write_header(self) -> None:
+        # NumPy pads the header so that the first axis can grow without moving the data.
+        shape = (self.rows, *self.row)
+        header = {"descr": npy.dtype_to_descr(self.dtype), "fortran_order": False, "shape": shape}
+        npy.write_array_header_1_0(self._file, header)
+
+
+class Columns:
+    """A store's columns by name. Each takes its type and row shape from its first rows."""
+
+    def __init__(self, folder: Path, files: ExitStack) -> None:
+        self._folder, self._files = folder, files
+        self._columns: dict[str, Column] = {}
+
+    def extend(self, name: str, rows: np.ndarray) -> None:
+        if name not in self._columns:
+            path = self._folder / f"{name}.npy"
+            self._columns[name] = Column(path, self._files, rows.dtype, rows.shape[1:])
+        self._columns[name].extend(rows)
+
+    def extend_ragged(self, name: str, values: np.ndarray, lengths: list[int]) -> None:
+        """Append rows of these lengths, whose values come joined."""
+        if f"{name}.offsets" not in self._columns:
+            self.extend(f"{name}.offsets", np.zeros(1, np.int64))
+        self.extend(f"{name}.values", values)
+        start = self._columns[f"{name}.values"].rows - len(values)
+        self.extend(f"{name}.offsets", start + np.cumsum(lengths, dtype=np.int64))
+
+    def extend_bytes(self, name: str, rows: list[bytes]) -> None:
+        self.extend_ragged(name, np.frombuffer(b"".join(rows), np.uint8), list(map(len, rows)))
+
+    def discard(self, name: str) -> None:
+        if column := self._columns.pop(name, None):
+            column.finish()
+            column.path.unlink()
+
+    def finish(self) -> None:
+        for column in self._columns.values():
+            column.finish()

@@ -1,0 +1,134 @@
+"""ImageNet (ILSVRC 2012): class folders, or the original archives with the devkit."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dali_pipes.converters import splits, trees
+from dali_pipes.converters.classes import Labelling
+from dali_pipes.converters.datasets.folder import from_folder, labelled
+from dali_pipes.converters.downloads import first_file
+from dali_pipes.converters.formats import archives, mat, text
+from dali_pipes.converters.source import Contents, Request, Source, Span
+from dali_pipes.converters.trees import Tree
+from dali_pipes.errors import SourceError, one_of
+
+_DEVKIT = "ILSVRC2012_devkit_t12"
+_META = "meta.mat"
+_TRUTH = "ILSVRC2012_validation_ground_truth.txt"
+_WNID = re.compile(r"n\d{8}\b")
+_SPLIT_NAME = re.compile(r"(?:ILSVRC2012_img_)?(train|val|valid|validation|test)(?:_v\d+)?", re.I)
+
+
+def imagenet(request: Request, *, class_map: Any = None, exif: str = "ignore") -> Source:
+    """ILSVRC 2012 as class folders, or as the original tars with the devkit."""
+    root = request.existing_root()
+    labelling = _by_wnid(Labelling.of(class_map, "sorted"))
+    places = _places(root) if root.is_dir() else {}
+    wanted = request.split
+    if not places:  # `root` is itself one split
+        own = _split_of(root)
+        if own is None and not (root.is_dir() and trees.subfolders(root)):
+            raise SourceError(
+                f"{root} holds no ImageNet split: expected train/ or val/, class folders, or "
+                "ILSVRC2012_img_train.tar or ILSVRC2012_img_val.tar."
+            )
+        places, wanted = {own or splits.canonical(wanted or "train"): root}, wanted or own
+        root = root.parent
+    split = splits.choose(wanted, places, request.root)
+    place = places[split]
+    if place.is_dir() and trees.subfolders(place):
+        return from_folder(place, split, labelling, exif)
+
+    base = place if place.is_dir() else place.parent
+    tars = trees.tar_files(place) if place.is_dir() else [place]
+    flat = None if tars else trees.walk(place)
+    devkit = _devkit_files([root, base]) if split == "val" else []
+    train = _places(root).get("train")
+    training = trees.subfolders(train) if train and train != place and train.is_dir() else []
+
+    def read(scratch: Path) -> Contents:
+        tree = flat or trees.unpack(tars, base, scratch)
+        if split == "val" and tree.entries and not tree.folders:
+            tree, wnids = _sorted_by_ground_truth(tree, devkit, place)
+            return labelled(tree, place, labelling, training or wnids, exif)
+        return labelled(tree, place, labelling, training, exif)
+
+    images = [e.content.path for e in flat.entries if isinstance(e.content, Span)] if flat else []
+    one_of("exif", exif, ("apply", "ignore"))
+    facts = {**labelling.facts, "exif": exif, "folders": training}
+    return Source(base, split, [*tars, *images, *devkit], read, facts)
+
+
+def _by_wnid(labelling: Labelling) -> Labelling:
+    """Lists such as `synset_words.txt` follow each class's id with its words."""
+    if labelling.class_map is None:
+        return labelling
+    labels = {
+        found[0] if (found := _WNID.match(name)) else name: label
+        for name, label in labelling.class_map.items()
+    }
+    return replace(labelling, class_map=labels)
+
+
+def _split_of(path: Path) -> str | None:
+    found = _SPLIT_NAME.fullmatch(archives.stem(path.name) or path.name)
+    return splits.canonical(found[1]) if found else None
+
+
+def _places(root: Path) -> dict[str, Path]:
+    """Each split's folder or, failing that, its archive."""
+    paths = [*trees.tar_files(root), *(root / name for name in trees.subfolders(root))]
+    return {split: path for path in paths if (split := _split_of(path))}
+
+
+def _devkit_files(roots: list[Path]) -> list[Path]:
+    folders = [root / inside for root in roots for inside in (f"{_DEVKIT}/data", "data", "")]
+    meta, truth = (first_file(folders, [name]) for name in (_META, _TRUTH))
+    if meta and truth:
+        return [meta, truth]
+    archive = first_file(roots, [f"{_DEVKIT}.tar.gz", f"{_DEVKIT}.tar"])
+    return [archive] if archive else []
+
+
+def _sorted_by_ground_truth(tree: Tree, devkit: list[Path], place: Path) -> tuple[Tree, list[str]]:
+    """A flat validation set as if it lay in class folders, and the ids of all classes."""
+    truth, wnids = _ground_truth(devkit, place)
+    entries = []
+    for entry in tree.entries:
+        number = re.search(r"_(\d{8})\.\w+$", entry.name)
+        if not number or not 1 <= int(number[1]) <= len(truth):
+            raise SourceError(
+                f"{entry.name} in {place} has no line among the {len(truth):,} of {_TRUTH}; "
+                "validation images must keep names like ILSVRC2012_val_00000001.JPEG."
+            )
+        entries.append(entry._replace(folders=(truth[int(number[1]) - 1],)))
+    return Tree.of(sorted(entries, key=lambda entry: entry.folders)), wnids
+
+
+def _ground_truth(devkit: list[Path], place: Path) -> tuple[list[str], list[str]]:
+    if len(devkit) == 1:
+        files = archives.read_members(devkit[0], lambda name: name in (_META, _TRUTH))
+    else:
+        files = {path.name: path.read_bytes() for path in devkit}
+    if len(files) < 2:
+        raise SourceError(
+            f"{place} has no class folders, so its labels need {_META} and {_TRUTH}; "
+            f"put {_DEVKIT}.tar.gz beside it."
+        )
+    instead = f"get {_DEVKIT}.tar.gz again"
+    synsets = mat.load(files[_META], _META, ["synsets"], instead, squeeze_me=True)["synsets"]
+    try:
+        leaves = synsets[synsets["num_children"] == 0]
+        wnids = {str(int(leaf["ILSVRC2012_ID"])): str(leaf["WNID"]) for leaf in leaves}
+    except (IndexError, TypeError, ValueError) as error:
+        raise SourceError(f"{_META} is not the devkit's: {error}; {instead}.") from None
+    truth = []
+    for number, line in text.lines(files[_TRUTH], _TRUTH):
+        if line not in wnids:
+            raise SourceError(
+                f"{_TRUTH}, line {number}, holds {line!r}, not a class id from 1 to {len(wnids):,}."
+            )
+        truth.append(wnids[line])
+    return truth, list(wnids.values())

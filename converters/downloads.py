@@ -1,0 +1,81 @@
+"""Finding a dataset's published files, and fetching them with checksums."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from dali_pipes.converters.progress import progress
+from dali_pipes.converters.source import Request
+from dali_pipes.errors import SourceError
+
+
+@dataclass(frozen=True)
+class Download:
+    url: str
+    checksum: str  # "md5:..." or "sha256:..."
+
+
+def cache_folder() -> Path:
+    """Where stores and downloads go when the user names no place."""
+    if chosen := os.environ.get("DALI_PIPES_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dali-pipes"
+
+
+def download_root(request: Request) -> Path:
+    """The root of a dataset that can be downloaded, which therefore need not exist yet."""
+    if request.root is None:
+        return cache_folder() / "downloads" / request.name
+    return request.root if request.download else request.existing_root()
+
+
+def first_file(folders: Iterable[Path], names: Iterable[str]) -> Path | None:
+    names = list(names)
+    paths = (folder / name for folder in folders for name in names)
+    return next((path for path in paths if path.is_file()), None)
+
+
+def obtain(request: Request, download: Download, folder: Path, missing: str) -> Path:
+    """Fetch a file that was not found, or explain with `missing` why conversion stops."""
+    if not request.download:
+        raise SourceError(f"{missing} Check root=, or pass download=True to fetch it.")
+    import pooch  # imports `requests`, which is slow
+
+    name = download.url.rpartition("/")[2]
+    logger = pooch.get_logger()
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        with progress(f"Downloading {name}", None, in_bytes=True) as advance:
+            fetch = pooch.HTTPDownloader(progressbar=_Bar(advance), chunk_size=1 << 20, timeout=60)
+            return Path(pooch.retrieve(download.url, download.checksum, name, folder, fetch))
+    except ValueError as error:
+        raise SourceError(
+            f"{download.url} arrived with the wrong checksum and was discarded; try again. {error}"
+        ) from None
+    except OSError as error:
+        raise SourceError(
+            f"{download.url} could not be downloaded: {error}. "
+            f"Try again, or put the file into {folder} yourself."
+        ) from None
+    finally:
+        logger.setLevel(level)
+
+
+class _Bar:
+    """The part of tqdm's interface that pooch drives."""
+
+    total: int | None = None
+
+    def __init__(self, advance: Callable[[int, int | None], None]) -> None:
+        self._advance = advance
+
+    def update(self, amount: int) -> None:
+        self._advance(amount, self.total or None)
+
+    def reset(self) -> None:
+        """pooch rewinds a finished bar to fill it exactly; ours is about to vanish."""
+
+    close = reset

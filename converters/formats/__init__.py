@@ -1,0 +1,1 @@
+"""Readers of file formats, which know nothing about particular datasets."""

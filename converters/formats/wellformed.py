@@ -1,0 +1,54 @@
+"""Whether DALI will read a file as Pillow did.
+
+Pillow forgives damage that stops DALI's decoders, and with them a whole pipeline. Only files that
+pass these stricter checks keep their bytes; the rest are encoded anew from Pillow's pixels.
+"""
+
+import struct
+import zlib
+
+_FRAMES = {0xC0, 0xC1, 0xC2}  # Huffman-coded: baseline, extended, progressive
+_TABLES_AND_NOTES = {0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}
+_SCAN = 0xDA
+#: 4:4:4, 4:4:0, 4:2:2, 4:2:0, 4:1:1 and 4:1:0, as the first component's sampling factors.
+_SAMPLINGS = {0x11, 0x12, 0x21, 0x22, 0x41, 0x42}
+_PLAIN_CHUNKS = {b"IHDR", b"IDAT", b"IEND", b"pHYs", b"tIME", b"tEXt", b"sRGB", b"gAMA", b"cHRM"}
+
+
+def plain_jpeg(data: bytes) -> bool:
+    """One 8-bit frame with usual subsampling, and nothing stray between the header's segments."""
+    at, frames = 2, 0
+    while at + 4 <= len(data) and data[at] == 0xFF:
+        marker, length = struct.unpack_from(">BH", data, at + 1)
+        if marker == _SCAN:
+            return frames == 1
+        if marker in _FRAMES:
+            frame = data[at + 4 : at + 2 + length]
+            sampling = frame[7::3]
+            if not sampling or frame[0] != 8 or sampling[0] not in _SAMPLINGS:
+                return False
+            if any(factor != 0x11 for factor in sampling[1:]):
+                return False
+            frames += 1
+        elif marker not in _TABLES_AND_NOTES or length < 2:
+            return False
+        at += 2 + length
+    return False
+
+
+def plain_png(data: bytes) -> bool:
+    """8-bit gray or RGB, with right checksums and no chunk that changes the pixels."""
+    if data[24:26] not in (b"\x08\x00", b"\x08\x02"):
+        return False
+    view, at = memoryview(data), 8
+    while at + 12 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, at)
+        end = at + 8 + length
+        if kind not in _PLAIN_CHUNKS:
+            return False
+        if zlib.crc32(view[at + 4 : end]).to_bytes(4) != data[end : end + 4]:
+            return False
+        if kind == b"IEND":
+            return True
+        at = end + 4
+    return False

@@ -1,0 +1,73 @@
+"""Writing WebDataset tar shards, each with the `.idx` file that DALI's reader takes."""
+
+import hashlib
+import tarfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
+
+from dali_pipes.store.manifest import Checksum
+
+SHARD_BYTES = 1 << 30
+
+
+class ShardWriter:
+    """Shards depend on their samples alone: members carry no time, owner or source name."""
+
+    def __init__(self, folder: Path) -> None:
+        self.checksums: dict[str, Checksum] = {}
+        self._folder = folder
+        self._file: IO[bytes] | None = None
+        self._digest = hashlib.sha256()
+        self._size = 0
+        self._index: list[str] = []
+
+    def add(self, row: int, members: Mapping[str, bytes]) -> dict[str, tuple[int, int, int]]:
+        """Write one sample's members by extension, and give each one's (shard, offset, length)."""
+        if self._size >= SHARD_BYTES:
+            self.finish()
+        places, entries = {}, []
+        for extension, data in members.items():
+            info = tarfile.TarInfo(f"{row:09d}.{extension}")
+            info.size = len(data)
+            self._write(info.tobuf(tarfile.USTAR_FORMAT))
+            places[extension] = (len(self.checksums), self._size, len(data))
+            entries.append(f"{extension} {self._size} {len(data)} {info.name}")
+            self._write(data)
+            self._write(bytes(-len(data) % tarfile.BLOCKSIZE))
+        self._index.append(" ".join(entries))
+        return places
+
+    def finish(self) -> None:
+        """End the current shard."""
+        if self._file is None:
+            return
+        self._write(bytes(2 * tarfile.BLOCKSIZE))
+        self.close()
+        path = self._path()
+        lines = [f"v1.2 {len(self._index)}", *self._index, ""]
+        path.with_suffix(".idx").write_text("\n".join(lines))
+        self.checksums[path.name] = Checksum(self._size, self._digest.hexdigest())
+        self._digest, self._size, self._index = hashlib.sha256(), 0, []
+
+    def discard(self) -> None:
+        self.finish()
+        for name in self.checksums:
+            (self._folder / name).unlink()
+            (self._folder / name).with_suffix(".idx").unlink()
+        self.checksums = {}
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            file.close()
+
+    def _path(self) -> Path:
+        return self._folder / f"shard-{len(self.checksums):06d}.tar"
+
+    def _write(self, data: bytes) -> None:
+        if self._file is None:
+            self._file = self._path().open("wb")
+        self._file.write(data)
+        self._digest.update(data)
+        self._size += len(data)

@@ -1,0 +1,90 @@
+"""What a converter is given and what it returns."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from dali_pipes.errors import OptionError, SourceError
+from dali_pipes.store.manifest import Field
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `convert` that every converter gets."""
+
+    name: str
+    root: Path | None
+    split: str | None
+    download: bool
+
+    def existing_root(self) -> Path:
+        if self.root is None:
+            raise OptionError(f"{self.name} needs root=, the folder that holds its files.")
+        if not self.root.exists():
+            raise SourceError(f"{self.root} does not exist; root= must hold {self.name}'s files.")
+        return self.root
+
+
+class Span(NamedTuple):
+    """A whole file, or the stretch of one that holds an archive member."""
+
+    path: str
+    offset: int = 0
+    length: int = -1
+
+    def read(self) -> bytes:
+        with open(self.path, "rb") as file:
+            file.seek(self.offset)
+            return file.read(self.length)
+
+
+class Sample(NamedTuple):
+    """An image and its targets by field name.
+
+    The image is a `Span`, encoded bytes, a PIL image, a `H×W×C` uint8 array, or the exception
+    that kept the converter from getting one.
+    """
+
+    name: str
+    image: Any
+    targets: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Images of one size that arrive as one `N×H×W×C` uint8 array, named `{name}#{row}`."""
+
+    name: str
+    images: np.ndarray
+    targets: Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A dataset's samples. The first of `fields` is the main target."""
+
+    fields: Mapping[str, Field]
+    samples: Iterable[Sample] = ()
+    blocks: Iterable[Block] = ()
+    length: int | None = None
+    axes: Literal["HWC", "WHC"] = "HWC"
+    mode: Literal["RGB", "L"] = "RGB"
+    exif: str = "ignore"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A dataset that has been found but not yet read.
+
+    `files` and `facts` decide whether a finished store can be reused; where `files` is None only
+    the converted contents can tell. `read` gets a scratch folder that lasts for the conversion.
+    """
+
+    root: Path | None
+    split: str | None
+    files: Iterable[str | Path] | None
+    read: Callable[[Path], Contents]
+    facts: Mapping[str, Any] = field(default_factory=dict)

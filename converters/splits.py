@@ -1,0 +1,33 @@
+"""One spelling of split names for all datasets."""
+
+from collections.abc import Collection
+
+from dali_pipes.errors import SourceError, listing
+
+_SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
+
+
+def canonical(split: str) -> str:
+    name = split.strip().lower()
+    return _SYNONYMS.get(name, name)
+
+
+def match(split: str, available: Collection[str]) -> str | None:
+    """The available name that `split` means."""
+    if split in available:
+        return split
+    wanted = canonical(split)
+    for meaning in (wanted, "test") if wanted == "val" else (wanted,):
+        for name in sorted(available):
+            if canonical(name) == meaning:
+                return name
+    return None
+
+
+def choose(split: str | None, available: Collection[str], where: object) -> str:
+    split = split or "train"
+    name = match(split, available)
+    if name is None:
+        rest = f"it has {listing(sorted(available))}" if available else "it has none"
+        raise SourceError(f"{where} has no split {split!r}; {rest}.")
+    return name

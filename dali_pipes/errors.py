@@ -1,0 +1,63 @@
+"""The errors and warnings that users can cause, and the checks that raise them."""
+
+import operator
+import os
+import sys
+import warnings
+from collections.abc import Collection, Iterable
+from types import FrameType
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+
+class DaliPipesError(Exception):
+    """The base of every error that bad input or a bad store causes."""
+
+
+class OptionError(DaliPipesError, ValueError):
+    """An argument has a value that cannot be used."""
+
+
+class SourceError(DaliPipesError):
+    """The files or the object to convert are missing or broken."""
+
+
+class StoreError(DaliPipesError):
+    """A store is missing, damaged, too new, or in the way."""
+
+
+class DaliPipesWarning(UserWarning):
+    """Something worked, but perhaps not as the user expects."""
+
+
+def warn(message: str) -> None:
+    """Warn from the first caller outside this package."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").startswith("dali_pipes."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, DaliPipesWarning, stacklevel=level)
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Join items for a message, and count those past the first few."""
+    names = [os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def one_of(name: str, value: _T, choices: Collection[Any]) -> _T:
+    if not any(value == choice for choice in choices):
+        raise OptionError(f"{name} is {value!r}; use one of {listing(map(repr, choices), 40)}.")
+    return value
+
+
+def whole_number(name: str, value: Any, least: int | None = 1) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise OptionError(f"{name} is {value!r}; use a whole number.") from None
+    if least is not None and number < least:
+        raise OptionError(f"{name} is {number}; it must be at least {least}.")
+    return number

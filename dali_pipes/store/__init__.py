@@ -1,0 +1,1 @@
+"""The on-disk format: a manifest, memory-mapped columns and WebDataset shards."""

@@ -1,0 +1,133 @@
+"""`manifest.json`: what a store holds, where it came from, and a checksum for each file."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from dali_pipes.errors import StoreError
+
+FILENAME = "manifest.json"
+FORMAT = "dali-pipes"
+VERSION = 1
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Side = Annotated[int, msgspec.Meta(ge=1)]
+#: A name directly inside the store, so that no manifest can point anywhere else.
+MemberName = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w.-]*\Z")]
+
+
+class Field(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One named part of every sample. Its kind decides how it is stored and delivered."""
+
+    kind: Literal["image", "label"]
+    classes: tuple[str, ...] = ()
+
+
+class Images(msgspec.Struct, frozen=True):
+    """How the pixels are stored. Sizes are upright (height, width), whatever `axes` says."""
+
+    storage: Literal["array", "encoded", "raw"]
+    axes: Literal["HWC", "WHC"]
+    mode: Literal["RGB", "L"]
+    smallest: tuple[Side, Side]
+    largest: tuple[Side, Side]
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """The size that all images share, if there is one."""
+        return self.smallest if self.smallest == self.largest else None
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What was converted. File names in the store are relative to `root`."""
+
+    name: str
+    split: str | None
+    root: str
+    fingerprint: str
+
+
+class Skipped(msgspec.Struct, frozen=True):
+    """A sample that conversion left out."""
+
+    filename: str
+    reason: str
+
+
+class Checksum(msgspec.Struct, frozen=True):
+    size: Count
+    sha256: str
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: str = FORMAT
+    version: int = VERSION
+    length: Side
+    fields: dict[MemberName, Field]
+    target: str
+    images: Images
+    source: Origin
+    options: dict[str, Any]
+    counts: dict[str, Count]
+    skipped: list[Skipped]
+    shards: list[MemberName]
+    files: dict[MemberName, Checksum]
+
+    @property
+    def identity(self) -> str:
+        """A digest of the contents: equal for copies of a store, wherever they lie."""
+        listed = sorted((name, entry.sha256) for name, entry in self.files.items())
+        return hashlib.sha256(json.dumps(listed).encode()).hexdigest()[:16]
+
+
+def checksum(path: Path) -> Checksum:
+    with path.open("rb") as file:
+        return Checksum(path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
+
+
+def write(folder: Path, manifest: Manifest) -> None:
+    # json rather than msgspec: it escapes the surrogates of file names that are not UTF-8.
+    (folder / FILENAME).write_text(json.dumps(msgspec.to_builtins(manifest), indent=1))
+
+
+def is_store(folder: Path) -> bool:
+    """Whether this library wrote the folder, in any version."""
+    try:
+        _document(folder)
+    except StoreError:
+        return False
+    return True
+
+
+def read(folder: Path) -> Manifest:
+    document = _document(folder)
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise StoreError(
+            f"{folder} has store format version {version}, which is newer than this dali-pipes "
+            f"reads (version {VERSION}); upgrade dali-pipes."
+        )
+    try:
+        return msgspec.convert(document, Manifest)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise StoreError(f"{folder / FILENAME} is damaged: {error}. Convert again.") from None
+
+
+def _document(folder: Path) -> dict[str, Any]:
+    path = folder / FILENAME
+    if not folder.exists():
+        raise StoreError(f"{folder} does not exist; make a store there with dali_pipes.convert.")
+    if not path.is_file():
+        raise StoreError(
+            f"{folder} is not a store: it has no {FILENAME}. Make one with dali_pipes.convert."
+        )
+    try:
+        document = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise StoreError(f"{path} cannot be read: {error}.") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise StoreError(f"{folder} is not a store: dali-pipes did not write its {FILENAME}.")
+    return document

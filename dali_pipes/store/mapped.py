@@ -1,0 +1,55 @@
+"""Memory maps of a store's files."""
+
+import mmap
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dali_pipes.errors import StoreError
+
+
+def map_column(path: Path, rows: int | None) -> np.ndarray:
+    """A read-only `.npy` column, which must have `rows` rows where that is known."""
+    try:
+        # A plain view, because slicing the `memmap` subclass costs microseconds each time.
+        column = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+    except Exception as error:  # NumPy's header parser raises half a dozen types
+        raise StoreError(f"{path} cannot be read: {error}. Convert again.") from None
+    if rows is not None and column.shape[:1] != (rows,):
+        raise StoreError(f"{path} has shape {column.shape}, not {rows:,} rows. Convert again.")
+    return column
+
+
+class Ragged:
+    """A column whose rows differ in length: all values, and where each row starts."""
+
+    def __init__(self, values: np.ndarray, offsets: np.ndarray) -> None:
+        self.values = values
+        self.offsets = offsets
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+
+class Shards:
+    """The tar shards, whose members are found by (shard, offset, length)."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._maps = []
+        for path in paths:
+            try:
+                with path.open("rb") as file:
+                    self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            except (OSError, ValueError) as error:
+                raise StoreError(f"{path} cannot be mapped: {error}.") from None
+        self._bytes = [np.frombuffer(mapped, np.uint8) for mapped in self._maps]
+
+    def members(self, places: np.ndarray) -> list[np.ndarray]:
+        """Views of these members. The kernel starts to read them in the background."""
+        views = []
+        for shard, offset, length in places.tolist():
+            slack = offset % mmap.PAGESIZE
+            self._maps[shard].madvise(mmap.MADV_WILLNEED, offset - slack, length + slack)
+            views.append(self._bytes[shard][offset : offset + length])
+        return views
