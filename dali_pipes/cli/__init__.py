@@ -1,0 +1,32 @@
+"""The `dali-pipes` command. Each subcommand imports what it needs, so `--help` is quick."""
+
+import sys
+import warnings
+
+import typer
+
+from dali_pipes.cli import bench, demo, preview, stores
+from dali_pipes.cli.output import plain
+from dali_pipes.errors import DaliPipesError
+
+app = typer.Typer(
+    help="Convert image datasets, and load them for PyTorch through NVIDIA DALI.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(demo.demo)
+app.command("list")(stores.list_catalog)
+app.command()(stores.convert)
+app.command()(stores.info)
+app.command()(stores.verify)
+app.command()(preview.preview)
+app.command()(bench.bench)
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {plain(message)}\n"
+    try:
+        app(prog_name="dali-pipes")
+    except (DaliPipesError, OSError) as error:
+        sys.exit(f"error: {plain(error)}")

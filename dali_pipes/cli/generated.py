@@ -1,0 +1,72 @@
+"""Made-up datasets in real on-disk formats, for the demo and the benchmark."""
+
+import colorsys
+import struct
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+SHAPES = ("cross", "disc", "ring", "square", "triangle")
+
+
+def shapes(root: Path, split: str, count: int, seed: int) -> None:
+    """JPEGs of bright shapes on dark noise, in one folder a class."""
+    random = np.random.default_rng(seed)
+    for number in range(count):
+        shape = SHAPES[number % len(SHAPES)]
+        width, height = random.integers(56, 72, 2).tolist()
+        image = Image.fromarray(random.integers(0, 90, (height, width, 3), np.uint8))
+        x, y = (np.array([width, height]) / 2 + random.uniform(-5, 5, 2)).tolist()
+        radius, turn = random.uniform(14, 20), random.uniform(-15, 15)
+        colour = tuple(round(255 * part) for part in colorsys.hsv_to_rgb(random.random(), 0.6, 1))
+        pen = ImageDraw.Draw(image)
+        if shape == "cross":
+            pen.line((x - radius, y, x + radius, y), colour, 7)
+            pen.line((x, y - radius, x, y + radius), colour, 7)
+        elif shape in ("disc", "ring"):
+            pen.circle((x, y), radius, colour if shape == "disc" else None, colour, 5)
+        else:
+            pen.regular_polygon((x, y, radius * 1.15), 4 if shape == "square" else 3, turn, colour)
+        _save(image, root / split / shape / f"{number:05d}.jpg", 90)
+
+
+def photos(root: Path, count: int) -> None:
+    """JPEGs with about the size, in pixels and in bytes, of ImageNet's."""
+    random = np.random.default_rng(0)
+    for number in range(count):
+        size = ((500, 375), (500, 333), (375, 500))[number % 3]
+        pixels = np.full((size[1], size[0], 3), 128.0)
+        for grain, strength in ((64, 0.5), (12, 0.25), (3, 0.15), (1, 0.07)):
+            noise = random.integers(0, 256, (size[1] // grain, size[0] // grain, 3), np.uint8)
+            layer = Image.fromarray(noise).resize(size, Image.Resampling.BICUBIC)
+            pixels += strength * (np.asarray(layer) - 128.0)
+        image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+        _save(image, root / f"class{number % 10}" / f"{number:05d}.jpg", 96)
+
+
+def emnist(root: Path, count: int) -> None:
+    """Noise as the IDX files of EMNIST's balanced training split."""
+    random = np.random.default_rng(0)
+    folder = root / "EMNIST" / "raw"
+    folder.mkdir(parents=True)
+    for split in ("train", "test"):  # torchvision's class checks for both
+        for kind, shape, high in (("images", (count, 28, 28), 256), ("labels", (count,), 47)):
+            header = struct.pack(f">{len(shape) + 1}I", 0x800 + len(shape), *shape)
+            path = folder / f"emnist-balanced-{split}-{kind}-idx{len(shape)}-ubyte"
+            path.write_bytes(header + random.integers(0, high, shape, np.uint8).tobytes())
+
+
+def cifar10(root: Path, count: int) -> None:
+    """Noise as the binary batches of CIFAR-10's training split."""
+    random = np.random.default_rng(0)
+    root.mkdir(parents=True)
+    for batch in range(1, 6):
+        records = random.integers(0, 256, (count // 5, 3073), np.uint8)
+        records[:, 0] %= 10
+        records.tofile(root / f"data_batch_{batch}.bin")
+
+
+def _save(image: Image.Image, path: Path, quality: int) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, quality=quality)

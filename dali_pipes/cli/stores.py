@@ -1,0 +1,143 @@
+"""The commands that make and describe stores."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from dali_pipes.cli.output import AsJson, plain, print_json, print_table
+from dali_pipes.errors import OptionError, listing
+
+if TYPE_CHECKING:
+    from dali_pipes.store.reader import Store
+
+StorePath = Annotated[Path, Argument(help="The store's folder.")]
+_SKIPPED_SHOWN = 10
+
+
+def list_catalog(as_json: AsJson = False) -> None:
+    """List the datasets that convert by name."""
+    from dali_pipes.converters.catalog import CATALOG, defaults
+
+    entries: list[dict[str, Any]] = [
+        {
+            "name": name,
+            "description": (converter.__doc__ or "").partition("\n")[0],
+            "options": list(defaults(converter)),
+        }
+        for name, converter in sorted(CATALOG.items())
+    ]
+    if as_json:
+        return print_json(entries)
+    rows = [(entry["name"], entry["description"], ", ".join(entry["options"])) for entry in entries]
+    print_table(rows, ("Name", "Holds", "Options"))
+
+
+def convert(
+    name: Annotated[str, Argument(help="A name from 'dali-pipes list'.")],
+    root: Annotated[Path | None, Argument(help="The folder with the dataset's files.")] = None,
+    store: Annotated[Path | None, Argument(help="The store's folder; default: the cache.")] = None,
+    out: Annotated[Path | None, Option(help="The store's folder, given as an option.")] = None,
+    split: Annotated[str | None, Option(help="Such as train, val or test.")] = None,
+    download: Annotated[bool, Option("--download", help="Fetch missing files.")] = False,
+    on_error: Annotated[str, Option(help="For unreadable samples: skip or raise.")] = "skip",
+    short_side: Annotated[int | None, Option(help="Shrink larger images to this.")] = None,
+    encoding: Annotated[str, Option(help="auto, jpeg or raw.")] = "auto",
+    workers: Annotated[int | None, Option(help="Default: one for each core.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing store.")] = False,
+    variant: Annotated[str | None, Option(help="EMNIST's variant.")] = None,
+    class_map: Annotated[Path | None, Option(help="A .txt, .json or .pkl class list.")] = None,
+    option: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Any option of the dataset; repeatable.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Convert a dataset into a store."""
+    from dali_pipes.converters import catalog
+    from dali_pipes.converters.convert import convert as run
+
+    if store and out:
+        raise OptionError(f"The store's folder is given twice, as {store} and as --out {out}.")
+    named: dict[str, Any] = {"variant": variant, "class_map": class_map}
+    options = {key: value for key, value in named.items() if value is not None}
+    options |= dict(map(_key_and_value, option or []))
+    catalog.check_options(name, catalog.CATALOG[catalog.lookup(name)], options)
+    common: dict[str, Any] = {
+        "split": split,
+        "download": download,
+        "on_error": on_error,
+        "short_side": short_side,
+        "encoding": encoding,
+        "workers": workers,
+        "overwrite": overwrite,
+    }
+    _describe(run(name, root, store or out, **common, **options), as_json)
+
+
+def info(store: StorePath, as_json: AsJson = False) -> None:
+    """Describe a store."""
+    from dali_pipes.store.reader import Store
+
+    _describe(Store(store), as_json)
+
+
+def verify(store: StorePath) -> None:
+    """Check the checksum of every file in a store."""
+    from dali_pipes.store.reader import Store
+
+    opened = Store(store)
+    opened.verify()
+    print(f"All {len(opened._manifest.files)} files of {plain(opened.path)} are intact.")
+
+
+def _key_and_value(option: str) -> tuple[str, Any]:
+    key, equals, value = option.partition("=")
+    if not equals:
+        raise OptionError(f"--option takes KEY=VALUE, not {option!r}.")
+    try:
+        parsed = json.loads(value.lower() if value in ("True", "False") else value)
+    except ValueError:
+        parsed = value
+    return key.replace("-", "_"), parsed
+
+
+def _describe(store: "Store", as_json: bool) -> None:
+    from rich.filesize import decimal
+
+    manifest = store._manifest
+    size = sum(file.size for file in manifest.files.values())
+    if as_json:
+        return print_json(
+            {
+                "path": str(store.path),
+                "format_version": manifest.version,
+                "source": manifest.source.name,
+                "split": manifest.source.split,
+                "samples": len(store),
+                "input_shape": store.input_shape,
+                "storage": manifest.images.storage,
+                "bytes": size,
+                "fields": {name: field.kind for name, field in store.fields.items()},
+                "classes": store.classes,
+                "counts": manifest.counts,
+                "skipped": [{"filename": s.filename, "reason": s.reason} for s in store.skipped],
+            }
+        )
+    low, high = ("×".join(map(str, s)) for s in (manifest.images.smallest, manifest.images.largest))
+    sizes = low if low == high else f"{low} to {high}"
+    rows = [
+        ("Store", store.path),
+        ("Source", " ".join(filter(None, [manifest.source.name, manifest.source.split]))),
+        ("Samples", f"{len(store):,}"),
+        ("Images", f"{manifest.images.mode}, {sizes}, {manifest.images.storage}"),
+        ("Fields", ", ".join(store.fields)),
+        ("Classes", f"{len(store.classes):,}: {listing(store.classes)}" if store.classes else 0),
+        ("Size", decimal(size)),
+        *((key.replace("_", " ").capitalize(), f"{n:,}") for key, n in manifest.counts.items()),
+        ("Skipped", f"{len(store.skipped):,}"),
+        *(("", f"{s.filename}: {s.reason}") for s in store.skipped[:_SKIPPED_SHOWN]),
+    ]
+    if len(store.skipped) > _SKIPPED_SHOWN:
+        rows.append(("", "--json lists the rest"))
+    print_table(rows)

@@ -1,0 +1,73 @@
+"""Random numbers as pure functions of (seed, epoch, position in the epoch).
+
+Each sample has its own 64-bit key, and its n-th number is a hash of that key and n. What a sample
+draws therefore depends neither on the batch around it nor on which rank or thread handles it.
+"""
+
+import hashlib
+import math
+from typing import Any
+
+import numpy as np
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def digest(*parts: object) -> int:
+    """64 bits that differ for any two lists of parts, unlike sums such as `seed + epoch`."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest())
+
+
+def _scramble(bits: np.ndarray) -> np.ndarray:
+    """The finalizer of SplitMix64."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+class Draws:
+    """Random numbers for a batch. Every method gives an array with one row for each sample.
+
+    Bounds may be numbers, or arrays that broadcast against `(batch, *shape)`. A transform must
+    make the same calls in the same order whatever the batch holds.
+    """
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self._keys = keys
+        self._used = 0
+
+    @classmethod
+    def _at(cls, seed: int, epoch: int, positions: np.ndarray) -> "Draws":
+        start = np.uint64(digest("draws", seed, epoch))
+        return cls(_scramble(positions.astype(np.uint64) * _GOLDEN + start))
+
+    def _stream(self, name: str) -> "Draws":
+        """Numbers of their own for one transform, which adding another does not disturb."""
+        return Draws(self._keys ^ np.uint64(digest(name)))
+
+    def _shared(self) -> "Draws":
+        """The first sample's numbers for all, for transforms that draw once a batch."""
+        return Draws(np.full_like(self._keys, self._keys[0]))
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, shape: tuple[int, ...] = ()) -> np.ndarray:
+        """Floats between `low` and `high`."""
+        count = math.prod(shape)
+        counters = np.arange(self._used + 1, self._used + count + 1, dtype=np.uint64)
+        self._used += count
+        bits = _scramble(self._keys[:, None] + counters * _GOLDEN) >> np.uint64(12)
+        unit = (bits.reshape(len(self), *shape) + 0.5) * 2.0**-52  # never exactly 0 or 1
+        values: np.ndarray = low + unit * (high - low)
+        return values
+
+    def integers(self, low: Any, high: Any, shape: tuple[int, ...] = ()) -> np.ndarray:
+        """Whole numbers from `low` up to, but not including, `high`."""
+        values: np.ndarray = low + self.uniform(0, high - low, shape).astype(np.int64)
+        return values
+
+    def chance(self, p: Any, shape: tuple[int, ...] = ()) -> np.ndarray:
+        """True with probability `p`."""
+        hits: np.ndarray = self.uniform(shape=shape) < p
+        return hits

@@ -1,0 +1,79 @@
+"""Stages that change how pixels are laid out and typed, the same way for every image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from nvidia.dali import fn, types
+from nvidia.dali.data_node import DataNode
+
+from dali_pipes.graph.stage import Graph, Plan, Stage
+from dali_pipes.graph.window import Window
+from dali_pipes.transforms.base import Form
+
+_TYPES = {"float32": types.FLOAT, "float16": types.FLOAT16, "uint8": types.UINT8}
+
+
+@dataclass(frozen=True)
+class Output:
+    """The type and memory order in which images leave the graph."""
+
+    dtype: str = "float32"
+    channels_last: bool = True
+
+
+class _Uniform(Stage):
+    @property
+    def packable(self) -> bool:
+        return True
+
+
+class Transposing(_Uniform):
+    def __init__(self, name: str, form: Form) -> None:
+        smallest = form.smallest[::-1]
+        super().__init__(name, replace(form, size=form.size and smallest, smallest=smallest))
+
+    def define(self, graph: Graph, images: DataNode) -> DataNode:
+        order = [0, 2, 1, 3] if graph.packed else [1, 0, 2]
+        return fn.transpose(images, perm=order, transpose_layout=False)
+
+    def plan(self, batch: Plan) -> None:
+        batch.sizes = batch.sizes[:, ::-1]
+
+
+class Recolouring(_Uniform):
+    """From gray to RGB, or from RGB to gray."""
+
+    def __init__(self, name: str, form: Form) -> None:
+        super().__init__(name, replace(form, channels=4 - form.channels))
+
+    def define(self, graph: Graph, images: DataNode) -> DataNode:
+        old, new = (types.RGB, types.GRAY) if self.form.channels == 1 else (types.GRAY, types.RGB)
+        return fn.color_space_conversion(images, image_type=old, output_type=new)
+
+
+class Scaling(_Uniform):
+    """One operator that mirrors, scales to [0, 1], normalizes, casts and reorders."""
+
+    def __init__(
+        self, name: str, form: Form, mean: Sequence[float] = (0,), std: Sequence[float] = (1,)
+    ) -> None:
+        super().__init__(name, replace(form, real=True))
+        self.white = 1.0 if form.real else 255.0
+        self.mean, self.std = mean, std
+        self.output = Output()
+        #: The stage just before, whose left-right flips cost nothing here.
+        self.mirrors_for: Window | None = None
+
+    def define(self, graph: Graph, images: DataNode) -> DataNode:
+        white = 1.0 if self.output.dtype == "uint8" else self.white
+        mirrors = self.mirrors_for and not graph.packed
+        return fn.crop_mirror_normalize(
+            images,
+            mean=[value * white for value in self.mean],
+            std=[value * white for value in self.std],
+            mirror=self.mirrors_for.mirror(graph) if self.mirrors_for and mirrors else 0,
+            dtype=_TYPES[self.output.dtype],
+            output_layout=graph.layout.replace(
+                "HWC", "HWC" if self.output.channels_last else "CHW"
+            ),
+        )

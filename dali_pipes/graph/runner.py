@@ -1,0 +1,100 @@
+"""Feeding planned batches to a DALI pipeline, and collecting them in the same order."""
+
+import ctypes
+import os
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+from nvidia.dali import Pipeline, fn
+
+from dali_pipes.errors import DaliPipesError, StoreError
+from dali_pipes.graph.program import DEPTH, Program
+from dali_pipes.graph.source import decode
+from dali_pipes.graph.stage import Plan
+
+_pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
+
+
+class Runner:
+    """Each batch is fed before it is scheduled, so DALI never waits for an input."""
+
+    def __init__(
+        self, program: Program, batch_size: int, num_threads: int, device_id: int | None
+    ) -> None:
+        self.program = program
+        gpu = device_id is not None
+        self._pipeline, self._inputs = program.pipeline(batch_size, num_threads, gpu, device_id)
+        _pipelines.add(self._pipeline)
+        self._most_packs = 1 if gpu else num_threads
+        # DALI reads the fed arrays in place, so each plan stays here until its batch is done.
+        self._flying: deque[tuple[Plan, bool]] = deque()
+        self._started = False
+
+    def submit(self, batch: Plan) -> None:
+        # DALI's first scheduling fills its whole queue, which copies of the first batch do.
+        for copy in range(1 if self._started else DEPTH):
+            self._feed(batch)
+            self._flying.append((batch, copy == 0))
+        self._started = True
+        self._pipeline.schedule_run()
+
+    def collect(self) -> tuple[Any, ...]:
+        """The outputs of the oldest submitted batch, complete also on the GPU."""
+        while True:
+            batch, wanted = self._flying[0]
+            try:
+                outputs = self._pipeline.outputs()
+            except Exception as error:
+                raise self._explain(batch, error) from error
+            self._flying.popleft()
+            if wanted:
+                return tuple(outputs)
+
+    def close(self) -> None:
+        """Stop DALI's threads and free its buffers, whoever still refers to the pipeline."""
+        self._pipeline._shutdown()
+        self._flying.clear()
+
+    def _feed(self, batch: Plan) -> None:
+        count = len(batch.rows)
+        packs = max(n for n in range(1, self._most_packs + 1) if count % n == 0)
+        for name in self._inputs:
+            value = batch.feeds[name]
+            if isinstance(value, np.ndarray):
+                value = batch.feeds[name] = np.ascontiguousarray(value)
+            if batch.packed:
+                value = value.reshape(packs, count // packs, *value.shape[1:])
+            self._pipeline.feed_input(name, value)
+
+    def _explain(self, batch: Plan, error: Exception) -> DaliPipesError:
+        """DALI names no file, so the batch's images are decoded again one at a time."""
+        store = self.program.store
+        if self.program.source.storage == "encoded":
+            probe = Pipeline(1, 1, None, prefetch_queue_depth=1)
+            with probe:
+                probe.set_outputs(decode(fn.external_source(name="file"), None, 3, gpu=False))
+            for row, member in zip(batch.rows, store._members("image", batch.rows), strict=True):
+                try:
+                    shape = tuple(probe.run(file=[member])[0].shape()[0][:2])
+                except Exception:
+                    shape = None
+                if shape != tuple(store._sizes(row[None])[0]):
+                    return StoreError(
+                        f"{store.filename(row)} (sample {row} of {store.path}) cannot be decoded, "
+                        "so the store has been damaged; Store.verify() names the files."
+                    )
+        return DaliPipesError(
+            f"DALI failed on the batch that starts with {store.filename(batch.rows[0])}: {error}"
+        )
+
+
+def _abandon_inherited() -> None:
+    """A forked child has none of DALI's threads, so shutting a pipeline down would hang it."""
+    for pipeline in _pipelines:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pipeline._pipe))
+        pipeline._pipe = None
+
+
+os.register_at_fork(after_in_child=_abandon_inherited)

@@ -1,0 +1,62 @@
+"""The start of every graph: a store's images, decoded and on the device."""
+
+import numpy as np
+from nvidia.dali import fn, types
+from nvidia.dali.data_node import DataNode
+
+from dali_pipes.graph.stage import Graph, Plan
+from dali_pipes.store.reader import Store
+from dali_pipes.transforms.base import Form
+
+
+class ImageSource:
+    """`form` describes the images as stored, which may be sideways or have other channels."""
+
+    def __init__(self, store: Store, channels: int) -> None:
+        self.store = store
+        images = store._manifest.images
+        self.storage = images.storage
+        self.sideways = images.axes == "WHC"
+        if self.storage == "array":
+            channels = store._column("image").shape[3]
+        elif self.storage == "raw":
+            channels = 3
+        height, width = images.smallest
+        smallest = (width, height) if self.sideways else (height, width)
+        self.form = Form(channels, images.size and smallest, smallest)
+
+    def define(self, graph: Graph, region: tuple[DataNode, DataNode] | None) -> DataNode:
+        """`region` is the (corner, size) to decode, where the rest is not needed."""
+        if self.storage != "encoded":
+            return graph.to_device(graph.input("images", graph.layout))
+        return decode(graph.input("images"), region, self.form.channels, graph.gpu)
+
+    def sizes(self, rows: np.ndarray) -> np.ndarray:
+        sizes = self.store._sizes(rows)
+        return sizes[:, ::-1] if self.sideways else sizes
+
+    def plan(self, batch: Plan) -> None:
+        if self.storage == "array":
+            batch.feeds["images"] = self.store._column("image").take(batch.rows, 0)
+            return
+        members = self.store._members("image", batch.rows)
+        if self.storage == "raw":  # a PPM file ends with its bare pixels
+            members = [
+                member[-height * width * 3 :].reshape(height, width, 3)
+                for member, (height, width) in zip(members, batch.sizes.tolist(), strict=True)
+            ]
+        batch.feeds["images"] = members
+
+
+def decode(
+    files: DataNode, region: tuple[DataNode, DataNode] | None, channels: int, gpu: bool
+) -> DataNode:
+    options = {
+        "device": "mixed" if gpu else "cpu",
+        "output_type": types.RGB if channels == 3 else types.GRAY,
+        "adjust_orientation": False,  # conversion has settled it
+        "jpeg_fancy_upsampling": True,  # the GPU then upsamples chroma as the CPU does
+    }
+    if region is None:
+        return fn.decoders.image(files, **options)
+    return fn.decoders.image_slice(files, start=region[0], shape=region[1], axes=[0, 1], **options)

@@ -1,0 +1,197 @@
+"""Folding a run of pads, crops, flips and a resize into at most three operators."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from nvidia.dali import fn, types
+from nvidia.dali.data_node import DataNode
+
+from dali_pipes.graph.stage import Graph, Plan, Stage
+from dali_pipes.transforms.base import Cropping, Flipping, Form, Move, Padding, Resizing
+
+#: DALI's filter, and how many pixels it reaches on each side before antialiasing widens it.
+FILTERS = {
+    "nearest": (types.INTERP_NN, 1),
+    "bilinear": (types.INTERP_LINEAR, 1),
+    "bicubic": (types.INTERP_CUBIC, 2),
+    "lanczos": (types.INTERP_LANCZOS3, 3),
+}
+_BORDERS = {
+    "constant": "pad",
+    "edge": "clamp",
+    "reflect": "reflect_101",
+    "symmetric": "reflect_1001",
+}
+
+
+class _View:
+    """Where a batch's outputs come from; every array is `B×2`, as (vertical, horizontal).
+
+    The box (`corner`, `extent`) of the input is resized to `scaled`; of that, the box
+    (`offset`, `size`) is kept; and that is `flipped`.
+    """
+
+    def __init__(self, sizes: np.ndarray) -> None:
+        self.corner = self.offset = np.zeros_like(sizes)
+        self.extent = self.size = sizes
+        self.scaled: np.ndarray | None = None
+        self.flipped = np.zeros(sizes.shape, bool)
+
+    def crop(self, corner: Any, size: Any) -> None:
+        size = np.broadcast_to(size, self.size.shape)
+        corner = np.where(self.flipped, self.size - corner - size, corner)
+        if self.scaled is None:
+            self.corner, self.extent = self.corner + corner, size
+        else:
+            self.offset = self.offset + corner
+        self.size = size
+
+
+class Window(Stage):
+    """Moves in the order pad, crops, resize, crops, each optional, with flips anywhere."""
+
+    def __init__(self, name: str, form: Form) -> None:
+        super().__init__(name, form)
+        self.moves: list[tuple[str, Move]] = []
+        self.padding: Padding | None = None
+        self.resizing: Resizing | None = None
+        self.crops_input = self.crops_resized = False
+        self.flips: set[int] = set()
+        #: Set by the builder: the decoder cuts out the region; the next stage mirrors.
+        self.decodes = self.mirrors_later = False
+
+    def accepts(self, move: Move) -> bool:
+        if isinstance(move, Padding):  # padding after a crop must not bring pixels back
+            return not (self.padding or self.resizing or self.crops_input)
+        return not (isinstance(move, Resizing) and self.resizing)
+
+    def add(self, stream: str, move: Move) -> None:
+        """`stream` names the move's random numbers."""
+        self.moves.append((stream, move))
+        if isinstance(move, Flipping):
+            self.flips.add(move.axis)
+            return
+        smallest = (1, 1)
+        if isinstance(move, Padding):
+            self.padding, smallest = move, self.form.smallest
+        elif isinstance(move, Resizing):
+            self.resizing, smallest = move, move.smallest
+        elif self.resizing:
+            self.crops_resized = True
+        else:
+            self.crops_input = True
+        self.form = replace(self.form, size=move.size, smallest=move.size or smallest)
+
+    @property
+    def can_decode(self) -> bool:
+        return not self.padding and (self.crops_input or self.crops_resized)
+
+    @property
+    def packable(self) -> bool:
+        if self.resizing or not self.form.size:
+            return False
+        pad = self.padding
+        return not pad or pad.mode == "edge" or (pad.mode == "constant" and len(set(pad.fill)) == 1)
+
+    def plan(self, batch: Plan) -> None:
+        view = _View(batch.sizes)
+        for stream, move in self.moves:
+            random = batch.random._stream(stream)
+            drawn = move.rule(random, view.size)
+            if isinstance(move, Cropping):
+                view.crop(*drawn)
+            elif isinstance(move, Padding):
+                view.crop(-drawn[0], view.size + drawn[0] + drawn[1])
+            elif isinstance(move, Flipping):
+                view.flipped[:, move.axis] ^= drawn
+            else:
+                view.scaled = view.size = np.broadcast_to(drawn, view.size.shape)
+                if len(move.interpolation) > 1:
+                    codes = np.array([int(FILTERS[name][0]) for name in move.interpolation], "i4")
+                    batch.feeds[f"{self.name}.filter"] = codes[random.integers(0, len(codes))]
+        batch.sizes = view.size
+        feeds = {"matrix": _matrices(view)} if batch.packed else self._arguments(view)
+        batch.feeds.update({f"{self.name}.{key}": value for key, value in feeds.items()})
+
+    def region(self, graph: Graph) -> tuple[DataNode, DataNode]:
+        return graph.input(f"{self.name}.corner"), graph.input(f"{self.name}.extent")
+
+    def mirror(self, graph: Graph) -> DataNode:
+        return graph.input(f"{self.name}.flip1")
+
+    def define(self, graph: Graph, images: DataNode) -> DataNode:
+        if graph.packed:
+            return self._warp(graph, images)
+        if not self.decodes and (self.padding or self.crops_input):
+            corner, extent = self.region(graph)
+            images = fn.slice(images, start=corner, shape=extent, axes=[0, 1], **self._border())
+        if self.resizing:
+            images = self._resize(graph, images, self.resizing)
+        if self.flips - ({1} if self.mirrors_later else set()):
+            vertical = graph.input(f"{self.name}.flip0") if 0 in self.flips else 0
+            mirrors = 1 in self.flips and not self.mirrors_later
+            images = fn.flip(
+                images, vertical=vertical, horizontal=self.mirror(graph) if mirrors else 0
+            )
+        return images
+
+    def _border(self) -> dict[str, Any]:
+        if not self.padding:
+            return {}
+        policy = {"out_of_bounds_policy": _BORDERS[self.padding.mode]}
+        return (
+            {**policy, "fill_values": self.padding.fill}
+            if self.padding.mode == "constant"
+            else policy
+        )
+
+    def _resize(self, graph: Graph, images: DataNode, resizing: Resizing) -> DataNode:
+        options: dict[str, Any] = {"antialias": resizing.antialias}
+        if self.crops_resized:
+            for bound in ("roi_start", "roi_end"):
+                options[bound] = graph.input(f"{self.name}.{bound}")
+        if len(resizing.interpolation) > 1:
+            codes = graph.input(f"{self.name}.filter")
+            options["interp_type"] = fn.reinterpret(codes, dtype=types.DALIDataType.INTERP_TYPE)
+        else:
+            options["interp_type"] = FILTERS[resizing.interpolation[0]][0]
+        size: Sequence[int] | DataNode = self.form.size or graph.input(f"{self.name}.size")
+        return fn.resize(images, size=size, **options)
+
+    def _warp(self, graph: Graph, images: DataNode) -> DataNode:
+        """Whole-pixel shifts and flips; the one operator that takes them for each frame."""
+        constant = self.padding and self.padding.mode == "constant"
+        return fn.warp_affine(
+            images,
+            matrix=fn.per_frame(graph.input(f"{self.name}.matrix")),
+            size=self.form.size,
+            interp_type=types.INTERP_NN,
+            fill_value=self.padding.fill[0] if self.padding and constant else None,
+        )
+
+    def _arguments(self, view: _View) -> dict[str, np.ndarray]:
+        feeds = {f"flip{axis}": view.flipped[:, axis].astype(np.int32) for axis in self.flips}
+        corner, extent = view.corner, view.extent
+        if self.resizing and view.scaled is not None:
+            feeds["size"] = view.size.astype(np.float32)
+            if self.crops_resized:
+                scale = extent / view.scaled
+                start, end = view.offset * scale, (view.offset + view.size) * scale
+                if self.decodes:  # the kept part, and the rim that the filter reaches into
+                    reach = max(FILTERS[name][1] for name in self.resizing.interpolation)
+                    rim = reach * np.maximum(scale, 1) + 1
+                    low = np.maximum(np.floor(start - rim), 0)
+                    corner, extent = corner + low, np.minimum(np.ceil(end + rim), extent) - low
+                    start, end = start - low, end - low
+                feeds["roi_start"], feeds["roi_end"] = start.astype("f4"), end.astype("f4")
+        return {**feeds, "corner": corner.astype(np.int32), "extent": extent.astype(np.int32)}
+
+
+def _matrices(view: _View) -> np.ndarray:
+    """Maps from output to input (x, y) for a view that is not resized."""
+    matrices = np.zeros((len(view.size), 2, 3), np.float32)
+    matrices[:, [1, 0], [1, 0]] = np.where(view.flipped, -1, 1)
+    matrices[:, ::-1, 2] = view.corner + view.flipped * view.size
+    return matrices

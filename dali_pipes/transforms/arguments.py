@@ -1,0 +1,98 @@
+"""Checking transforms' arguments, in the spellings that torchvision accepts."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+from dali_pipes.errors import OptionError
+from dali_pipes.transforms.base import Size, Transform
+
+FILTERS = ("nearest", "bilinear", "bicubic", "lanczos")
+_PILLOW_FILTERS: dict[Any, str] = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+
+
+def numbers(value: Any) -> tuple[float, ...]:
+    """One finite number or a sequence of them, as a tuple; empty for anything else."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    items = value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
+    if all(isinstance(item, Real) and math.isfinite(item) for item in items):
+        return tuple(int(item) if isinstance(item, Integral) else float(item) for item in items)
+    return ()
+
+
+def whole_numbers(
+    transform: Transform, name: str, counts: Sequence[int], least: float
+) -> list[int]:
+    values = numbers(getattr(transform, name))
+    if len(values) not in counts or any(value != int(value) or value < least for value in values):
+        how_many = " or ".join(map(str, counts))
+        bound = f", each at least {least}" if math.isfinite(least) else ""
+        raise transform._refuse(name, f"{how_many} whole numbers{bound}")
+    return [int(value) for value in values]
+
+
+def size(transform: Transform, name: str = "size") -> Size:
+    values = whole_numbers(transform, name, (1, 2), 1)
+    return values[0], values[-1]
+
+
+def number(transform: Transform, name: str, low: float = 0, high: float = math.inf) -> float:
+    values = numbers(getattr(transform, name))
+    if len(values) != 1 or not low <= values[0] <= high:
+        raise transform._refuse(name, f"a number from {low} to {high}")
+    return values[0]
+
+
+def interval(
+    transform: Transform, name: str, low: float = 0, high: float = math.inf
+) -> tuple[float, float]:
+    values = numbers(getattr(transform, name))
+    if len(values) != 2 or not low <= values[0] <= values[1] <= high:
+        raise transform._refuse(name, f"a rising pair of numbers from {low} to {high}")
+    return values[0], values[1]
+
+
+def ratios(transform: Transform) -> tuple[float, float]:
+    return interval(transform, "ratio", 1e-6)
+
+
+def choice(transform: Transform, name: str, choices: Sequence[Any]) -> Any:
+    value = getattr(transform, name)
+    value = getattr(value, "value", value)  # torchvision's enums
+    if value not in choices:
+        raise transform._refuse(name, " or ".join(map(repr, choices)))
+    return value
+
+
+def filters(transform: Any, allowed: Sequence[str] = FILTERS) -> tuple[str, ...]:
+    """The `interpolation`: a name, a torchvision or Pillow constant, or a sequence of those."""
+    given = transform.interpolation
+    names = []
+    for item in given if isinstance(given, list | tuple) else [given]:
+        value = getattr(item, "value", item)
+        names.append(_PILLOW_FILTERS.get(value, str(value).lower().removesuffix("-exact")))
+    if not names or not set(names) <= set(allowed):
+        raise transform._refuse("interpolation", " or ".join(map(repr, allowed)))
+    return tuple(names)
+
+
+def fill(transform: Any) -> tuple[float, ...]:
+    values = numbers(0 if transform.fill is None else transform.fill)
+    if len(values) not in (1, 3):
+        raise transform._refuse("fill", "one number, or one for each channel")
+    return values
+
+
+def per_channel(
+    transform: Transform, name: str, values: Sequence[float], channels: int
+) -> list[float]:
+    if len(values) != channels and len(set(values)) != 1:
+        raise OptionError(
+            f"{type(transform).__name__}'s {name} has {len(values)} values, but the images have "
+            f"{channels} channel{'s' * (channels > 1)} there; give one value, or change the "
+            "Loader's mode."
+        )
+    return [
+        float(value) for value in (values if len(values) == channels else [values[0]] * channels)
+    ]

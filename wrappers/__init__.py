@@ -1,0 +1,1 @@
+"""What PyTorch programs use. Only this package imports torch."""

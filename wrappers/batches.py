@@ -1,0 +1,91 @@
+"""Making one batch: planning it, running it through DALI, and handing it over to torch."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from dali_pipes.draws import Draws
+from dali_pipes.graph.program import Program
+from dali_pipes.graph.runner import Runner
+from dali_pipes.graph.stage import Plan
+from dali_pipes.ordering import Step
+from dali_pipes.wrappers.targets import Targets
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides what a step's batch holds."""
+
+    program: Program
+    targets: Targets
+    seed: int
+    dtype: torch.dtype
+
+
+class BatchMaker:
+    """Runs on the prefetching thread, and takes several steps before the first is collected."""
+
+    def __init__(
+        self, recipe: Recipe, batch_size: int, num_threads: int, device: torch.device
+    ) -> None:
+        self._recipe, self._device = recipe, device
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        device_id = device.index if self._stream else None
+        self._runner = Runner(recipe.program, batch_size, num_threads, device_id)
+
+    def submit(self, step: Step) -> tuple[Plan, Any]:
+        recipe = self._recipe
+        plan = recipe.program.plan(step.rows, Draws._at(recipe.seed, step.epoch, step.positions))
+        targets = recipe.targets.batch(step.rows)
+        self._runner.submit(plan)
+        return plan, targets
+
+    def collect(self, submitted: tuple[Plan, Any]) -> tuple[Any, Any]:
+        outputs = self._runner.collect()
+        with torch.cuda.stream(self._stream) if self._stream else nullcontext():
+            batch = self._images(outputs[0]), submitted[1]
+            if self._stream:
+                batch = map_tensors(batch, lambda tensor: tensor.to(self._device))
+                # DALI may reuse its buffers once `outputs` is gone, and the caller's stream knows
+                # nothing of this one. Waiting here settles both, and stalls only this thread.
+                self._stream.synchronize()
+        return batch
+
+    def close(self) -> None:
+        self._runner.close()
+
+    def _images(self, output: Any) -> torch.Tensor | list[torch.Tensor]:
+        program = self._recipe.program
+        if program.form.size is None:
+            return [self._tensor(output[i]) for i in range(len(output))]
+        return self._tensor(output.as_tensor(), program.packed)
+
+    def _tensor(self, data: Any, packed: bool = False) -> torch.Tensor:
+        tensor = torch.from_dlpack(data)
+        if packed:
+            tensor = tensor.flatten(0, 1)
+        if self._recipe.program.output.channels_last:
+            tensor = tensor.movedim(-1, -3)
+        # On the GPU a copy moves the batch into torch's allocator, which tracks streams.
+        return tensor.to(self._recipe.dtype, copy=self._stream is not None)
+
+
+def claim(batch: Any, device: torch.device) -> None:
+    """Keep torch from reusing a batch's memory while the caller's stream still reads it."""
+    if device.type == "cuda":
+        stream = torch.cuda.current_stream(device)
+        map_tensors(batch, lambda tensor: tensor.record_stream(stream))
+
+
+def map_tensors(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if isinstance(value, dict):
+        return {key: map_tensors(item, function) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [map_tensors(item, function) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value

@@ -1,0 +1,120 @@
+"""The loaders that race, each as an iterable of `(images, labels)` on the device."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import ConcatDataset, DataLoader, Dataset
+
+from dali_pipes.wrappers.bench.workloads import MEAN, STD, Workload
+
+#: Small sets are repeated to epochs of this length, so that no side is timed on restarting.
+EPOCH = 200_000
+
+
+@dataclass(frozen=True)
+class Race:
+    work: Workload
+    root: Path
+    store: Path
+    device: torch.device
+    cores: int
+
+
+def dali_pipes(race: Race) -> Iterable[Any]:
+    from dali_pipes import transforms as T
+    from dali_pipes.store.reader import Store
+    from dali_pipes.wrappers.loader import Loader
+
+    work, store = race.work, Store(race.store)
+    recipe = [getattr(T, name)(*arguments) for name, arguments in work.transforms]
+    if work.views:
+        recipe.append(T.Views([], *[[T.AugMix()]] * work.views))
+    if work.normalize:
+        recipe.append(T.Normalize(MEAN, STD))
+    return Loader(
+        store,
+        work.batch_size,
+        train=work.train,
+        transforms=recipe,
+        repeats=math.ceil(EPOCH / len(store)),
+        device=race.device,
+        num_threads=race.cores,
+    )
+
+
+def dataloader(race: Race) -> Iterable[Any]:
+    """torchvision's datasets and Pillow transforms, with one persistent worker a core."""
+    from torchvision import datasets, transforms
+
+    work = race.work
+    steps = [getattr(transforms, name)(*arguments) for name, arguments in work.transforms]
+    ending = [transforms.ToTensor(), *([transforms.Normalize(MEAN, STD)] * work.normalize)]
+    if work.views:
+        ending = [_Views(transforms.AugMix(), transforms.Compose(ending), work.views)]
+    if work.dataset == "emnist":
+        transform = transforms.Compose([_upright, *steps, *ending])
+        dataset = datasets.EMNIST(race.root, work.options["variant"], transform=transform)
+    else:
+        kind = datasets.ImageFolder if work.dataset == "folder" else _Cifar
+        dataset = kind(race.root, transforms.Compose([*steps, *ending]))
+    loader: DataLoader[Any] = DataLoader(
+        ConcatDataset([dataset] * math.ceil(EPOCH / len(dataset))),
+        work.batch_size,
+        shuffle=work.train,
+        num_workers=race.cores,
+        persistent_workers=True,
+        pin_memory=race.device.type == "cuda",
+    )
+    return _Moved(loader, race.device)
+
+
+CONTENDERS = {"dali-pipes": dali_pipes, "dataloader": dataloader}
+
+
+@dataclass(frozen=True)
+class _Moved:
+    batches: Iterable[Any]
+    device: torch.device
+
+    def __iter__(self) -> Iterator[Any]:
+        for images, labels in self.batches:
+            views = images if isinstance(images, list) else [images]
+            moved = tuple(view.to(self.device, non_blocking=True) for view in views)
+            yield moved if len(moved) > 1 else moved[0], labels.to(self.device, non_blocking=True)
+
+
+@dataclass(frozen=True)
+class _Views:
+    augment: Any
+    finish: Any
+    count: int
+
+    def __call__(self, image: Image.Image) -> list[torch.Tensor]:
+        views = [image, *(self.augment(image) for _ in range(self.count))]
+        return [self.finish(view) for view in views]
+
+
+class _Cifar(Dataset[Any]):
+    """Samples as `torchvision.datasets.CIFAR10` gives them, which takes only the real files."""
+
+    def __init__(self, root: Path, transform: Any) -> None:
+        files = [np.fromfile(path, np.uint8) for path in sorted(root.glob("data_batch_*.bin"))]
+        records = np.concatenate(files).reshape(-1, 3073)
+        self.images = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy()
+        self.labels, self.transform = records[:, 0].tolist(), transform
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        return self.transform(Image.fromarray(self.images[index])), self.labels[index]
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    return image.transpose(Image.Transpose.TRANSPOSE)

@@ -1,0 +1,32 @@
+"""What the benchmark measures. Both sides build their transforms from the same lines."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_CROP_AND_FLIP = [("RandomResizedCrop", [224]), ("RandomHorizontalFlip", [])]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`transforms` are (class name, arguments); `views` more views get an AugMix each."""
+
+    dataset: str
+    batch_size: int
+    transforms: list[tuple[str, list[Any]]]
+    train: bool = True
+    normalize: bool = True
+    views: int = 0
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+WORKLOADS = {
+    "imagenet-train": Workload("folder", 64, _CROP_AND_FLIP),
+    "imagenet-train-256": Workload("folder", 64, _CROP_AND_FLIP, options={"short_side": 256}),
+    "imagenet-eval": Workload("folder", 64, [("Resize", [256]), ("CenterCrop", [224])], False),
+    "emnist": Workload("emnist", 512, [], normalize=False, options={"variant": "balanced"}),
+    "cifar": Workload("cifar10", 128, [("RandomCrop", [32, 4]), ("RandomHorizontalFlip", [])]),
+    "randaugment": Workload("folder", 64, [*_CROP_AND_FLIP, ("RandAugment", [])]),
+    "trivialaugment": Workload("folder", 64, [*_CROP_AND_FLIP, ("TrivialAugmentWide", [])]),
+    "augmix-3-views": Workload("folder", 32, _CROP_AND_FLIP, views=2),
+}

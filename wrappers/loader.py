@@ -1,0 +1,244 @@
+"""`Loader`: batches of `(images, targets)` from a store."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import torch
+
+from dali_pipes.errors import OptionError, one_of, whole_number
+from dali_pipes.graph.layout import Output
+from dali_pipes.graph.program import Program
+from dali_pipes.ordering import Order, Sharding, Shuffler, checked_rows
+from dali_pipes.store.reader import CHANNELS, Store, as_store
+from dali_pipes.wrappers import devices
+from dali_pipes.wrappers.batches import Recipe
+from dali_pipes.wrappers.epochs import Epochs, Place
+from dali_pipes.wrappers.feed import Feed
+from dali_pipes.wrappers.samplers import Sampled
+from dali_pipes.wrappers.targets import Targets
+
+#: What DALI produces for each type. It has no bfloat16, so torch rounds that from float32.
+_GRAPH_TYPES = {
+    torch.float32: "float32",
+    torch.float16: "float16",
+    torch.bfloat16: "float32",
+    torch.uint8: "uint8",
+}
+
+
+class Loader:
+    """Iterating gives one epoch of `(images, targets)`, decoded and transformed by DALI.
+
+    Args:
+        store: A `Store`, or its path.
+        batch_size: Samples in a batch of one rank.
+        train: Shuffle, and give every rank the same number of steps. Otherwise keep the order,
+            and give each sample exactly once across all ranks.
+        transforms: A list of `dali_pipes.transforms`.
+        target: A field name, or a tuple of names. By default the dataset's main target.
+        target_keys: Further keys for the dicts of the target `objects`.
+        target_transform: Called on each sample's target, as in torchvision.
+        shuffle: Overrides what `train` says about the order.
+        drop_last: Leave out a last global batch that is not full.
+        sampler: Any torch sampler, in place of `shuffle`.
+        indices: The store rows to use, in place of all.
+        repeats: How often each sample comes in an epoch.
+        seed: With the epoch, it decides the order and every random parameter.
+        device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`.
+        dtype: float32, float16 or bfloat16 in [0, 1] until `Normalize`, or uint8 in 0..255.
+        channels_last: Give batches in torch's channels-last memory format.
+        mode: `"RGB"` or `"L"`. By default the store's.
+        num_threads: DALI's CPU threads. By default this rank's share of the cores.
+        rank: By default that of `torch.distributed`, when iteration starts.
+        world_size: Likewise.
+    """
+
+    def __init__(
+        self,
+        store: Store | str | os.PathLike[str],
+        batch_size: int = 128,
+        *,
+        train: bool = False,
+        transforms: Any = (),
+        target: str | Sequence[str] | None = None,
+        target_keys: Sequence[str] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        shuffle: bool | None = None,
+        drop_last: bool = False,
+        sampler: Any = None,
+        indices: Any = None,
+        repeats: int = 1,
+        seed: int = 0,
+        device: str | int | torch.device = "auto",
+        dtype: torch.dtype = torch.float32,
+        channels_last: bool = False,
+        mode: str | None = None,
+        num_threads: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        self._store = as_store(store)
+        self._batch_size = whole_number("batch_size", batch_size)
+        self._train, self._drop_last = bool(train), bool(drop_last)
+        self._seed = whole_number("seed", seed, None)
+        self._orders = self._choose_orders(sampler, indices, repeats, shuffle)
+        self._rank, self._world_size = rank, world_size
+        if world_size is not None or rank is None:
+            self._sharding()
+        self._device = devices.checked_device(device)
+        self._threads = None if num_threads is None else whole_number("num_threads", num_threads)
+        self._dtype = one_of("dtype", dtype, _GRAPH_TYPES)
+        self._output = Output(_GRAPH_TYPES[dtype], bool(channels_last))
+        self._channels = CHANNELS[
+            one_of("mode", mode or self.store._manifest.images.mode, CHANNELS)
+        ]
+        self._targets = Targets(self.store, target, target_keys, target_transform)
+        self._epochs = Epochs()
+        self._closed = False
+        self._feed: Feed | None = None
+        self._compile(transforms)
+
+    @property
+    def store(self) -> Store:
+        return self._store
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size
+
+    @property
+    def device(self) -> torch.device:
+        """Where batches arrive."""
+        return self._feed.device if self._feed else devices.with_index(self._device)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next pass will deliver."""
+        return self._epochs.upcoming.epoch
+
+    @property
+    def sampler(self) -> Epochs:
+        """Takes `set_epoch`, which Lightning and `DistributedSampler` loops call here."""
+        return self._epochs
+
+    def __len__(self) -> int:
+        """This rank's number of batches in a whole epoch."""
+        return self._sharding().count(len(self._orders))
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        self._check_open()
+        return self._pass()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Name the next pass's epoch. A position restored within that epoch is kept."""
+        self._epochs.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch delivered. Any rank's state restores all ranks."""
+        return self._epochs.state(self._facts)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass deliver what was left, under any batch size and world size."""
+        self._epochs.restore(state, self._facts)
+
+    def close(self) -> None:
+        """Release the threads and the GPU memory. Batches already delivered stay valid."""
+        self._closed = True
+        self._drop_feed()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Loader({self.store!r}, batch_size={self.batch_size}, train={self._train})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_feed": None, "_program": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._compile(self._transforms)
+
+    def _choose_orders(
+        self, sampler: Any, indices: Any, repeats: int, shuffle: bool | None
+    ) -> Shuffler | Sampled:
+        length, repeats = len(self.store), whole_number("repeats", repeats)
+        rows = None if indices is None else checked_rows("indices", indices, length)
+        if sampler is None:
+            shuffles = self._train if shuffle is None else bool(shuffle)
+            return Shuffler(length, rows, repeats, shuffles, self._seed)
+        if shuffle:
+            raise OptionError("sampler and shuffle=True both decide the order; drop one.")
+        return Sampled(sampler, length, rows, repeats, self._seed)
+
+    def _compile(self, transforms: Any) -> None:
+        listed = list(transforms or ())
+        program = Program(self.store, listed, self._channels, self._output)
+        if isinstance(self._orders, Shuffler) and len(self._orders):
+            program.rehearse(self._orders.indices)
+        self._transforms, self._program = listed, program
+
+    @functools.cached_property
+    def _facts(self) -> dict[str, Any]:
+        orders = self._orders
+        rows = orders.indices
+        return {
+            "store": self.store._manifest.identity,
+            "seed": self._seed,
+            "shuffle": orders.shuffle if isinstance(orders, Shuffler) else "sampler",
+            "repeats": orders.repeats,
+            "indices": None if rows is None else hashlib.sha256(rows.data).hexdigest()[:16],
+        }
+
+    def _sharding(self) -> Sharding:
+        rank, world_size = self._rank, self._world_size
+        if isinstance(self._orders, Sampled) and (shard := self._orders.shard):
+            if rank not in (None, shard[0]) or world_size not in (None, shard[1]):
+                raise OptionError(
+                    f"The sampler is rank {shard[0]} of {shard[1]}, but the loader was given "
+                    f"rank={rank} and world_size={world_size}; leave those two out."
+                )
+            rank, world_size = shard
+        rank, world_size = devices.rank_and_world(rank, world_size)
+        return Sharding(self.batch_size, rank, world_size, self._train, self._drop_last)
+
+    def _pass(self) -> Iterator[tuple[Any, Any]]:
+        epochs, sharding, orders = self._epochs, self._sharding(), self._orders
+        epoch, position = epochs.upcoming
+        # A sampler is the user's code, so it runs on the user's thread, and not ahead of time.
+        source = orders.order(epoch) if isinstance(orders, Sampled) else orders
+        if isinstance(source, Order):
+            position -= position % source.stride
+        count = sharding.count(len(source), position)
+        for taken in range(1, count + 1):
+            self._check_open()
+            step, batch = self._running_feed().take(source, sharding, Place(epoch, position))
+            position = step.stop
+            epochs.delivered = Place(epoch + 1) if taken == count else Place(epoch, position)
+            if taken == 2:  # up to here it might have been a peek
+                epochs.use_up(epoch)
+            yield batch
+        epochs.use_up(epoch)
+        epochs.delivered = epochs.upcoming
+
+    def _running_feed(self) -> Feed:
+        if self._feed is None or self._feed.process != os.getpid():
+            recipe = Recipe(self._program, self._targets, self._seed, self._dtype)
+            threads = self._threads or devices.default_threads()
+            self._feed = Feed(recipe, self.batch_size, threads, self.device)
+        return self._feed
+
+    def _drop_feed(self) -> None:
+        feed, self._feed = self._feed, None
+        if feed:
+            feed.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise OptionError("This loader has been closed; make a new one.")

@@ -1,0 +1,121 @@
+"""The thread that keeps batches ready."""
+
+import atexit
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from queue import SimpleQueue
+from typing import Any
+
+from dali_pipes.graph.program import DEPTH
+from dali_pipes.ordering import Step
+from dali_pipes.wrappers.batches import BatchMaker
+
+#: How many finished batches wait for the caller.
+READY = 2
+
+_prefetchers: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
+
+
+class Prefetcher:
+    """Makes the batches of a sequence of steps ahead of time, and starts over when told to.
+
+    It holds no reference to its loader, so a loader that is dropped gets closed.
+    """
+
+    def __init__(self, build: Callable[[], BatchMaker]) -> None:
+        self._build = build
+        self._thread: threading.Thread | None = None
+        self._maker: BatchMaker | None = None
+        _prefetchers.add(self)
+
+    def start(self, steps: Iterator[Step]) -> None:
+        self._stop()
+        self._stopping = self._closing = False
+        # Simple queues, because unlike locks they are safe in finalizers and under Ctrl-C.
+        self._ready: SimpleQueue[tuple[Step, Any] | BaseException] = SimpleQueue()
+        self._room: SimpleQueue[None] = SimpleQueue()
+        for _ in range(READY - 1):
+            self._room.put(None)
+        thread = threading.Thread(target=self._run, args=(steps,), name="dali-pipes", daemon=True)
+        thread.start()
+        self._thread = thread
+
+    def take(self) -> tuple[Step, Any]:
+        """The next step with its batch, or the error that making it raised."""
+        result = self._ready.get()
+        if isinstance(result, BaseException):
+            raise result
+        self._room.put(None)
+        return result
+
+    def close(self) -> None:
+        self._closing = True
+        self._stop()
+        if self._thread is None:
+            self._drop_maker()
+
+    def _stop(self) -> None:
+        if self._thread is None:
+            return
+        self._stopping = True
+        self._room.put(None)
+        if self._thread is not threading.current_thread():  # garbage collection runs anywhere
+            self._thread.join()
+            self._thread = None
+            self._ready = SimpleQueue()
+
+    def _run(self, steps: Iterator[Step]) -> None:
+        try:
+            self._maker = self._maker or self._build()
+            self._produce(self._maker, steps)
+        except BaseException as error:
+            self._drop_maker()  # an error ends a DALI pipeline for good
+            self._ready.put(error)
+        if self._closing:
+            self._drop_maker()
+            self._ready.put(RuntimeError("The loader was closed while a batch was awaited."))
+
+    def _produce(self, maker: BatchMaker, steps: Iterator[Step]) -> None:
+        flying: deque[tuple[Step, Any]] = deque()
+        failure = None
+        while True:
+            try:
+                while len(flying) < DEPTH and not (failure or self._stopping):
+                    if (step := next(steps, None)) is None:
+                        break
+                    flying.append((step, maker.submit(step)))
+            except Exception as error:  # the batches before it are still delivered
+                failure = error
+            if not flying:
+                break
+            step, submitted = flying.popleft()
+            self._ready.put((step, maker.collect(submitted)))
+            if not self._stopping:
+                self._room.get()
+        if failure:
+            raise failure
+
+    def _drop_maker(self) -> None:
+        maker, self._maker = self._maker, None
+        if maker:
+            maker.close()
+
+    def _forget(self) -> None:
+        self._thread = self._maker = None
+
+
+def _close_all() -> None:
+    for prefetcher in list(_prefetchers):
+        prefetcher.close()
+
+
+def _forget_all() -> None:
+    for prefetcher in _prefetchers:
+        prefetcher._forget()
+
+
+atexit.register(_close_all)  # runs before DALI's own handler, which was registered earlier
+os.register_at_fork(after_in_child=_forget_all)

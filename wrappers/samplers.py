@@ -1,0 +1,81 @@
+"""Taking an epoch's order from a torch sampler."""
+
+import random
+from collections.abc import Iterator, Sized
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from dali_pipes.draws import digest
+from dali_pipes.errors import OptionError
+from dali_pipes.ordering import Order, checked_rows
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A sampler's values count along `indices` where those are given, as in a torch `Subset`."""
+
+    sampler: Any
+    store_length: int
+    indices: np.ndarray | None
+    repeats: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sampler, Sized):
+            raise OptionError(
+                f"The sampler, a {type(self.sampler).__name__}, has no length, and the loader's "
+                "length depends on it; give it __len__, or pass a list."
+            )
+
+    @property
+    def shard(self) -> tuple[int, int] | None:
+        """The (rank, world size) of a sampler that shards by itself, as `DistributedSampler`."""
+        rank, world_size = (getattr(self.sampler, name, None) for name in ("rank", "num_replicas"))
+        return None if rank is None or world_size is None else (rank, world_size)
+
+    def __len__(self) -> int:
+        return len(self.sampler) * self.repeats * self._stride
+
+    def order(self, epoch: int) -> Order:
+        if hasattr(self.sampler, "set_epoch"):
+            self.sampler.set_epoch(epoch)
+        limit = self.store_length if self.indices is None else len(self.indices)
+        with _seeded(self.sampler, self.seed, epoch):
+            passes = [checked_rows("sampler", self.sampler, limit) for _ in range(self.repeats)]
+        rows = np.concatenate(passes)
+        if len(rows) * self._stride != len(self):
+            raise OptionError(
+                f"The sampler gave {len(passes[-1]):,} indices, but its length is "
+                f"{len(self.sampler):,}; the two must agree for every rank to take the same steps."
+            )
+        return Order(len(self), rows if self.indices is None else self.indices[rows], self._stride)
+
+    @property
+    def _stride(self) -> int:
+        return self.shard[1] if self.shard else 1
+
+
+@contextmanager
+def _seeded(sampler: Any, seed: int, epoch: int) -> Iterator[None]:
+    """Make a sampler's draws a function of the epoch, the same on all ranks and after a restart.
+
+    Every generator that it might use is seeded for the moment, and then put back as it was.
+    """
+    key = digest("sampler", seed, epoch)
+    seeds = {torch.default_generator: key}
+    own = getattr(sampler, "generator", None)
+    if isinstance(own, torch.Generator) and own is not torch.default_generator:
+        seeds[own] = digest(own.initial_seed(), epoch) if epoch else own.initial_seed()
+    with ExitStack() as restore:
+        for generator, value in seeds.items():
+            restore.callback(generator.set_state, generator.get_state())
+            generator.manual_seed(value)
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        random.seed(key)
+        np.random.seed(key % 2**32)
+        yield
