@@ -71,3 +71,22 @@ class Draws:
         """True with probability `p`."""
         hits: np.ndarray = self.uniform(shape=shape) < p
         return hits
+
+    def normal(self, mean: Any = 0.0, std: Any = 1.0, shape: tuple[int, ...] = ()) -> np.ndarray:
+        """Floats from a normal distribution."""
+        radius = np.sqrt(-2 * np.log(self.uniform(shape=shape)))
+        values: np.ndarray = mean + std * radius * np.cos(self.uniform(0, 2 * math.pi, shape))
+        return values
+
+    def beta(self, a: float, b: float, shape: tuple[int, ...] = ()) -> np.ndarray:
+        """Floats from a beta distribution."""
+        from scipy.special import betaincinv
+
+        return np.asarray(betaincinv(a, b, self.uniform(shape=shape)))
+
+    def dirichlet(self, alpha: float, count: int) -> np.ndarray:
+        """`count` shares that add up to one, from a symmetric Dirichlet distribution."""
+        from scipy.special import gammaincinv
+
+        gammas = gammaincinv(alpha, self.uniform(shape=(count,))) + 1e-300
+        return np.asarray(gammas / gammas.sum(1, keepdims=True))

@@ -12,6 +12,7 @@ from dali_pipes.graph.program import Program
 from dali_pipes.graph.runner import Runner
 from dali_pipes.graph.stage import Plan
 from dali_pipes.ordering import Step
+from dali_pipes.transforms.base import Form
 from dali_pipes.wrappers.targets import Targets
 
 
@@ -39,14 +40,16 @@ class BatchMaker:
     def submit(self, step: Step) -> tuple[Plan, Any]:
         recipe = self._recipe
         plan = recipe.program.plan(step.rows, Draws._at(recipe.seed, step.epoch, step.positions))
-        targets = recipe.targets.batch(step.rows)
+        targets = recipe.targets.batch(plan, recipe.program.mixers)
         self._runner.submit(plan)
         return plan, targets
 
     def collect(self, submitted: tuple[Plan, Any]) -> tuple[Any, Any]:
         outputs = self._runner.collect()
         with torch.cuda.stream(self._stream) if self._stream else nullcontext():
-            batch = self._images(outputs[0]), submitted[1]
+            program = self._recipe.program
+            views = tuple(map(self._images, outputs, program.forms))
+            batch = views if program.has_views else views[0], submitted[1]
             if self._stream:
                 batch = map_tensors(batch, lambda tensor: tensor.to(self._device))
                 # DALI may reuse its buffers once `outputs` is gone, and the caller's stream knows
@@ -57,11 +60,10 @@ class BatchMaker:
     def close(self) -> None:
         self._runner.close()
 
-    def _images(self, output: Any) -> torch.Tensor | list[torch.Tensor]:
-        program = self._recipe.program
-        if program.form.size is None:
+    def _images(self, output: Any, form: Form) -> torch.Tensor | list[torch.Tensor]:
+        if form.size is None:
             return [self._tensor(output[i]) for i in range(len(output))]
-        return self._tensor(output.as_tensor(), program.packed)
+        return self._tensor(output.as_tensor(), self._recipe.program.packed)
 
     def _tensor(self, data: Any, packed: bool = False) -> torch.Tensor:
         tensor = torch.from_dlpack(data)

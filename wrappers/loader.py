@@ -13,6 +13,7 @@ from dali_pipes.graph.layout import Output
 from dali_pipes.graph.program import Program
 from dali_pipes.ordering import Order, Sharding, Shuffler, checked_rows
 from dali_pipes.store.reader import CHANNELS, Store, as_store
+from dali_pipes.transforms.translate import translated
 from dali_pipes.wrappers import devices
 from dali_pipes.wrappers.batches import Recipe
 from dali_pipes.wrappers.epochs import Epochs, Place
@@ -37,7 +38,7 @@ class Loader:
         batch_size: Samples in a batch of one rank.
         train: Shuffle, and give every rank the same number of steps. Otherwise keep the order,
             and give each sample exactly once across all ranks.
-        transforms: A list of `dali_pipes.transforms`.
+        transforms: A list of `dali_pipes.transforms`, or a torchvision `Compose`.
         target: A field name, or a tuple of names. By default the dataset's main target.
         target_keys: Further keys for the dicts of the target `objects`.
         target_transform: Called on each sample's target, as in torchvision.
@@ -136,6 +137,11 @@ class Loader:
         """Name the next pass's epoch. A position restored within that epoch is kept."""
         self._epochs.set_epoch(epoch)
 
+    def set_transforms(self, transforms: Any) -> None:
+        """Use another recipe from the next batch on. The order and the position stay."""
+        self._compile(transforms)
+        self._drop_feed()
+
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered. Any rank's state restores all ranks."""
         return self._epochs.state(self._facts)
@@ -178,7 +184,7 @@ class Loader:
         return Sampled(sampler, length, rows, repeats, self._seed)
 
     def _compile(self, transforms: Any) -> None:
-        listed = list(transforms or ())
+        listed = translated(transforms, str(self._dtype).removeprefix("torch."))
         program = Program(self.store, listed, self._channels, self._output)
         if isinstance(self._orders, Shuffler) and len(self._orders):
             program.rehearse(self._orders.indices)

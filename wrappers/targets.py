@@ -1,7 +1,7 @@
 """Reading the targets of a batch from a store."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -9,6 +9,11 @@ from torch.utils.data import default_collate
 
 from dali_pipes.errors import OptionError, listing
 from dali_pipes.store.reader import Store
+from dali_pipes.wrappers.soft_labels import softened
+
+if TYPE_CHECKING:  # `Dataset` reads targets too, and needs no DALI
+    from dali_pipes.graph.stage import Plan
+    from dali_pipes.transforms.mixing import Mixer
 
 
 class Targets:
@@ -43,7 +48,17 @@ class Targets:
         )
         return list(map(self.transform, plain)) if self.transform else plain
 
-    def batch(self, rows: np.ndarray) -> Any:
+    def batch(self, plan: "Plan", mixers: Sequence["Mixer"]) -> Any:
+        targets = self._collated(plan.rows)
+        if not mixers:
+            return targets
+        values = [targets] if self.single else list(targets)
+        for at, name in enumerate(self.names):
+            if name != "index":
+                values[at] = softened(values[at], plan, mixers, self.store, name)
+        return values[0] if self.single else tuple(values)
+
+    def _collated(self, rows: np.ndarray) -> Any:
         if self.transform:
             collated = default_collate(self.samples(rows))
             return tuple(collated) if isinstance(collated, list) and not self.single else collated

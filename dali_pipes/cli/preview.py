@@ -40,11 +40,17 @@ def save_batch(loader: "Loader", out: Path) -> None:
     from dali_pipes.cli.grid import grid, picture
 
     images, targets = next(iter(loader))
-    mean, std = loader._program.normalization
-    pictures = [picture(image.float().cpu().numpy() * std + mean) for image in images]
-    labels = [_name(label, loader.store.classes) for label in targets.tolist()]
+    views = images if isinstance(images, tuple) else (images,)
+    scales = [loader._program.normalization(view) for view in range(len(views))]
+    pictures, labels = [], []
+    for sample, target in enumerate(targets.tolist()):
+        for view, (mean, std) in zip(views, scales, strict=True):
+            pictures.append(picture(view[sample].float().cpu().numpy() * std + mean))
+            labels.append(_name(target, loader.store.classes))
     out.parent.mkdir(parents=True, exist_ok=True)
-    grid(pictures, labels).save(out, "JPEG" if out.suffix.lower() in (".jpg", ".jpeg") else "PNG")
+    grid(pictures, labels, len(views)).save(
+        out, "JPEG" if out.suffix.lower() in (".jpg", ".jpeg") else "PNG"
+    )
 
 
 def parse_recipe(text: str) -> list[Any]:
@@ -63,14 +69,17 @@ def parse_recipe(text: str) -> list[Any]:
         return getattr(transforms, name)(*map(value, node.args), **named)
 
     try:
-        items = value(ast.parse(f"[{text}]", mode="eval").body)
+        items: list[Any] = value(ast.parse(f"[{text}]", mode="eval").body)
     except (SyntaxError, TypeError, ValueError) as error:
         cause = str(error).rstrip(".")
         raise OptionError(f"--transforms cannot be read: {cause}. Example: '{_EXAMPLE}'.") from None
-    return [part for item in items for part in (item if isinstance(item, list) else [item])]
+    return items
 
 
-def _name(label: int, classes: list[str]) -> str:
+def _name(label: int | list[float], classes: list[str]) -> str:
+    if isinstance(label, list):  # mixed: the two largest shares
+        top = sorted(range(len(label)), key=label.__getitem__)[:-3:-1]
+        return ", ".join(f"{label[i]:.0%} {_name(i, classes)}" for i in top if label[i] >= 0.005)
     if label < 0:
         return "unlabelled"
     return classes[label] if label < len(classes) else str(label)

@@ -9,6 +9,7 @@ from nvidia.dali.data_node import DataNode
 from dali_pipes.graph.stage import Graph, Plan, Stage
 from dali_pipes.graph.window import Window
 from dali_pipes.transforms.base import Form
+from dali_pipes.transforms.kernels import gray
 
 _TYPES = {"float32": types.FLOAT, "float16": types.FLOAT16, "uint8": types.UINT8}
 
@@ -47,25 +48,24 @@ class Recolouring(_Uniform):
         super().__init__(name, replace(form, channels=4 - form.channels))
 
     def define(self, graph: Graph, images: DataNode) -> DataNode:
-        old, new = (types.RGB, types.GRAY) if self.form.channels == 1 else (types.GRAY, types.RGB)
-        return fn.color_space_conversion(images, image_type=old, output_type=new)
+        return gray(images, 4 - self.form.channels, self.form.channels)
 
 
 class Scaling(_Uniform):
     """One operator that mirrors, scales to [0, 1], normalizes, casts and reorders."""
 
     def __init__(
-        self, name: str, form: Form, mean: Sequence[float] = (0,), std: Sequence[float] = (1,)
+        self, name: str, form: Form, by: tuple[Sequence[float], Sequence[float]] | None = None
     ) -> None:
-        super().__init__(name, replace(form, real=True))
+        super().__init__(name, replace(form, real=True, normalized=form.normalized or bool(by)))
         self.white = 1.0 if form.real else 255.0
-        self.mean, self.std = mean, std
+        self.mean, self.std = by or ([0.0], [1.0])
         self.output = Output()
         #: The stage just before, whose left-right flips cost nothing here.
         self.mirrors_for: Window | None = None
 
     def define(self, graph: Graph, images: DataNode) -> DataNode:
-        white = 1.0 if self.output.dtype == "uint8" else self.white
+        white = self.white / 255 if self.output.dtype == "uint8" else self.white
         mirrors = self.mirrors_for and not graph.packed
         return fn.crop_mirror_normalize(
             images,

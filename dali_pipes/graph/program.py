@@ -1,16 +1,18 @@
 """A recipe compiled for a store: its DALI graph, and the host's work for each batch."""
 
+import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from nvidia.dali import Pipeline
 
 from dali_pipes.draws import Draws
 from dali_pipes.errors import OptionError
-from dali_pipes.graph.compiler import Chain
+from dali_pipes.graph.compiler import Chain, branch_out, mixers
 from dali_pipes.graph.layout import Output, Recolouring, Scaling, Transposing
 from dali_pipes.graph.source import ImageSource
-from dali_pipes.graph.stage import Graph, Plan
+from dali_pipes.graph.stage import Graph, Plan, define_all
 from dali_pipes.graph.window import Window
 from dali_pipes.store.reader import Store
 from dali_pipes.transforms.base import SampleError, Transform
@@ -25,24 +27,31 @@ class Program:
     ) -> None:
         self.store, self.output = store, output
         self.source = ImageSource(store, channels)
-        chain = Chain("", self.source.form, output)
+        white = 255 if output.dtype == "uint8" else 1
+        chain = Chain("", replace(self.source.form, white=white))
         if self.source.sideways:
             chain.stages.append(Transposing("upright", chain.form))
         if chain.form.channels != channels:
             chain.stages.append(Recolouring("mode", chain.form))
-        chain.extend(transforms)
-        chain.finish()
-        self.stages, self.form = chain.stages, chain.form
-        self.packed = self.source.storage == "array" and all(s.packable for s in self.stages)
-        first = self.stages[0]
-        if isinstance(first, Window) and self.source.storage == "encoded":
-            first.decodes = first.can_decode
+        views = branch_out(chain, transforms, output)
+        self.has_views = bool(views)
+        self.mixers = mixers(transforms)
+        if len({(mixer.num_classes, mixer.label_smoothing) for mixer in self.mixers}) > 1:
+            raise OptionError("Give MixUp and CutMix the same num_classes and label_smoothing.")
+        #: The stages that run once, and those that follow for each output.
+        self.trunk, self.views = chain.stages, [view.stages for view in views] or [[]]
+        self.forms = [view.form for view in views or [chain]]
+        stages = itertools.chain(self.trunk, *self.views)
+        self.packed = self.source.storage == "array" and all(stage.packable for stage in stages)
+        first = self.trunk[0] if self.trunk else None
+        self._region = None
+        if isinstance(first, Window) and first.can_decode and self.source.storage == "encoded":
+            first.decodes, self._region = True, first.region
 
-    @property
-    def normalization(self) -> tuple[np.ndarray, np.ndarray]:
+    def normalization(self, view: int) -> tuple[np.ndarray, np.ndarray]:
         """The `C×1×1` mean and std that lead from delivered images back to [0, 1]."""
         mean, std = np.zeros((1, 1, 1)), np.ones((1, 1, 1))
-        for stage in self.stages:
+        for stage in [*self.trunk, *self.views[view]]:
             if isinstance(stage, Scaling):
                 mean = mean + std * np.reshape(stage.mean, (-1, 1, 1))
                 std = std * np.reshape(stage.std, (-1, 1, 1))
@@ -55,20 +64,23 @@ class Program:
         pipeline = Pipeline(batch_size, num_threads, device_id, prefetch_queue_depth=DEPTH)
         graph = Graph(gpu, self.packed)
         with pipeline:
-            first = self.stages[0]
-            region = first.region(graph) if isinstance(first, Window) and first.decodes else None
-            images = self.source.define(graph, region)
-            for stage in self.stages:
-                images = stage.define(graph, images)
-            pipeline.set_outputs(images)
-        return pipeline, graph.inputs
+            images = self.source.define(graph, self._region(graph) if self._region else None)
+            images = define_all(self.trunk, graph, images)
+            pipeline.set_outputs(*(define_all(view, graph, images) for view in self.views))
+        return pipeline, list(graph.inputs)
 
     def plan(self, rows: np.ndarray, random: Draws) -> Plan:
-        batch = Plan(rows, random, self.source.sizes(rows), self.packed)
+        batch = Plan(rows, random, self.source.sizes(rows), self.packed, np.ones(len(rows), bool))
         self.source.plan(batch)
         try:
-            for stage in self.stages:
+            for stage in self.trunk:
                 stage.plan(batch)
+            fork = replace(batch, kept=[])
+            for number, view in enumerate(self.views):
+                # All views mix alike, so the first one speaks for the target.
+                branch = replace(fork, kept=[]) if number else batch
+                for stage in view:
+                    stage.plan(branch)
         except SampleError as error:
             raise OptionError(f"{self.store.filename(rows[error.place])}: {error}.") from None
         return batch

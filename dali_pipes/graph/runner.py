@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from nvidia.dali import Pipeline, fn
 
-from dali_pipes.errors import DaliPipesError, StoreError
+from dali_pipes.errors import DaliPipesError, OptionError, StoreError
 from dali_pipes.graph.program import DEPTH, Program
 from dali_pipes.graph.source import decode
 from dali_pipes.graph.stage import Plan
@@ -61,7 +61,8 @@ class Runner:
         count = len(batch.rows)
         packs = max(n for n in range(1, self._most_packs + 1) if count % n == 0)
         for name in self._inputs:
-            value = batch.feeds[name]
+            if (value := batch.feeds.get(name)) is None:
+                raise OptionError(f"{name} is used by a transform's apply, but its draw lacks it.")
             if isinstance(value, np.ndarray):
                 value = batch.feeds[name] = np.ascontiguousarray(value)
             if batch.packed:

@@ -1,6 +1,7 @@
 """The two sides of a stage: the graph being defined, and the batch being planned."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,12 @@ from nvidia.dali.data_node import DataNode
 
 from dali_pipes.draws import Draws
 from dali_pipes.transforms.base import Form
+
+Part = Callable[[DataNode], DataNode]
+
+
+def _same(images: DataNode) -> DataNode:
+    return images
 
 
 @dataclass
@@ -22,7 +29,10 @@ class Graph:
 
     gpu: bool
     packed: bool
-    inputs: list[str] = field(default_factory=list)
+    #: The pipeline's external sources by name.
+    inputs: dict[str, DataNode] = field(default_factory=dict)
+    #: For each enclosing `where`: its condition, which side of it, and the inputs split so far.
+    _branches: list[tuple[DataNode, int, dict[str, DataNode]]] = field(default_factory=list)
 
     @property
     def layout(self) -> str:
@@ -30,8 +40,27 @@ class Graph:
 
     def input(self, name: str, layout: str | None = None) -> DataNode:
         """What `plan` feeds under this name, on the CPU, where operators take their arguments."""
-        self.inputs.append(name)
-        return fn.external_source(name=name, layout=layout, no_copy=True)
+        if name not in self.inputs:
+            self.inputs[name] = fn.external_source(name=name, layout=layout, no_copy=True)
+        node = self.inputs[name]
+        for condition, side, parts in self._branches:
+            if name not in parts:
+                parts[name] = fn._conditional.split(node, predicate=condition)[side]
+            node = parts[name]
+        return node
+
+    def where(self, name: str, images: DataNode, then: Part, otherwise: Part = _same) -> DataNode:
+        """Split the batch by fed booleans, and merge it again.
+
+        These are the operators behind DALI's `if`, whose source rewriting takes seconds.
+        """
+        condition, results = self.input(name), []
+        halves = fn._conditional.split(images, predicate=condition)
+        for side, part in enumerate((then, otherwise)):
+            self._branches.append((condition, side, {}))
+            results.append(part(halves[side]))
+            self._branches.pop()
+        return fn._conditional.merge(*results, predicate=condition)
 
     def to_device(self, node: DataNode) -> DataNode:
         return node.gpu() if self.gpu else node
@@ -39,13 +68,26 @@ class Graph:
 
 @dataclass
 class Plan:
-    """One batch on the host. Stages update `sizes` and add to `feeds`, a row for each sample."""
+    """One batch on the host. Stages update `sizes` and add to `feeds`, a row for each sample.
+
+    `active` marks the samples that really pass the current stage. `kept` gets the share of itself
+    that each sample keeps, for every mixing transform that acts on the batch.
+    """
 
     rows: np.ndarray
     random: Draws
     sizes: np.ndarray
     packed: bool
+    active: np.ndarray
     feeds: dict[str, Any] = field(default_factory=dict)
+    kept: list[float] = field(default_factory=list)
+
+    def draws(self, name: str, shared: str | None = None) -> Draws:
+        return self.random._stream(shared)._shared() if shared else self.random._stream(name)
+
+    def adopt(self, branch: "Plan", chosen: np.ndarray) -> None:
+        """Take over what a copy of this plan has made of the chosen samples."""
+        self.sizes = np.where(chosen[:, None], branch.sizes, self.sizes)
 
 
 class Stage(ABC):
@@ -65,3 +107,9 @@ class Stage(ABC):
     def plan(self, batch: Plan) -> None:
         """By default there is nothing to compute."""
         return
+
+
+def define_all(stages: Sequence[Stage], graph: Graph, images: DataNode) -> DataNode:
+    for stage in stages:
+        images = stage.define(graph, images)
+    return images

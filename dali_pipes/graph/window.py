@@ -9,7 +9,16 @@ from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.graph.stage import Graph, Plan, Stage
-from dali_pipes.transforms.base import Cropping, Flipping, Form, Move, Padding, Resizing
+from dali_pipes.transforms.base import (
+    Cropping,
+    Flipping,
+    Form,
+    Move,
+    Padding,
+    Resizing,
+    SampleError,
+    Transform,
+)
 
 #: DALI's filter, and how many pixels it reaches on each side before antialiasing widens it.
 FILTERS = {
@@ -54,7 +63,7 @@ class Window(Stage):
 
     def __init__(self, name: str, form: Form) -> None:
         super().__init__(name, form)
-        self.moves: list[tuple[str, Move]] = []
+        self.moves: list[tuple[str, Transform, Move]] = []
         self.padding: Padding | None = None
         self.resizing: Resizing | None = None
         self.crops_input = self.crops_resized = False
@@ -67,9 +76,9 @@ class Window(Stage):
             return not (self.padding or self.resizing or self.crops_input)
         return not (isinstance(move, Resizing) and self.resizing)
 
-    def add(self, stream: str, move: Move) -> None:
+    def add(self, stream: str, transform: Transform, move: Move) -> None:
         """`stream` names the move's random numbers."""
-        self.moves.append((stream, move))
+        self.moves.append((stream, transform, move))
         if isinstance(move, Flipping):
             self.flips.add(move.axis)
             return
@@ -97,11 +106,13 @@ class Window(Stage):
 
     def plan(self, batch: Plan) -> None:
         view = _View(batch.sizes)
-        for stream, move in self.moves:
-            random = batch.random._stream(stream)
+        for stream, transform, move in self.moves:
+            random = batch.draws(stream)
             drawn = move.rule(random, view.size)
             if isinstance(move, Cropping):
+                before = view.size
                 view.crop(*drawn)
+                view.size = _checked(before, view.size, batch.active, transform, move.advice)
             elif isinstance(move, Padding):
                 view.crop(-drawn[0], view.size + drawn[0] + drawn[1])
             elif isinstance(move, Flipping):
@@ -187,6 +198,19 @@ class Window(Stage):
                     start, end = start - low, end - low
                 feeds["roi_start"], feeds["roi_end"] = start.astype("f4"), end.astype("f4")
         return {**feeds, "corner": corner.astype(np.int32), "extent": extent.astype(np.int32)}
+
+
+def _checked(
+    before: np.ndarray, after: np.ndarray, active: np.ndarray, transform: Transform, advice: str
+) -> np.ndarray:
+    """Refuse crops that do not fit. Samples that are only planned along get a harmless size."""
+    unfit = ((after > before) | (after < 1)).any(1) & active
+    if unfit.any():
+        place = int(unfit.argmax())
+        had, wanted = ("×".join(map(str, sizes[place])) for sizes in (before, after))
+        name = type(transform).__name__
+        raise SampleError(place, f"{name} cannot cut {wanted} pixels out of {had}; {advice}")
+    return np.maximum(after, 1)
 
 
 def _matrices(view: _View) -> np.ndarray:

@@ -1,7 +1,18 @@
 """Transforms with torchvision v2's names, arguments and meaning, run by DALI."""
 
+from dali_pipes.transforms.colour import (
+    RGB,
+    ColorJitter,
+    GaussianBlur,
+    Grayscale,
+    RandomGrayscale,
+    RandomSolarize,
+)
+from dali_pipes.transforms.containers import RandomApply, RandomChoice, Views
+from dali_pipes.transforms.erasing import RandomErasing
 from dali_pipes.transforms.geometry import (
     CenterCrop,
+    Pad,
     RandomCrop,
     RandomHorizontalFlip,
     RandomResizedCrop,
@@ -9,15 +20,41 @@ from dali_pipes.transforms.geometry import (
     Resize,
     Transpose,
 )
+from dali_pipes.transforms.mixing import CutMix, MixUp
 from dali_pipes.transforms.normalize import Normalize
+from dali_pipes.transforms.pixels import Custom
+from dali_pipes.transforms.policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
+from dali_pipes.transforms.timm_recipes import from_timm
+from dali_pipes.transforms.warps import RandomAffine, RandomRotation
 
 __all__ = [
+    "RGB",
+    "AugMix",
+    "AutoAugment",
     "CenterCrop",
+    "ColorJitter",
+    "Custom",
+    "CutMix",
+    "GaussianBlur",
+    "Grayscale",
+    "MixUp",
     "Normalize",
+    "Pad",
+    "RandAugment",
+    "RandomAffine",
+    "RandomApply",
+    "RandomChoice",
     "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
+    "RandomRotation",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "Resize",
     "Transpose",
+    "TrivialAugmentWide",
+    "Views",
+    "from_timm",
 ]

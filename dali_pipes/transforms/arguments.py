@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from dali_pipes.errors import OptionError
-from dali_pipes.transforms.base import Size, Transform
+from dali_pipes.transforms.base import Form, Size, Transform
 
 FILTERS = ("nearest", "bilinear", "bicubic", "lanczos")
 _PILLOW_FILTERS: dict[Any, str] = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
@@ -53,6 +53,23 @@ def interval(
     return values[0], values[1]
 
 
+def count(transform: Transform, name: str, low: int, high: float = math.inf) -> int:
+    value = getattr(transform, name)
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise transform._refuse(name, f"a whole number from {low} to {high}")
+    return int(value)
+
+
+def around(
+    transform: Transform, name: str, centre: float, low: float = -math.inf, high: float = math.inf
+) -> tuple[float, float]:
+    """A (min, max) pair, or one number for that far on both sides of `centre`."""
+    if len(numbers(getattr(transform, name))) != 1:
+        return interval(transform, name, low, high)
+    reach = number(transform, name, 0, high - centre)
+    return max(centre - reach, low), centre + reach
+
+
 def ratios(transform: Transform) -> tuple[float, float]:
     return interval(transform, "ratio", 1e-6)
 
@@ -82,6 +99,22 @@ def fill(transform: Any) -> tuple[float, ...]:
     if len(values) not in (1, 3):
         raise transform._refuse("fill", "one number, or one for each channel")
     return values
+
+
+def levels(values: Sequence[float]) -> list[float]:
+    """Pixel values on the 0..255 scale. Floats that all lie in [0, 1] are shares of white."""
+    shares = any(isinstance(value, float) for value in values) and all(0 <= v <= 1 for v in values)
+    return [round(value * 255, 4) if shares else value for value in values]
+
+
+def fill_for(transform: Any, form: Form) -> list[float]:
+    """The `fill` for each channel, in the units that the images have at that point."""
+    values: Sequence[float] = fill(transform)
+    if not form.normalized:
+        if not 0 <= min(values) <= max(values) <= 255:
+            raise transform._refuse("fill", "values from 0 to 255")
+        values = [level / 255 if form.real else round(level) for level in levels(values)]
+    return per_channel(transform, "fill", values, form.channels)
 
 
 def per_channel(

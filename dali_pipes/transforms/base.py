@@ -18,14 +18,16 @@ Rule = Callable[[Draws, np.ndarray], Any]
 class Form:
     """What holds for every batch at one point of a recipe.
 
-    `smallest` bounds height and width from below. `real` images are floats in the units that the
-    loader delivers; the others are still uint8.
+    `smallest` bounds height and width from below. Images are uint8 until they become `real`:
+    floats in [0, 1], unless `normalized`. `white` is what the loader delivers 1.0 as.
     """
 
     channels: int
     size: Size | None
     smallest: Size
+    white: int = 1
     real: bool = False
+    normalized: bool = False
 
 
 class SampleError(Exception):
@@ -50,10 +52,11 @@ class Transform:
 
 @dataclass(frozen=True)
 class Cropping:
-    """`rule` gives each image's (corners, sizes), which lie inside it."""
+    """`rule` gives each image's (corners, sizes), and `advice` helps if one does not fit."""
 
     rule: Rule
     size: Size | None = None
+    advice: str = "resize first"
 
 
 @dataclass(frozen=True)

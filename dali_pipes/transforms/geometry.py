@@ -17,7 +17,6 @@ from dali_pipes.transforms.base import (
     Move,
     Padding,
     Resizing,
-    SampleError,
     Size,
     Transform,
 )
@@ -80,17 +79,39 @@ class CenterCrop(Geometry):
         self._set(size=arguments.size(self))
 
     def _moves(self, form: Form) -> Sequence[Move]:
-        size = arguments.size(self)
+        return centred(arguments.size(self), form, [0.0] * form.channels, "constant")
 
-        def pad(random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            lack = np.maximum(size - sizes, 0)
-            return lack // 2, lack - lack // 2
 
-        def crop(random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, Size]:
-            return np.rint((sizes - size) / 2).astype(np.int64), size
+@dataclass(frozen=True)
+class Pad(Geometry):
+    """Pad all sides, or (left and right, top and bottom), or (left, top, right, bottom).
 
-        padding = [] if _fits(size, form.smallest) else [Padding(pad, (0,), "constant")]
-        return [*padding, Cropping(crop, size)]
+    A negative amount crops.
+    """
+
+    padding: int | Sequence[int]
+    fill: Any = 0
+    padding_mode: str = "constant"
+
+    def __post_init__(self) -> None:
+        amounts = arguments.whole_numbers(self, "padding", (1, 2, 4), -math.inf)
+        self._set(padding=tuple(amounts), fill=arguments.fill(self))
+        arguments.choice(self, "padding_mode", _PADDING_MODES)
+
+    def _moves(self, form: Form) -> Sequence[Move]:
+        sides = np.array(_sides(self.padding))
+        cut, added = np.maximum(-sides, 0), np.maximum(sides, 0)
+        size = None
+        if form.size:
+            height, width = (form.size + sides.sum(0)).tolist()
+            size = (height, width)
+        moves: list[Move] = []
+        if cut.any():
+            moves.append(Cropping(lambda _, sizes: (cut[0], sizes - cut.sum(0)), size, "crop less"))
+        if added.any():
+            fill = arguments.fill_for(self, form)
+            moves.append(Padding(lambda _, sizes: added, fill, self.padding_mode, size))
+        return moves
 
 
 @dataclass(frozen=True)
@@ -118,21 +139,12 @@ class RandomCrop(Geometry):
             return before + lack, after + lack
 
         def crop(random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, Size]:
-            room = sizes - size
-            if room.min() < 0:
-                place = int(room.min(1).argmin())
-                raise SampleError(
-                    place,
-                    f"RandomCrop of {size} is larger than the image, which is "
-                    f"{tuple(sizes[place].tolist())} there; resize first, or pass "
-                    "pad_if_needed=True",
-                )
-            return random.integers(0, room + 1, (2,)), size
+            return random.integers(0, sizes - size + 1, (2,)), size
 
+        cropping = Cropping(crop, size, "resize first, or pass pad_if_needed=True")
         if not (before + after).any() and (not self.pad_if_needed or _fits(size, form.smallest)):
-            return [Cropping(crop, size)]
-        fill = arguments.per_channel(self, "fill", self.fill, form.channels)
-        return [Padding(pad, fill, self.padding_mode), Cropping(crop, size)]
+            return [cropping]
+        return [Padding(pad, arguments.fill_for(self, form), self.padding_mode), cropping]
 
 
 @dataclass(frozen=True)
@@ -158,7 +170,7 @@ class RandomResizedCrop(Geometry):
         return [Cropping(self._boxes), resize]
 
     def _boxes(self, random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        tried = random_extents(random, sizes, self.scale, self.ratio)[..., ::-1]
+        tried = random_extents(random, sizes.prod(1), self.scale, self.ratio)[..., ::-1]
         chosen, found = first_fit(tried, ((tried > 0) & (tried <= sizes[:, None])).all(2))
         # Where no attempt fits, the largest centred box of an allowed ratio stands in.
         height, width = sizes.T
@@ -201,11 +213,25 @@ class Transpose(Transform):
     """Swap height and width. Sideways datasets such as EMNIST come upright without this."""
 
 
+def centred(size: Size, form: Form, fill: Sequence[float], mode: str) -> list[Move]:
+    """The middle `size` of each image, padded where the image is smaller."""
+
+    def pad(random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        lack = np.maximum(size - sizes, 0)
+        return lack // 2, lack - lack // 2
+
+    def crop(random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, Size]:
+        return np.rint((sizes - size) / 2).astype(np.int64), size
+
+    padding = [] if _fits(size, form.smallest) else [Padding(pad, fill, mode)]
+    return [*padding, Cropping(crop, size)]
+
+
 def random_extents(
-    random: Draws, sizes: np.ndarray, scale: Sequence[float], ratio: Sequence[float]
+    random: Draws, areas: np.ndarray, scale: Sequence[float], ratio: Sequence[float]
 ) -> np.ndarray:
     """`B×ATTEMPTS×2` sides of boxes, with the first side `ratio` times the second."""
-    area = sizes.prod(1, keepdims=True) * random.uniform(scale[0], scale[1], (ATTEMPTS,))
+    area = areas[:, None] * random.uniform(scale[0], scale[1], (ATTEMPTS,))
     aspect = np.exp(random.uniform(math.log(ratio[0]), math.log(ratio[1]), (ATTEMPTS,)))
     return np.rint(np.sqrt(np.stack([area * aspect, area / aspect], 2))).astype(np.int64)
 

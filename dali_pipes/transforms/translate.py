@@ -1,0 +1,152 @@
+"""Reading a user's recipe, in which torchvision's transforms may stand for ours.
+
+Objects are recognized by their exact class, since a subclass may do anything, and without
+importing torchvision.
+"""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from dali_pipes import transforms as ours
+from dali_pipes.errors import OptionError
+from dali_pipes.transforms import arguments
+from dali_pipes.transforms.base import Transform
+from dali_pipes.transforms.containers import RandomApply, RandomChoice, Views
+
+#: Conversions that the loader's own output replaces, and what the image is after each.
+_CONVERSIONS = {
+    "ToTensor": "float",
+    "MaybeToTensor": "float",
+    "PILToTensor": "uint8",
+    "MaybePILToTensor": "uint8",
+    "ToPILImage": "pil",
+}
+_IDLE = ("Identity", "ToPureTensor")
+_CUSTOM = "write it with DALI's fn as a T.Custom, or use it with dp.Dataset and a DataLoader"
+_ALTERNATIVES = {
+    "RandomOrder": "list the orders in a T.RandomChoice",
+    "FiveCrop": "use T.Views with one crop a view",
+    "TenCrop": "use T.Views with one crop a view",
+    "RandomPerspective": f"use T.RandomAffine, or {_CUSTOM}",
+    "RandomInvert": "use T.RandomSolarize(0, p)",
+}
+
+
+def translated(recipe: Any, dtype: str) -> list[Transform]:
+    """A list of our transforms. `dtype` names the torch type that the loader delivers."""
+    return _Reader(dtype).read(recipe)
+
+
+class _Reader:
+    """Follows what kind of image torchvision would hold, because some arguments depend on it."""
+
+    def __init__(self, dtype: str) -> None:
+        self.dtype = dtype
+        self.image = "pil"  # or "uint8", "float", "normalized"
+
+    def read(self, item: Any) -> list[Transform]:
+        name, library = type(item).__name__, type(item).__module__.partition(".")[0]
+        if item is None:
+            return []
+        if isinstance(item, list | tuple):
+            return [transform for part in item for transform in self.read(part)]
+        if isinstance(item, Views):
+            return [Views(*self._branches(item.views))]
+        if library in ("torch", "torchvision", "dali_pipes"):
+            if name in ("Sequential", "ModuleList"):
+                return self.read(list(item))
+            if name == "Compose":
+                return self.read(list(item.transforms))
+            if name == "RandomApply":
+                return [RandomApply(self._branches([item.transforms])[0], item.p)]
+            if name == "RandomChoice":
+                return [RandomChoice(self._branches(item.transforms), item.p)]
+        if isinstance(item, Transform):
+            return [item]
+        if library in ("torch", "torchvision", "timm") and self._converts(name, item):
+            return []
+        if library == "torchvision" and name in ours.__all__:
+            return [self._twin(getattr(ours, name), item)]
+        if isinstance(item, type):
+            raise OptionError(f"{item.__name__} is a class; call it, as in {item.__name__}(...).")
+        instead = _ALTERNATIVES.get(name, _CUSTOM)
+        if library == "timm":
+            instead = "pass the arguments of create_transform to T.from_timm"
+        shown = getattr(item, "__name__", name)
+        raise OptionError(f"The transform {shown} cannot be translated to DALI; {instead}.")
+
+    def _branches(self, recipes: Iterable[Any]) -> list[list[Transform]]:
+        before, branches = self.image, []
+        for recipe in recipes:
+            self.image = before
+            branches.append(self.read(recipe))
+        return branches
+
+    def _converts(self, name: str, item: Any) -> bool:
+        if name in ("ToDtype", "ConvertImageDtype"):
+            self._convert_type(name, item)
+        elif name == "ToImage":
+            self.image = "uint8" if self.image == "pil" else self.image
+        elif name in _CONVERSIONS and self.image != "normalized":
+            self.image = _CONVERSIONS[name]
+        else:
+            return name in _IDLE
+        return True
+
+    def _convert_type(self, name: str, item: Any) -> None:
+        wanted = item.dtype
+        if isinstance(wanted, dict):
+            by_name = {getattr(kind, "__name__", kind): value for kind, value in wanted.items()}
+            wanted = by_name.get("Image", by_name.get("Video", by_name.get("others")))
+        wanted = str(wanted).removeprefix("torch.")
+        if wanted == "None":
+            return
+        if wanted not in ("uint8", "float32", self.dtype):
+            raise OptionError(
+                f"{name}({wanted}) is not a transform here; pass the Loader's dtype=."
+            )
+        is_float = self.image in ("float", "normalized")
+        if is_float != (wanted != "uint8"):
+            if not getattr(item, "scale", True) or self.image == "normalized":
+                raise OptionError(
+                    f"{name}({wanted}) would leave the images outside their usual range; pass "
+                    "scale=True before Normalize, or dtype=torch.uint8 to the Loader for 0..255."
+                )
+            self.image = "uint8" if is_float else "float"
+
+    def _twin(self, kind: Any, item: Any) -> Transform:
+        name = kind.__name__
+        names = [field.name for field in dataclasses.fields(kind)]
+        values = {key: getattr(item, key) for key in names if hasattr(item, key)}
+        getter = getattr(item, "_labels_getter", None)
+        if name in ("MixUp", "CutMix") and "default" not in getattr(getter, "__name__", ""):
+            raise OptionError(
+                f"{name}'s labels_getter cannot be translated; use the Loader's target=."
+            )
+        if "antialias" in values:  # Pillow always antialiases
+            values["antialias"] = self.image == "pil" or bool(values["antialias"])
+            filter_name = getattr(values["interpolation"], "value", values["interpolation"])
+            if self.image != "pil" and filter_name == "nearest":
+                raise OptionError(
+                    f"{name} with NEAREST picks other pixels on tensors than on PIL images, and "
+                    "cannot be translated; use NEAREST_EXACT."
+                )
+        for key in values.keys() & {"fill", "threshold"}:
+            if self.image != "normalized" and (given := arguments.numbers(values[key])):
+                levels = [round(v * 255, 4) if self.image == "float" else v for v in given]
+                plain = [int(level) if level == int(level) else level for level in levels]
+                values[key] = plain if key == "fill" else plain[0]
+        if name == "RandomErasing":
+            values["value"] = self._erased_value(values["value"])
+        if name == "Normalize":
+            self.image = "normalized"
+        twin: Transform = kind(**values)
+        return twin
+
+    def _erased_value(self, value: Any) -> Any:
+        if value is None or isinstance(value, str):
+            return "random"
+        white_there = 255 if self.image in ("pil", "uint8") else 1
+        white_here = 255 if self.dtype == "uint8" else 1
+        return [number * white_here / white_there for number in arguments.numbers(value)]
