@@ -36,6 +36,7 @@ class BatchMaker:
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         device_id = device.index if self._stream else None
         self._runner = Runner(recipe.program, batch_size, num_threads, device_id)
+        self.capacity = self._runner.capacity
 
     def submit(self, step: Step) -> tuple[Plan, Any]:
         recipe = self._recipe

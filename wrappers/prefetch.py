@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 from typing import Any
 
-from dali_pipes.graph.program import DEPTH
 from dali_pipes.ordering import Step
 from dali_pipes.wrappers.batches import BatchMaker
 
@@ -83,7 +82,7 @@ class Prefetcher:
         failure = None
         while True:
             try:
-                while len(flying) < DEPTH and not (failure or self._stopping):
+                while len(flying) < maker.capacity and not (failure or self._stopping):
                     if (step := next(steps, None)) is None:
                         break
                     flying.append((step, maker.submit(step)))

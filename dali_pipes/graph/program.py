@@ -17,7 +17,7 @@ from dali_pipes.graph.window import Window
 from dali_pipes.store.reader import Store
 from dali_pipes.transforms.base import SampleError, Transform
 
-#: How many batches are inside DALI at once.
+#: How many batches are inside a pipeline at once.
 DEPTH = 2
 
 

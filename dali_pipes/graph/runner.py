@@ -18,7 +18,37 @@ _pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
 
 
 class Runner:
-    """Each batch is fed before it is scheduled, so DALI never waits for an input."""
+    """Takes up to `capacity` batches before the first is collected.
+
+    On the CPU two pipelines share the threads and take turns. A pipeline's threads all wait for
+    each other after every operator, which idles a tenth of the time or more.
+    """
+
+    def __init__(
+        self, program: Program, batch_size: int, num_threads: int, device_id: int | None
+    ) -> None:
+        halves = [(num_threads + 1) // 2, num_threads // 2]
+        shares = filter(None, halves) if device_id is None else [num_threads]
+        self._lanes = deque(_Lane(program, batch_size, threads, device_id) for threads in shares)
+        self._submitted: deque[_Lane] = deque()
+        self.capacity = DEPTH * len(self._lanes)
+
+    def submit(self, batch: Plan) -> None:
+        self._lanes[0].submit(batch)
+        self._submitted.append(self._lanes[0])
+        self._lanes.rotate()
+
+    def collect(self) -> tuple[Any, ...]:
+        """The outputs of the oldest submitted batch, complete also on the GPU."""
+        return self._submitted.popleft().collect()
+
+    def close(self) -> None:
+        for lane in self._lanes:
+            lane.close()
+
+
+class _Lane:
+    """One pipeline. Each batch is fed before it is scheduled, so DALI never waits for an input."""
 
     def __init__(
         self, program: Program, batch_size: int, num_threads: int, device_id: int | None
@@ -32,16 +62,16 @@ class Runner:
         self._flying: deque[tuple[Plan, bool]] = deque()
         self._started = False
 
-    def submit(self, batch: Plan) -> None:
-        # DALI's first scheduling fills its whole queue, which copies of the first batch do.
-        for copy in range(1 if self._started else DEPTH):
-            self._feed(batch)
-            self._flying.append((batch, copy == 0))
-        self._started = True
-        self._pipeline.schedule_run()
+    def submit(self, batch: Plan, wanted: bool = True) -> None:
+        self._feed(batch)
+        self._flying.append((batch, wanted))
+        if self._started or len(self._flying) == DEPTH:  # the first call schedules this many
+            self._started = True
+            self._pipeline.schedule_run()
 
     def collect(self) -> tuple[Any, ...]:
-        """The outputs of the oldest submitted batch, complete also on the GPU."""
+        while not self._started:
+            self.submit(self._flying[0][0], wanted=False)
         while True:
             batch, wanted = self._flying[0]
             try:

@@ -15,10 +15,6 @@ from dali_pipes.transforms.base import Form
 Part = Callable[[DataNode], DataNode]
 
 
-def _same(images: DataNode) -> DataNode:
-    return images
-
-
 @dataclass
 class Graph:
     """A pipeline under definition.
@@ -49,7 +45,7 @@ class Graph:
             node = parts[name]
         return node
 
-    def where(self, name: str, images: DataNode, then: Part, otherwise: Part = _same) -> DataNode:
+    def where(self, name: str, images: DataNode, then: Part, otherwise: Part | None) -> DataNode:
         """Split the batch by fed booleans, and merge it again.
 
         These are the operators behind DALI's `if`, whose source rewriting takes seconds.
@@ -58,7 +54,7 @@ class Graph:
         halves = fn._conditional.split(images, predicate=condition)
         for side, part in enumerate((then, otherwise)):
             self._branches.append((condition, side, {}))
-            results.append(part(halves[side]))
+            results.append(part(halves[side]) if part else halves[side])
             self._branches.pop()
         return fn._conditional.merge(*results, predicate=condition)
 

@@ -140,13 +140,23 @@ class Window(Stage):
             images = fn.slice(images, start=corner, shape=extent, axes=[0, 1], **self._border())
         if self.resizing:
             images = self._resize(graph, images, self.resizing)
-        if self.flips - ({1} if self.mirrors_later else set()):
-            vertical = graph.input(f"{self.name}.flip0") if 0 in self.flips else 0
-            mirrors = 1 in self.flips and not self.mirrors_later
-            images = fn.flip(
-                images, vertical=vertical, horizontal=self.mirror(graph) if mirrors else 0
-            )
-        return images
+        return images if self._flips_by_resizing else self._flip(graph, images, self._own_flips)
+
+    @property
+    def _own_flips(self) -> set[int]:
+        return self.flips - ({1} if self.mirrors_later else set())
+
+    @property
+    def _flips_by_resizing(self) -> bool:
+        """A region that ends before it starts comes out flipped, except for nearest's ties."""
+        smooth = self.resizing and "nearest" not in self.resizing.interpolation
+        return bool(smooth and self._own_flips)
+
+    def _flip(self, graph: Graph, images: DataNode, axes: set[int]) -> DataNode:
+        if not axes:
+            return images
+        down, across = (graph.input(f"{self.name}.flip{i}") if i in axes else 0 for i in (0, 1))
+        return fn.flip(images, vertical=down, horizontal=across)
 
     def _border(self) -> dict[str, Any]:
         if not self.padding:
@@ -160,7 +170,7 @@ class Window(Stage):
 
     def _resize(self, graph: Graph, images: DataNode, resizing: Resizing) -> DataNode:
         options: dict[str, Any] = {"antialias": resizing.antialias}
-        if self.crops_resized:
+        if self.crops_resized or self._flips_by_resizing:
             for bound in ("roi_start", "roi_end"):
                 options[bound] = graph.input(f"{self.name}.{bound}")
         if len(resizing.interpolation) > 1:
@@ -187,16 +197,18 @@ class Window(Stage):
         corner, extent = view.corner, view.extent
         if self.resizing and view.scaled is not None:
             feeds["size"] = view.size.astype(np.float32)
-            if self.crops_resized:
-                scale = extent / view.scaled
-                start, end = view.offset * scale, (view.offset + view.size) * scale
-                if self.decodes:  # the kept part, and the rim that the filter reaches into
-                    reach = max(FILTERS[name][1] for name in self.resizing.interpolation)
-                    rim = reach * np.maximum(scale, 1) + 1
-                    low = np.maximum(np.floor(start - rim), 0)
-                    corner, extent = corner + low, np.minimum(np.ceil(end + rim), extent) - low
-                    start, end = start - low, end - low
-                feeds["roi_start"], feeds["roi_end"] = start.astype("f4"), end.astype("f4")
+            scale = extent / view.scaled
+            start, end = view.offset * scale, (view.offset + view.size) * scale
+            if self.decodes and self.crops_resized:  # and the rim that the filter reaches into
+                reach = max(FILTERS[name][1] for name in self.resizing.interpolation)
+                rim = reach * np.maximum(scale, 1) + 1
+                low = np.maximum(np.floor(start - rim), 0)
+                corner, extent = corner + low, np.minimum(np.ceil(end + rim), extent) - low
+                start, end = start - low, end - low
+            if self._flips_by_resizing:
+                swapped = view.flipped & [axis in self._own_flips for axis in (0, 1)]
+                start, end = np.where(swapped, end, start), np.where(swapped, start, end)
+            feeds["roi_start"], feeds["roi_end"] = start.astype("f4"), end.astype("f4")
         return {**feeds, "corner": corner.astype(np.int32), "extent": extent.astype(np.int32)}
 
 

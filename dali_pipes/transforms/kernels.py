@@ -19,8 +19,6 @@ _WHITE = types.Constant(255, types.UINT8)
 #: Floats from 2**23 up hold whole numbers only. Adding this one therefore rounds, and leaves the
 #: result in the low bits.
 _ROUNDER = np.float32(1.5 * 2**23)
-#: Added before rounding, this truncates as Pillow and torchvision do.
-TRUNCATE = -0.499
 #: The hue circle has six sectors, each of this many steps.
 _SECTOR = 255
 
@@ -30,7 +28,7 @@ class Kernel(NamedTuple):
     define: Callable[[DataNode, Inputs], DataNode]
 
 
-def to_bytes(levels: DataNode) -> DataNode:
+def _to_bytes(levels: DataNode) -> DataNode:
     """Round floats into 0..255. On the CPU this takes a third of the time of `fn.cast` alone."""
     bits = fn.reinterpret(levels + float(_ROUNDER), dtype=types.INT32)
     return fn.cast(bits - int(_ROUNDER.view(np.int32)), dtype=types.UINT8)
@@ -42,6 +40,20 @@ def gray(images: DataNode, channels: int, output_channels: int = 1) -> DataNode:
     if output_channels == 3:
         images = fn.color_space_conversion(images, image_type=types.GRAY, output_type=types.RGB)
     return images
+
+
+def blend(batches: Sequence[DataNode], inputs: Inputs) -> DataNode:
+    """A weighted sum, as a filter down rows that each hold one whole image.
+
+    This stays in uint8, and on the CPU takes a fifth of the time of arithmetic on floats.
+    """
+    rows = fn.reshape(fn.cat(*batches, axis=0), shape=[len(batches), -1], layout="HW")
+    row = fn.filter(rows, inputs.on_device("weights"), mode="valid")
+    return fn.reshape(row, shape=inputs["shape"], layout="HWC")
+
+
+def blend_feeds(weights: np.ndarray, sizes: np.ndarray) -> Feeds:
+    return {"weights": weights[:, :, None], "shape": np.insert(sizes, 2, -1, axis=1)}
 
 
 def separable(images: DataNode, inputs: Inputs, border: str) -> DataNode:
@@ -63,18 +75,25 @@ def _as(dtype: Any) -> Callable[[np.ndarray, np.ndarray], Feeds]:
 
 
 def _brightness(images: DataNode, inputs: Inputs) -> DataNode:
-    return fn.brightness_contrast(images, brightness=inputs["value"], brightness_shift=TRUNCATE / 255)
+    truncate = -0.499 / 255  # as Pillow does
+    return fn.brightness_contrast(images, brightness=inputs["value"], brightness_shift=truncate)
+
+
+def _mixing_feeds(values: np.ndarray, sizes: np.ndarray) -> Feeds:
+    return blend_feeds(np.stack([values, 1 - values], 1), sizes)
 
 
 def _saturation(images: DataNode, inputs: Inputs) -> DataNode:
-    factor = inputs.on_device("value")
-    return to_bytes(images * factor + (gray(images, 3) * (1 - factor) + TRUNCATE))
+    return blend([images, gray(images, 3, 3)], inputs)
 
 
 def _contrast(images: DataNode, inputs: Inputs) -> DataNode:
-    factor = inputs.on_device("value")
-    mean = math.floor(fn.reductions.mean(gray(images, inputs.channels), dtype=types.FLOAT) + 0.5)
-    return to_bytes(images * factor + (mean * (1 - factor) + TRUNCATE))
+    """A blend in which the row beyond the edge is the mean."""
+    mean = fn.reductions.mean(gray(images, inputs.channels), dtype=types.FLOAT)
+    row = fn.reshape(images, shape=[1, -1], layout="HW")
+    level = fn.cast(mean, dtype=types.UINT8)
+    row = fn.filter(row, inputs.on_device("weights"), level, border="constant", anchor=[0, 0])
+    return fn.reshape(row, shape=inputs["shape"], layout="HWC")
 
 
 def _sharpness_feeds(values: np.ndarray, sizes: np.ndarray) -> Feeds:
@@ -104,8 +123,14 @@ def _solarize_add(images: DataNode, inputs: Inputs) -> DataNode:
 def _autocontrast(images: DataNode, inputs: Inputs) -> DataNode:
     low = fn.reductions.min(images, axes=[0, 1], keep_dims=True)
     span = fn.reductions.max(images, axes=[0, 1], keep_dims=True) - low
-    scale = 255.0 / (span + (span == 0) * 255.0)  # a flat channel stays as it is
-    return to_bytes(images * scale + (TRUNCATE - low * (span != 0) * scale))
+    flat = span == 0  # such a channel stays as it is
+    above = images - low * (span != 0)
+    stretched = above * types.Constant(255, types.UINT16) // (span + flat * _WHITE)
+    return fn.cast(stretched, dtype=types.UINT8)
+
+
+def _equalize_feeds(values: np.ndarray, sizes: np.ndarray) -> Feeds:
+    return {"small": sizes.prod(1) < 255 * 255 / 2}
 
 
 def _equalize(images: DataNode, inputs: Inputs) -> DataNode:
@@ -113,15 +138,24 @@ def _equalize(images: DataNode, inputs: Inputs) -> DataNode:
 
     The two differ widely on images with a plain background, but each is the other's negative.
     Pillow also rounds the pixels for each level down to a whole number, and does nothing if that
-    is zero, which matters on small images.
+    is zero. Only on small images can this move the mean by a level, so only they pay for it.
     """
-    spread = fn.equalize(images ^ _WHITE) ^ _WHITE
-    below = images != fn.reductions.max(images, axes=[0, 1], keep_dims=True)
-    ones = fn.reinterpret(below, dtype=types.UINT8)
-    count = fn.reductions.sum(ones, axes=[0, 1], keep_dims=True, dtype=types.FLOAT)
-    step = math.floor(count / 255.0)
-    stretch = count / (math.max(step, 1.0) * 255.0) * (step != 0)
-    return to_bytes(spread * stretch + images * (step == 0))
+
+    def spread(some: DataNode) -> DataNode:
+        return fn.equalize(some ^ _WHITE) ^ _WHITE
+
+    def in_whole_steps(some: DataNode) -> DataNode:
+        below = some != fn.reductions.max(some, axes=[0, 1], keep_dims=True)
+        ones = fn.reinterpret(below, dtype=types.UINT8)
+        count = fn.reductions.sum(ones, axes=[0, 1], keep_dims=True, dtype=types.FLOAT)
+        step = math.floor(count / 255.0)
+        stretch = count / (math.max(step, 1.0) * 255.0) * (step != 0)
+        return _to_bytes(spread(some) * stretch + some * (step == 0))
+
+    if inputs._form.size is None:
+        return inputs.where("small", images, in_whole_steps, spread)
+    small = _equalize_feeds(np.zeros(1), np.array([inputs._form.size]))["small"][0]
+    return in_whole_steps(images) if small else spread(images)
 
 
 def _hue_feeds(values: np.ndarray, sizes: np.ndarray) -> Feeds:
@@ -148,7 +182,7 @@ def _hue(images: DataNode, inputs: Inputs) -> DataNode:
     places = np.arange(20 * _SECTOR) / _SECTOR % 6
     dips = np.minimum(places, 4 - places).clip(0, 1).tolist()
     dip = fn.lookup_table(hue + inputs.on_device("value"), keys=list(range(len(dips))), values=dips)
-    return to_bytes(top - chroma * dip)
+    return _to_bytes(top - chroma * dip)
 
 
 def _box_blur_feeds(values: np.ndarray, sizes: np.ndarray) -> Feeds:
@@ -166,8 +200,8 @@ def _box_blur_feeds(values: np.ndarray, sizes: np.ndarray) -> Feeds:
 
 KERNELS = {
     "brightness": Kernel(_as(np.float32), _brightness),
-    "saturation": Kernel(_as(np.float32), _saturation),
-    "contrast": Kernel(_as(np.float32), _contrast),
+    "saturation": Kernel(_mixing_feeds, _saturation),
+    "contrast": Kernel(_mixing_feeds, _contrast),
     "hue": Kernel(_hue_feeds, _hue),
     "sharpness": Kernel(_sharpness_feeds, _sharpness),
     "posterize": Kernel(
@@ -176,7 +210,7 @@ KERNELS = {
     "solarize": Kernel(lambda values, sizes: {"value": np.ceil(values).astype("i2")}, _solarize),
     "solarize_add": Kernel(_as(np.uint8), _solarize_add),
     "autocontrast": Kernel(_nothing, _autocontrast),
-    "equalize": Kernel(_nothing, _equalize),
+    "equalize": Kernel(_equalize_feeds, _equalize),
     "blur": Kernel(_box_blur_feeds, lambda images, inputs: separable(images, inputs, "clamp")),
 }
 

@@ -1,6 +1,6 @@
 """Transforms that bring their own DALI operators, and how users write one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -11,7 +11,7 @@ from dali_pipes.draws import Draws
 from dali_pipes.transforms.base import Form, Transform
 
 if TYPE_CHECKING:
-    from dali_pipes.graph.stage import Graph, Plan
+    from dali_pipes.graph.stage import Graph, Part, Plan
 
 
 class Inputs:
@@ -33,9 +33,11 @@ class Inputs:
         """Where the images are, for arithmetic and for operators' positional inputs."""
         return self._graph.to_device(self[name])
 
-    def where(self, name: str, images: DataNode, then: Callable[[DataNode], DataNode]) -> DataNode:
-        """Run `then` only on the samples for which the booleans `name` are true."""
-        return self._graph.where(self._prefix + name, images, then)
+    def where(
+        self, name: str, images: DataNode, then: "Part", otherwise: "Part | None" = None
+    ) -> DataNode:
+        """Run `then` on the samples whose boolean `name` is true, and `otherwise` on the rest."""
+        return self._graph.where(self._prefix + name, images, then, otherwise)
 
     def _within(self, scope: str) -> "Inputs":
         return Inputs(self._graph, f"{self._prefix}{scope}.", self._form)

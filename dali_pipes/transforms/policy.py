@@ -2,8 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
-from operator import add
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -91,8 +89,7 @@ class Policy(Pixels, ABC):
                 planned = layer.plan(random, names[:, turn], values[:, turn], batch.sizes)
                 feeds |= within(f"{chain}.{turn}", planned)
         if self._blend():
-            weights = blend_weights(random, width, alpha)
-            feeds |= {f"weight{i}": weights[:, i] for i in range(width + 1)}
+            feeds |= kernels.blend_feeds(blend_weights(random, width, alpha), batch.sizes)
         return feeds
 
     def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
@@ -102,10 +99,7 @@ class Policy(Pixels, ABC):
             results.append(images)
             for turn in range(self._depth):
                 results[-1] = layer.define(results[-1], inputs._within(f"{chain}.{turn}"))
-        if not self._blend():
-            return results[-1]
-        terms = (result * inputs.on_device(f"weight{i}") for i, result in enumerate(results))
-        return kernels.to_bytes(reduce(add, terms) + kernels.TRUNCATE)
+        return kernels.blend(results, inputs) if self._blend() else results[-1]
 
 
 def blend_weights(random: Draws, width: int, alpha: float) -> np.ndarray:

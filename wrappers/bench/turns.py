@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import os
 import sys
 import time
@@ -17,7 +18,7 @@ from dali_pipes.wrappers.bench.workloads import WORKLOADS
 
 def turn(batches: Iterator[Any], race: Race, seconds: float) -> dict[str, Any]:
     # Batches that were prefetched while the others ran must not count.
-    stock = max(2 * race.cores, 4)
+    stock = max(2 * race.cores, 6)
     for _ in range(stock + race.cores):
         images, _ = next(batches)
     views = images if isinstance(images, tuple) else (images,)
@@ -25,8 +26,8 @@ def turn(batches: Iterator[Any], race: Race, seconds: float) -> dict[str, Any]:
 
     start, count = _now(race), 0
     while not count or time.perf_counter() - start < seconds:
-        # Workers finish in waves of one batch each, so only whole waves are counted.
-        count += sum(len(next(batches)[1]) for _ in range(race.cores))
+        # Workers and pipelines finish in waves of one batch each, so only whole waves count.
+        count += sum(len(next(batches)[1]) for _ in range(math.lcm(race.cores, 2)))
     rate = count / (_now(race) - start)
     time.sleep(stock * race.work.batch_size / rate)  # until prefetching leaves the cores alone
     return {"rate": rate, "batch": kind}
