@@ -50,7 +50,9 @@ def obtain(request: Request, download: Download, folder: Path, missing: str) -> 
     try:
         with progress(f"Downloading {name}", None, in_bytes=True) as advance:
             fetch = pooch.HTTPDownloader(progressbar=_Bar(advance), chunk_size=1 << 20, timeout=60)
-            return Path(pooch.retrieve(download.url, download.checksum, name, folder, fetch))
+            return Path(
+                pooch.retrieve(download.url, download.checksum, name, folder, downloader=fetch)
+            )
     except ValueError as error:
         raise SourceError(
             f"{download.url} arrived with the wrong checksum and was discarded; try again. {error}"

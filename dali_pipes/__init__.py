@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dali_pipes.ordering import balanced
     from dali_pipes.store.reader import Store
     from dali_pipes.wrappers.dataset import Dataset
+    from dali_pipes.wrappers.lightning import DataModule as DataModule
     from dali_pipes.wrappers.loader import Loader
 
 __version__ = "0.1.0"
@@ -31,6 +32,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "DataModule": "wrappers.lightning",  # not in `__all__`, as it needs an extra
     "Dataset": "wrappers.dataset",
     "Loader": "wrappers.loader",
     "Store": "store.reader",

@@ -11,10 +11,9 @@ from dali_pipes.converters.splits import canonical
 from dali_pipes.errors import OptionError
 from dali_pipes.ordering import balanced
 from dali_pipes.wrappers.loader import Loader
+from dali_pipes.wrappers.splits import options_for
 
 _TRAINING_SPLITS = ("train", "trainval", "train_extra", "train_noval", "extra")
-#: `Loader` options that would make an evaluation miss, repeat or reorder samples.
-_TRAINING_ONLY = ("shuffle", "drop_last", "sampler", "indices", "repeats")
 
 
 def loaders(
@@ -52,10 +51,8 @@ def loaders(
         place = None if out is None else Path(out) / canonical(split)
         store = convert(name, root, place, split=split, **options)
         train = canonical(split) in _TRAINING_SPLITS
-        own = {key: value for key, value in loading.items() if train or key not in _TRAINING_ONLY}
-        if (transforms := train_transforms if train else eval_transforms) is not None:
-            own["transforms"] = transforms
+        own = options_for(train, loading, train_transforms if train else eval_transforms)
         if train and sample_to_balance:
             own["indices"] = balanced(store.labels)
-        made[split] = Loader(store, **{"train": train, **own})
+        made[split] = Loader(store, **own)
     return made

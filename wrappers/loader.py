@@ -57,6 +57,8 @@ class Loader:
         world_size: Likewise.
     """
 
+    batch_sampler = None  # Lightning reads this from anything that has a `sampler`
+
     def __init__(
         self,
         store: Store | str | os.PathLike[str],

@@ -137,6 +137,9 @@ class _Reader:
                 levels = [round(v * 255, 4) if self.image == "float" else v for v in given]
                 plain = [int(level) if level == int(level) else level for level in levels]
                 values[key] = plain if key == "fill" else plain[0]
+        if name == "RandomCrop" and ".v2." in type(item).__module__ and item.padding:
+            left, right, top, bottom = item.padding  # v2 keeps them in an order of its own
+            values["padding"] = (left, top, right, bottom)
         if name == "RandomErasing":
             values["value"] = self._erased_value(values["value"])
         if name == "Normalize":

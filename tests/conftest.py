@@ -1,0 +1,92 @@
+import functools
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import dali_pipes as dp
+from dali_pipes.cli import generated
+from tests import helpers
+
+settings.register_profile(
+    "quick",
+    max_examples=40,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("DALI_PIPES_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not helpers.DATA.is_dir():
+        pytest.skip("needs the real samples; set DALI_PIPES_TEST_DATA")
+    return helpers.DATA
+
+
+@pytest.fixture(scope="session")
+def stores(tmp_path_factory):
+    return tmp_path_factory.mktemp("stores")
+
+
+@pytest.fixture(scope="session")
+def imagenet(data, stores):
+    return dp.convert("imagenet", data / "imagenet", stores / "imagenet")
+
+
+@pytest.fixture(scope="session")
+def photos(stores):
+    """Twelve generated JPEGs of ImageNet's sizes."""
+    generated.photos(stores / "photo-files", 12)
+    return dp.convert("folder", stores / "photo-files", stores / "photos")
+
+
+@pytest.fixture(scope="session")
+def jpegs(stores):
+    """23 small JPEGs of different sizes, in 5 classes."""
+    generated.shapes(stores / "shape-files", "train", 23, 0)
+    return dp.convert("folder", stores / "shape-files", stores / "jpegs", split="train")
+
+
+@pytest.fixture(scope="session")
+def tiny(stores):
+    """An array of 40 RGB images of 12×10; the label is the row modulo 4."""
+    samples = [(helpers.noise(12, 10, seed=row), row % 4) for row in range(40)]
+    return dp.convert(samples, out=stores / "tiny", classes=list("abcd"))
+
+
+@pytest.fixture
+def server(tmp_path):
+    """A loopback web server, with the `folder` that it serves, its `url` and its `requests`."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            web.requests.append(self.path)
+
+        def log_message(self, *_):
+            pass
+
+    folder = tmp_path / "served"
+    folder.mkdir()
+    web = ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder))
+    web.folder, web.url, web.requests = folder, f"http://127.0.0.1:{web.server_port}", []
+    threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
+    yield web
+    web.shutdown()
+    web.server_close()

@@ -1,0 +1,103 @@
+"""What happens to each image on its way into a store."""
+
+import io
+import warnings
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFile, ImageOps
+
+import dali_pipes as dp
+from dali_pipes import transforms as T
+from tests.helpers import encoded, images_of, jpeg_files, noise, pixels_of, write
+
+
+@pytest.mark.parametrize("encoding", ["auto", "raw"])
+def test_every_awkward_file_loads_as_pillow_shows_it(data, encoding):
+    store = dp.convert("folder", data / "awkward", encoding=encoding, on_error="raise")
+    assert len(store) == sum(path.is_file() for path in (data / "awkward").rglob("*"))
+    for name, image in zip(store.filenames(absolute=True), images_of(store), strict=True):
+        with Image.open(name) as original, warnings.catch_warnings(action="ignore"):
+            upright = ImageOps.exif_transpose(original)
+            deep = upright.mode.startswith("I")
+            expected = np.asarray(upright)[..., None] / 257 if deep else upright.convert("RGB")
+        gap = np.abs(image.permute(1, 2, 0).numpy() - np.asarray(expected, float))
+        assert gap.mean() < 1.5 if name.endswith("Landscape_6.jpg") else gap.max() <= 1, name
+    cropped = images_of(store, transforms=[T.RandomResizedCrop(16)], mode="L")
+    assert {image.shape for image in cropped} == {(1, 16, 16)}
+
+
+def test_exif_is_applied_or_ignored_and_counted(tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    root = write(tmp_path, {"a/turned.jpg": encoded(noise(20, 30), exif=exif)})
+    applied, ignored = dp.convert("folder", root), dp.convert("folder", root, exif="ignore")
+    assert images_of(applied)[0].shape == (3, 30, 20)
+    assert images_of(ignored)[0].shape == (3, 20, 30)
+    assert applied._manifest.counts["exif_applied"] == ignored._manifest.counts["exif_ignored"] == 1
+
+
+@pytest.mark.parametrize("lenient", [False, True])
+def test_unreadable_files_are_skipped_and_listed(tmp_path, monkeypatch, lenient):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
+    bad = {"a/cut.jpg": encoded(noise(99, 99))[:2000], "a/empty.png": b"", "a/page.jpg": b"<html>"}
+    root = write(tmp_path / "in", bad | jpeg_files("a/good.jpg", "b/good.jpg"))
+    (root / "b/link.jpg").symlink_to("nowhere")
+    with pytest.raises(dp.DaliPipesError, match=r"a/cut\.jpg.*truncated"):
+        dp.convert("folder", root, on_error="raise")
+    with pytest.warns(dp.DaliPipesWarning, match="4 of 6") as caught:
+        store = dp.convert("folder", root)
+    assert len(caught) == 1
+    assert (store.filenames(), store.labels.tolist()) == (["a/good.jpg", "b/good.jpg"], [0, 1])
+    reasons = {entry.filename: entry.reason for entry in store.skipped}
+    for name, word in zip(
+        [*bad, "b/link.jpg"], ["truncated", "empty", "HTML", "No such"], strict=True
+    ):
+        assert word in reasons[name]
+
+
+def test_fifty_failures_in_a_row_stop(tmp_path):
+    root = write(tmp_path, {f"a/{i:02}.jpg": b"" for i in range(50)} | jpeg_files("b/good.jpg"))
+    with pytest.raises(dp.DaliPipesError, match=r"50 samples in a row.*49\.jpg"):
+        dp.convert("folder", root)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"form": "PNG"}], ids=str)
+def test_whatever_conversion_accepts_dali_decodes(options):
+    random, whole = np.random.default_rng(0), encoded(noise(66, 16) // 64 * 64, **options)
+    samples = []
+    for _ in range(1500):
+        damaged = bytearray(whole)
+        damaged[random.integers(2, min(len(whole), 700))] = random.choice(
+            [0, 255, random.integers(256)]
+        )
+        samples += [(bytes(damaged), 0)] + [(whole, 0)] * (len(samples) % 20 == 0)
+    store = dp.convert(samples)
+    assert store.skipped
+    assert len(images_of(store, batch_size=64, transforms=[T.RandomResizedCrop(8)])) == len(store)
+
+
+@pytest.mark.parametrize("encoding", ["auto", "jpeg", "raw"])
+def test_short_side_shrinks_only_larger_images(tmp_path, encoding):
+    smooth = np.asarray(Image.fromarray(noise(3, 4)).resize((301, 200), Image.Resampling.BICUBIC))
+    root = write(tmp_path, {"a/1.jpg": encoded(smooth), "a/2.png": encoded(noise(30, 400), "PNG")})
+    store = dp.convert("folder", root, short_side=100, encoding=encoding)
+    large, small = images_of(store)
+    assert small.shape == (3, 30, 400)
+    expected = np.asarray(Image.fromarray(smooth).resize((150, 100)), float)
+    assert np.abs(large.permute(1, 2, 0).numpy() - expected).mean() < 3
+    forms = [Image.open(io.BytesIO(data)).format for data, _ in dp.Dataset(store, load_bytes=True)]
+    assert forms == {"auto": ["JPEG", "PNG"], "jpeg": ["JPEG"] * 2, "raw": ["PPM"] * 2}[encoding]
+
+
+def test_only_tiny_images_of_one_size_become_an_array():
+    colour, gray = noise(8, 9), noise(8, 9, 1)
+    array = dp.convert([(colour, 0), (gray, 0)])
+    assert array._manifest.images.storage == "array"
+    assert not list(array.path.glob("shard*"))
+    assert (pixels_of(array) == [colour, gray[..., None].repeat(3, 2)]).all()
+    for other in (noise(9, 8), encoded(colour)):
+        mixed = dp.convert([(colour, 0), (other, 0)])
+        assert not (mixed.path / "image.npy").exists()
+        assert (images_of(mixed)[0].permute(1, 2, 0).numpy() == colour).all()

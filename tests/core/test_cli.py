@@ -1,0 +1,82 @@
+import json
+import sys
+import warnings
+
+import pytest
+from PIL import Image
+
+from dali_pipes.cli import main
+from tests.helpers import jpeg_files, python, write
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)  # `main` sets it
+
+    def run(*arguments, fails=False):
+        monkeypatch.setattr(sys, "argv", ["dali-pipes", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        assert bool(ending.value.code) == fails, ending.value.code
+        return ending.value.code if fails else capsys.readouterr().out
+
+    return run
+
+
+def test_help_imports_neither_torch_nor_dali():
+    result = python("-X", "importtime", "-m", "dali_pipes", "--help")
+    assert all(
+        name in result.stdout for name in ("demo", "list", "convert", "info", "preview", "bench")
+    )
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "nvidia.dali", "numpy"}
+
+
+def test_errors_come_without_a_traceback(tmp_path):
+    result = python("-m", "dali_pipes", "convert", "folder", tmp_path / "absent", check=False)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.startswith(f"error: {tmp_path}/absent does not exist")
+    assert len(result.stderr.splitlines()) == 1
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_list_convert_info_and_verify(cli, tmp_path):
+    assert {"mnist", "imagenet", "tar"} <= {
+        entry["name"] for entry in json.loads(cli("list", "--json"))
+    }
+    assert "variant" in cli("list")
+    write(tmp_path / "in", jpeg_files("10/a.jpg", "9[red]\x1b/a.jpg") | {"10/bad.jpg": b""})
+    made = json.loads(
+        cli("convert", "folder", "in", "out", "--option", "class_order=natural", "--json")
+    )
+    assert made == json.loads(cli("info", "out", "--json"))
+    assert (made["samples"], made["classes"][1], len(made["skipped"])) == (2, "10", 1)
+    table = cli("info", "out")
+    assert "9[red]\\x1b, 10" in table
+    assert "10/bad.jpg" in table
+    assert "intact" in cli("verify", "out")
+    assert "no option 'split'" in cli("convert", "folder", "in", "--option", "split=x", fails=True)
+
+
+def test_preview_draws_a_recipe(cli, jpegs):
+    cli("preview", jpegs.path, "--count", 4)
+    recipe = "RandomResizedCrop(32), Views([], [AugMix()]), Normalize([.5], [.1]), T.MixUp()"
+    cli("preview", jpegs.path, "--count", 8, "--transforms", recipe, "--out", "views.png")
+    with Image.open("preview.png") as plain, Image.open("views.png") as views:
+        assert (plain.width, views.width) == (2 * 118 + 6, 4 * 118 + 6)
+        assert len(views.getcolors(1 << 24)) > 1000
+    assert "open is not among" in cli(
+        "preview", jpegs.path, "--transforms", "open('x')", fails=True
+    )
+
+
+def test_bench_reports_medians_and_their_ratio(cli):
+    report = json.loads(
+        cli("bench", "--workload", "cifar", "--rounds", 3, "--seconds", 0.05, "--json")
+    )
+    (result,) = report["results"]
+    rates = result["images_per_second"]
+    assert {name: sorted(turns)[1] for name, turns in result["turns"].items()} == rates
+    assert result["ratio"] == rates["dali-pipes"] / rates["dataloader"]

@@ -1,0 +1,206 @@
+"""Random parameters against those that torchvision and timm draw. All seeds are fixed."""
+
+import random
+from collections import defaultdict
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scipy import stats
+from timm.data import auto_augment, create_transform
+from torchvision.transforms import v2
+from torchvision.transforms.functional import _get_inverse_affine_matrix
+
+from dali_pipes import transforms as T
+from dali_pipes.draws import Draws
+from dali_pipes.graph.stage import Plan
+from dali_pipes.transforms.base import Form
+
+COUNT = 3000
+HEIGHT, WIDTH = 45, 331
+SIZES = np.full((COUNT, 2), (HEIGHT, WIDTH))
+IMAGE = torch.zeros(3, HEIGHT, WIDTH, dtype=torch.uint8)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+    random.seed(0)
+    np.random.seed(0)
+
+
+def draws():
+    return Draws._at(0, 0, np.arange(COUNT))
+
+
+def planned(transform):
+    batch = Plan(np.arange(COUNT), draws(), SIZES, False, np.ones(COUNT, bool))
+    return transform._plan(draws(), batch, Form(3, (HEIGHT, WIDTH), (HEIGHT, WIDTH)))
+
+
+def their(transform, *keys):
+    params = [transform.make_params([IMAGE]) for _ in range(COUNT)]
+    return np.array([[one[key] for key in keys] for one in params], float)
+
+
+def assert_alike(ours, theirs):
+    ours, theirs = (np.reshape(values, (len(values), -1)).round(4) for values in (ours, theirs))
+    for column in range(theirs.shape[1]):
+        assert stats.ks_2samp(ours[:, column], theirs[:, column], method="asymp").pvalue > 1e-4, (
+            column
+        )
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": (0.01, 0.1), "ratio": (0.5, 4)}])
+def test_random_resized_crop(options):
+    ours = np.hstack(T.RandomResizedCrop(8, **options)._boxes(draws(), SIZES))
+    assert_alike(ours, their(v2.RandomResizedCrop(8, **options), "top", "left", "height", "width"))
+
+
+def test_random_affine():
+    options = {"degrees": 30, "translate": (0.1, 0.3), "scale": (0.5, 2), "shear": (-5, 20, 0, 9)}
+    params = [v2.RandomAffine(**options).make_params([IMAGE]) for _ in range(COUNT)]
+    theirs = [_get_inverse_affine_matrix([WIDTH / 2, HEIGHT / 2], **one) for one in params]
+    assert_alike(T.RandomAffine(**options)._matrices(draws(), SIZES)[0][:, :2], theirs)
+
+
+def test_random_rotation():
+    matrices, _ = T.RandomRotation((-10, 70))._matrices(draws(), SIZES)
+    assert_alike(
+        np.degrees(np.arcsin(matrices[:, 1, 0])), their(v2.RandomRotation((-10, 70)), "angle")
+    )
+
+
+def test_random_erasing():
+    feeds, theirs = planned(T.RandomErasing(0.7)), their(v2.RandomErasing(), "i", "j", "h", "w")
+    theirs = theirs[theirs[:, 2] < HEIGHT]
+    assert abs(feeds["0.chosen"].mean() - 0.7 * len(theirs) / COUNT) < 0.03
+    assert_alike(np.hstack([feeds["0.corner"], feeds["0.extent"]])[feeds["0.chosen"]], theirs)
+
+
+def test_colour_jitter_and_blur():
+    feeds = planned(T.ColorJitter(1.4, 0.2, 0.3))
+    turns = np.stack([feeds[f"{turn}.brightness"] for turn in range(3)])
+    assert (turns.sum(0) == 1).all()
+    assert stats.chisquare(turns.sum(1)).pvalue > 1e-3
+    factors = sum(feeds[f"{turn}.brightness.value"] for turn in range(3))
+    assert_alike(factors, their(v2.ColorJitter(1.4), "brightness_factor"))
+    row = planned(T.GaussianBlur(3, (0.5, 2)))["row"][:, 0]
+    assert_alike(
+        np.sqrt(-0.5 / np.log(row[:, 0] / row[:, 1])),
+        their(v2.GaussianBlur(3, (0.5, 2)), "sigma")[..., 0],
+    )
+
+
+def test_mixing_shares():
+    assert_alike(planned(T.MixUp(alpha=0.3))["own"], their(v2.MixUp(alpha=0.3), "lam"))
+    kept = 1 - planned(T.CutMix())["extents"][:, 1].prod(1) / (HEIGHT * WIDTH)
+    assert_alike(kept, their(v2.CutMix(), "lam_adjusted"))
+
+
+def assert_same_operations(policy, theirs):
+    """`theirs` lists the values of each operation over `COUNT` chains."""
+    names, values = policy._chain(draws(), SIZES)
+    assert set(names.ravel()) - {""} == set(theirs)
+    for name, expected in theirs.items():
+        ours = values[names == name]
+        assert abs(len(ours) - len(expected)) < 4 * np.sqrt(len(ours) + len(expected)), name
+        assert_alike(ours, expected)
+
+
+ENHANCERS = {
+    "Brightness": "brightness",
+    "Color": "saturation",
+    "Contrast": "contrast",
+    "Sharpness": "sharpness",
+}
+PLAIN = {"ShearX": "shear_x", "ShearY": "shear_y", "Invert": "solarize"}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("RandAugment", {"num_ops": 3, "magnitude": 12}),
+        ("TrivialAugmentWide", {}),
+        *(("AutoAugment", {"policy": policy}) for policy in v2.AutoAugmentPolicy),
+        ("AugMix", {"severity": 8, "mixture_width": 1}),
+        ("AugMix", {"all_ops": False, "chain_depth": 2, "mixture_width": 1}),
+    ],
+)
+def test_torchvision_policies(name, options):
+    theirs, oracle = defaultdict(list), getattr(v2, name)(**options)
+
+    def record(image, operation, value, **_):
+        if operation in ENHANCERS:
+            theirs[ENHANCERS[operation]].append(1 + value)
+        elif operation.startswith("Translate"):
+            theirs[f"shift_{operation[-1].lower()}"].append(int(value))
+        elif operation != "Identity":
+            scale = 255 if operation == "Solarize" else 1
+            theirs[PLAIN.get(operation, operation.lower())].append(round(value * scale, 4))
+        return image
+
+    oracle._apply_image_or_video_transform = record
+    for _ in range(COUNT):
+        oracle(IMAGE[:1])
+    assert_same_operations(getattr(T, name)(**options), theirs)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        *("rand-m9-mstd0.5-inc1", "rand-m7-n3-p0.8", "rand-m12-mmax15-mstd101-inc1"),
+        *(
+            "rand-m8-n4-tweights",
+            "rand-m6-t3aw",
+            "rand-m6-t3a",
+            "augmix-m5-w1",
+            "augmix-m4-w1-d2-mstd1",
+        ),
+        *("original", "originalr", "v0-mstd0.5", "v0r", "3a"),
+    ],
+)
+def test_timm_policies(monkeypatch, config):
+    theirs = defaultdict(list)
+    meanings = {
+        "auto_contrast": lambda: ("autocontrast", 0),
+        "equalize": lambda: ("equalize", 0),
+        "invert": lambda: ("solarize", 0),
+        "color": lambda value: ("saturation", value),
+        "desaturate": lambda value: ("saturation", 1 - value),
+        "translate_x_rel": lambda value: ("shift_x", value * WIDTH),
+        "translate_y_rel": lambda value: ("shift_y", value * HEIGHT),
+        "gaussian_blur": lambda value: ("blur", value),
+        "gaussian_blur_rand": lambda value: ("blur", random.uniform(0.1, 2 * value)),
+    }
+
+    def recorder(name):
+        def record(image, *values, **_):
+            operation, value = meanings[name](*values) if name in meanings else (name, *values)
+            theirs[operation].append(value)
+            return image
+
+        return record
+
+    for key, function in auto_augment.NAME_TO_OP.items():
+        monkeypatch.setitem(auto_augment.NAME_TO_OP, key, recorder(function.__name__))
+    options = {"is_training": True, "auto_augment": config, "separate": True}
+    oracle, image = create_transform(**options)[1].transforms[0], Image.new("RGB", (2, 2))
+    for _ in range(COUNT):
+        oracle(image)
+    assert_same_operations(T.from_timm(**options)[1][0], theirs)
+
+
+def test_timm_keep_ratio_sizes():
+    options = {"input_size": 64, "is_training": True, "train_crop_mode": "rkrc"}
+    oracle, image = create_transform(**options).transforms[0], Image.new("L", (WIDTH, HEIGHT))
+    theirs = [oracle(image).size[::-1] for _ in range(COUNT)]
+    assert_alike(T.from_timm(**options)[0]._sizes(draws(), SIZES), theirs)
+
+
+def test_augmix_weights():
+    weights = planned(T.AugMix(alpha=0.6, chain_depth=1))["weights"][..., 0]
+    first = torch._sample_dirichlet(torch.full((COUNT, 2), 0.6))
+    rest = torch._sample_dirichlet(torch.full((COUNT, 3), 0.6)) * first[:, 1:]
+    assert_alike(weights, torch.hstack([first[:, :1], rest]).numpy())

@@ -1,0 +1,91 @@
+import gzip
+import io
+import os
+import struct
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+import dali_pipes as dp
+
+REPO = Path(__file__).parent.parent
+DATA = Path(os.environ.get("DALI_PIPES_TEST_DATA", REPO.parent / "shared" / "data"))
+
+
+def noise(height, width, channels=3, seed=0):
+    pixels = np.random.default_rng(seed).integers(0, 256, (height, width, channels), np.uint8)
+    return pixels[..., 0] if channels == 1 else pixels
+
+
+def encoded(pixels=None, form="JPEG", **options):
+    buffer = io.BytesIO()
+    Image.fromarray(noise(20, 24) if pixels is None else pixels).save(buffer, form, **options)
+    return buffer.getvalue()
+
+
+def write(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return root
+
+
+def jpeg_files(*names):
+    return {name: encoded(noise(20, 24 + i, seed=i)) for i, name in enumerate(names)}
+
+
+def tar_of(files, compression=""):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode=f"w:{compression}") as tar:
+        for name, content in files.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            tar.addfile(info, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def idx_of(array, zipped=False):
+    array = np.asarray(array, np.uint8)
+    data = struct.pack(f">{array.ndim + 1}I", 0x800 + array.ndim, *array.shape) + array.tobytes()
+    return gzip.compress(data) if zipped else data
+
+
+def loader(store, batch_size=8, **options):
+    return dp.Loader(store, batch_size, **{"device": "cpu", **options})
+
+
+def epoch(store, batch_size=8, **options):
+    with loader(store, batch_size, **options) as batches:
+        return list(batches)
+
+
+def images_of(store, **options):
+    """One epoch's images, one by one, as uint8 unless told otherwise."""
+    batches = epoch(store, **{"dtype": torch.uint8, **options})
+    return [image for images, _ in batches for image in images]
+
+
+def pixels_of(store, **options):
+    return np.stack([image.permute(1, 2, 0).numpy() for image in images_of(store, **options)])
+
+
+def rows_of(batches):
+    return [row for _, rows in batches for row in rows.tolist()]
+
+
+def python(*arguments, check=True, timeout=200, **options):
+    options.setdefault("env", {**os.environ, "PYTHONPATH": str(REPO)})
+    command = [sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def torchrun(ranks, *arguments, **options):
+    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    return python(*launch, "--nproc-per-node", ranks, *arguments, **options)

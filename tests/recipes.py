@@ -1,0 +1,53 @@
+"""Recipes that between them reach every operator that the builder can emit."""
+
+from dataclasses import dataclass
+
+import dali_pipes.transforms as T
+
+N = T.Normalize([0.4], [0.25])
+CROP = T.RandomResizedCrop(24)
+
+
+@dataclass(frozen=True)
+class Offset(T.Custom):
+    most: float = 20
+
+    def draw(self, random, sizes):
+        return {"offset": random.uniform(-self.most, self.most)}
+
+    def apply(self, images, inputs):
+        return images + inputs.on_device("offset")
+
+
+def timm(**options):
+    return T.from_timm(24, True, mean=[0.5], std=[0.5], **options)
+
+
+RECIPES = {
+    "none": [],
+    "train": [CROP, T.RandomHorizontalFlip(), N],
+    "eval": [T.Resize(28, "bicubic"), T.CenterCrop(24), N],
+    "shift": [T.RandomCrop(10, 3), T.RandomHorizontalFlip(), T.RandomVerticalFlip(), N],
+    "pad": [T.Pad(2, padding_mode="reflect"), T.RandomVerticalFlip(), T.Transpose()],
+    "ragged": [T.Resize(20, max_size=22), T.RandomVerticalFlip()],
+    "rotate": [CROP, T.RandomRotation(30, "bilinear", expand=True)],
+    "affine": [CROP, T.RandomAffine(20, (0.1, 0.1), (0.8, 1.2), 10, "bicubic", fill=99)],
+    "jitter": [CROP, T.ColorJitter(0.4, 0.4, 0.4, 0.2)],
+    "gray": [CROP, T.RandomGrayscale(0.5), T.Grayscale(), T.RGB()],
+    "blur": [CROP, T.RandomApply([T.GaussianBlur(5), T.RandomSolarize(128)])],
+    "choice": [T.RandomChoice([CROP, [T.Resize((24, 24)), Offset()]])],
+    "erase": [CROP, N, T.RandomErasing(), T.RandomErasing(value="colour")],
+    "randaugment": [CROP, T.RandAugment()],
+    "trivial": [T.TrivialAugmentWide(interpolation="bilinear")],
+    "autoaugment": [CROP, T.AutoAugment("svhn")],
+    "views": [CROP, T.Views([], [T.AugMix(mixture_width=2, chain_depth=1)]), N],
+    "timm": timm(
+        auto_augment="rand-m9-mstd0.5-inc1", re_prob=0.5, re_mode="pixel", interpolation="random"
+    ),
+    "timm-3a": timm(auto_augment="3a", train_crop_mode="rkrr", color_jitter=None),
+}
+#: These mix samples, so a sample's pixels depend on its batch.
+MIXING = {
+    "mix": [CROP, N, T.MixUp(), T.CutMix()],
+    "mix-choice": [CROP, T.RandomChoice([T.MixUp(), T.CutMix()])],
+}

@@ -1,0 +1,68 @@
+"""A Lightning data module. Plain loaders work under a `Trainer` too."""
+
+import os
+from typing import Any
+
+from dali_pipes.errors import DaliPipesError, OptionError
+from dali_pipes.store.reader import Store
+from dali_pipes.wrappers.loader import Loader
+from dali_pipes.wrappers.splits import options_for
+
+try:
+    from lightning.pytorch import LightningDataModule
+except ModuleNotFoundError as error:
+    raise DaliPipesError("DataModule needs Lightning: install the extra 'lightning'.") from error
+
+AnyStore = Store | str | os.PathLike[str]
+
+
+class DataModule(LightningDataModule):
+    """Loaders for the given stores, on the trainer's device, closed when it is done.
+
+    `options` are those of `Loader`. `shuffle`, `drop_last`, `sampler`, `indices` and `repeats`
+    apply to training only. Prediction reads `test`.
+    """
+
+    def __init__(
+        self,
+        train: AnyStore | None = None,
+        val: AnyStore | None = None,
+        test: AnyStore | None = None,
+        *,
+        train_transforms: Any = None,
+        eval_transforms: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self.allow_zero_length_dataloader_with_multiple_devices = True
+        self._stores = {"train": train, "val": val, "test": test}
+        self._transforms = {True: train_transforms, False: eval_transforms}
+        self._options = options
+        self._loaders: dict[str, Loader] = {}
+
+    def train_dataloader(self) -> Loader:
+        return self._loader("train")
+
+    def val_dataloader(self) -> Loader | list[Loader]:
+        return [] if self._stores["val"] is None else self._loader("val")
+
+    def test_dataloader(self) -> Loader:
+        return self._loader("test")
+
+    def predict_dataloader(self) -> Loader:
+        return self._loader("test")
+
+    def teardown(self, stage: str) -> None:
+        while self._loaders:
+            self._loaders.popitem()[1].close()
+
+    def _loader(self, split: str) -> Loader:
+        if (store := self._stores[split]) is None:
+            raise OptionError(f"This DataModule was given no {split}= store.")
+        if split not in self._loaders:
+            train = split == "train"
+            options = options_for(train, self._options, self._transforms[train])
+            if self.trainer is not None:
+                options.setdefault("device", self.trainer.strategy.root_device)
+            self._loaders[split] = Loader(store, **options)
+        return self._loaders[split]
