@@ -5,7 +5,22 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from dali_pipes.converters.datasets import cifar, folder, imagenet, mnist, svhn
+from dali_pipes.converters.datasets import (
+    caltech,
+    celeba,
+    cifar,
+    cityscapes,
+    coco,
+    folder,
+    gtsrb,
+    imagenet,
+    kitti,
+    mnist,
+    pets,
+    svhn,
+    voc,
+    widerface,
+)
 from dali_pipes.converters.source import Source
 from dali_pipes.errors import OptionError, listing
 
@@ -14,15 +29,28 @@ from dali_pipes.errors import OptionError, listing
 Converter = Callable[..., Source]
 
 CATALOG: dict[str, Converter] = {
+    "caltech101": caltech.caltech101,
+    "caltech256": caltech.caltech256,
+    "celeba": celeba.celeba,
     "cifar10": cifar.cifar10,
     "cifar100": cifar.cifar100,
+    "cityscapes": cityscapes.cityscapes,
+    "coco": coco.coco,
+    "coco-captions": coco.coco_captions,
     "emnist": mnist.emnist,
     "fashion-mnist": mnist.fashion_mnist,
     "folder": folder.folder,
+    "gtsrb": gtsrb.gtsrb,
     "imagenet": imagenet.imagenet,
+    "kitti": kitti.kitti,
     "mnist": mnist.mnist,
+    "oxford-pets": pets.oxford_pets,
+    "sbd": voc.sbd,
     "svhn": svhn.svhn,
     "tar": folder.tar,
+    "voc-detection": voc.voc_detection,
+    "voc-segmentation": voc.voc_segmentation,
+    "widerface": widerface.widerface,
 }
 
 

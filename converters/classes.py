@@ -75,9 +75,13 @@ class Labelling:
         return by_number if self.class_order == "natural" else by_text
 
 
-def class_names(labels: Mapping[str, int]) -> tuple[str, ...]:
-    """Names by label. Merged classes take their first name, and unused labels their number."""
-    names = {label: name for name, label in reversed(list(labels.items()))}
+def names_by_label(labels: Mapping[str, int]) -> dict[int, str]:
+    """Merged classes take their first name."""
+    return {label: name for name, label in reversed(list(labels.items()))}
+
+
+def class_names(names: Mapping[int, str]) -> tuple[str, ...]:
+    """A name for every label up to the largest. Unused labels take their number."""
     return tuple(names.get(label, str(label)) for label in range(max(names, default=-1) + 1))
 
 

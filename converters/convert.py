@@ -8,9 +8,10 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
-from dali_pipes.converters import catalog, objects, staging, writer
+from dali_pipes.converters import catalog, registry, staging, writer
 from dali_pipes.converters.downloads import cache_folder
 from dali_pipes.converters.images import Settings
+from dali_pipes.converters.objects.pairs import from_object
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import OptionError, SourceError, StoreError, one_of, warn, whole_number
 from dali_pipes.store import manifest
@@ -87,8 +88,8 @@ def _find(
             f"root=, split= and download= do not apply to a {name} object, which has its own "
             "files; name the store's folder with out=."
         )
-    catalog.check_options(name, objects.from_object, options)
-    return name, objects.from_object(source, **options)
+    catalog.check_options(name, from_object, options)
+    return name, registry.source_of(source, **options)
 
 
 def _store(

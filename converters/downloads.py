@@ -2,10 +2,12 @@
 
 import logging
 import os
+import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from dali_pipes.converters.formats import archives
 from dali_pipes.converters.progress import progress
 from dali_pipes.converters.source import Request
 from dali_pipes.errors import SourceError
@@ -15,6 +17,7 @@ from dali_pipes.errors import SourceError
 class Download:
     url: str
     checksum: str  # "md5:..." or "sha256:..."
+    folder: str = ""  # where an archive unpacks, below the root
 
 
 def cache_folder() -> Path:
@@ -64,6 +67,27 @@ def obtain(request: Request, download: Download, folder: Path, missing: str) -> 
         ) from None
     finally:
         logger.setLevel(level)
+
+
+def unpack_into(request: Request, download: Download, root: Path, missing: str) -> None:
+    """Fetch an archive and unpack it, with any archives inside. No file that exists is replaced."""
+    target = root / download.folder
+    archive = obtain(request, download, target, missing)
+    with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=target) as scratch:
+        archives.extract(archive, Path(scratch))
+        for inner in sorted(Path(scratch).glob("*/*")):  # Caltech 101 wraps two tars in a zip
+            if archives.stem(inner.name) and not archives.is_clutter(inner.name):
+                archives.extract(inner, Path(scratch))
+                inner.unlink()
+        _merge(Path(scratch), target)
+
+
+def _merge(source: Path, target: Path) -> None:
+    for item in source.iterdir():
+        if not (target / item.name).exists():
+            item.rename(target / item.name)
+        elif item.is_dir():
+            _merge(item, target / item.name)
 
 
 class _Bar:

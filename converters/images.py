@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
+from dali_pipes.converters.formats.png import quick_png
 from dali_pipes.converters.formats.sniff import really
 from dali_pipes.converters.formats.wellformed import plain_jpeg, plain_png
-from dali_pipes.converters.source import Span
+from dali_pipes.converters.source import Likeness, Span
 from dali_pipes.errors import SourceError
 
 #: Images up to this height and width are candidates for one array.
 TINY = 64
+#: From here up, a PNG is worth writing again in a form that decodes faster.
+LARGE_PIXELS = 400_000
 RESIZED_QUALITY = 90
 FULL_SIZE_QUALITY = 95
 EXTENSIONS = (
@@ -48,6 +51,8 @@ class Prepared(NamedTuple):
     size: tuple[int, int]
     pixels: np.ndarray | None
     notes: tuple[str, ...]
+    #: The upright size before `short_side`.
+    original: tuple[int, int]
 
 
 def is_image_name(name: str) -> bool:
@@ -58,6 +63,8 @@ def prepare(source: Any, settings: Settings) -> Prepared:
     """Raises for an unreadable image, with the cause as the message."""
     if isinstance(source, Exception):
         raise source
+    if isinstance(source, Likeness):
+        source = _file_or_image(source)
     data = source.read() if isinstance(source, Span) else source
     if isinstance(data, bytes):
         original = decode(data)
@@ -75,9 +82,10 @@ def prepare(source: Any, settings: Settings) -> Prepared:
     was_jpeg = bool(data) and original.format in _JPEG_FORMATS
     smaller = shrunk_size(image.size, settings.short_side)
     size = (smaller or image.size)[::-1]
+    full = image.size[::-1]
     untouched = image is original and not smaller
     if was_jpeg and untouched and settings.encoding != "raw" and plain_jpeg(data):
-        return Prepared("jpg", data, size, None, tuple(notes))
+        return Prepared("jpg", data, size, None, tuple(notes), full)
 
     image = _eight_bit(image)
     if smaller:
@@ -86,15 +94,20 @@ def prepare(source: Any, settings: Settings) -> Prepared:
     if settings.encoding == "jpeg" or (settings.encoding == "auto" and was_jpeg and not untouched):
         quality, chroma = (RESIZED_QUALITY, "4:2:0") if smaller else (FULL_SIZE_QUALITY, "4:4:4")
         encoded = encode(image, "JPEG", quality=quality, subsampling=chroma)
-        return Prepared("jpg", encoded, size, None, (*notes, "encoded_anew"))
+        return Prepared("jpg", encoded, size, None, (*notes, "encoded_anew"), full)
 
     pixels = np.asarray(image).reshape(*size, -1) if max(size) <= TINY else None
     if settings.encoding == "raw":
-        return Prepared("ppm", encode(image.convert("RGB"), "PPM"), size, pixels, tuple(notes))
+        return Prepared(
+            "ppm", encode(image.convert("RGB"), "PPM"), size, pixels, tuple(notes), full
+        )
     if not (untouched and original.format == "PNG" and plain_png(data)):
         notes += ["encoded_anew"] if data else []
         data = encode(image, "PNG", compress_level=1)
-    return Prepared("png", data, size, pixels, tuple(notes))
+    if size[0] * size[1] >= LARGE_PIXELS:
+        quick = quick_png(np.asarray(image).reshape(*size, -1))
+        data = quick if len(quick) < 1.25 * len(data) else data  # drawings would grow a lot
+    return Prepared("png", data, size, pixels, tuple(notes), full)
 
 
 def decode(data: bytes) -> Image.Image:
@@ -126,6 +139,18 @@ def shrunk_size(size: tuple[int, int], short_side: int | None) -> tuple[int, int
     if short_side is None or short <= short_side:
         return None
     return short_side * size[0] // short, short_side * size[1] // short
+
+
+def _file_or_image(likeness: Likeness) -> Any:
+    image = likeness.image
+    image = _from_array(image) if isinstance(image, np.ndarray) else image
+    try:
+        data = likeness.file.read()
+        stored, given = (_eight_bit(one).convert("RGB") for one in (decode(data), image))
+        same = np.array_equal(stored, given)
+    except Exception:  # the file is only a guess
+        same = False
+    return data if same else image
 
 
 def _from_array(pixels: np.ndarray) -> Image.Image:

@@ -1,6 +1,6 @@
 """What a converter is given and what it returns."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -41,16 +41,24 @@ class Span(NamedTuple):
             return file.read(self.length)
 
 
+class Likeness(NamedTuple):
+    """An image in memory, and a file whose bytes are kept instead if they give those pixels."""
+
+    image: Any
+    file: Any
+
+
 class Sample(NamedTuple):
     """An image and its targets by field name.
 
-    The image is a `Span`, encoded bytes, a PIL image, a `H×W×C` uint8 array, or the exception
-    that kept the converter from getting one.
+    The image is a `Span`, a `Likeness`, encoded bytes, a PIL image or a `H×W×C` uint8 array. The
+    targets may be a picklable function of the image's (height, width), which a worker calls.
+    Either may be the exception that kept the converter from getting it.
     """
 
     name: str
     image: Any
-    targets: Mapping[str, Any]
+    targets: Any
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Contents:
-    """A dataset's samples. The first of `fields` is the main target."""
+    """A dataset's samples. `target` lists the main fields, and defaults to the first."""
 
     fields: Mapping[str, Field]
     samples: Iterable[Sample] = ()
@@ -73,6 +81,8 @@ class Contents:
     axes: Literal["HWC", "WHC"] = "HWC"
     mode: Literal["RGB", "L"] = "RGB"
     exif: str = "ignore"
+    target: Sequence[str] = ()
+    refused: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

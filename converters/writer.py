@@ -9,9 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 
 from dali_pipes.converters import workers
+from dali_pipes.converters.annotations import Encoded
 from dali_pipes.converters.columns import Columns
 from dali_pipes.converters.images import Prepared, Settings, shrunk_size
 from dali_pipes.converters.progress import progress
@@ -62,6 +64,7 @@ class _Writer:
         self.sizes: set[tuple[int, int]] = set()
         self.array_shape: tuple[int, ...] | None = None
         self.counts: Counter[str] = Counter()
+        self.wide: set[str] = set()
         self.skipped: list[Skipped] = []
 
     def run(self) -> Iterator[int]:
@@ -79,14 +82,19 @@ class _Writer:
             samples = _unpacked(blocks, self.contents.axes)
         in_a_row = 0
         for sample, result in workers.prepared(
-            samples, self.contents.length, settings, self.job.workers, self.job.executor
+            samples,
+            self.contents.fields,
+            self.contents.length,
+            settings,
+            self.job.workers,
+            self.job.executor,
         ):
             if isinstance(result, str):
                 in_a_row += 1
                 self._skip(sample.name, result, in_a_row)
             else:
                 in_a_row = 0
-                self._add_sample(sample, result)
+                self._add_sample(sample.name, *result)
             yield 1
 
     def finish(self, origin: Origin, options: dict[str, Any]) -> Manifest:
@@ -111,10 +119,15 @@ class _Writer:
         self.columns.finish()
         heights, widths = zip(*self.sizes, strict=True)
         smallest, largest = (min(heights), min(widths)), (max(heights), max(widths))
+        fields = {
+            name: msgspec.structs.replace(field, wide=name in self.wide)
+            for name, field in self.contents.fields.items()
+        }
         written = Manifest(
             length=self.length,
-            fields={"image": Field("image"), **self.contents.fields},
-            target=next(iter(self.contents.fields)),
+            fields={"image": Field("image"), **fields},
+            target=list(self.contents.target) or list(fields)[:1],
+            refused=dict(self.contents.refused),
             images=Images(storage, self.axes, self.contents.mode, smallest, largest),
             source=origin,
             options=options,
@@ -139,19 +152,26 @@ class _Writer:
             )
         self.skipped.append(Skipped(name, reason))
 
-    def _add_sample(self, sample: Sample, image: Prepared) -> None:
-        members = {image.extension: image.data}
-        for name in self.contents.fields:
-            self.columns.extend(name, np.array([sample.targets[name]], np.int64))
-        if "label" in self.contents.fields:
-            members["cls"] = b"%d" % sample.targets["label"]
+    def _add_sample(self, filename: str, image: Prepared, targets: Encoded) -> None:
+        extensions = {"image": image.extension, **{name: f"{name}.png" for name in targets.members}}
+        members = dict(
+            zip(extensions.values(), [image.data, *targets.members.values()], strict=True)
+        )
+        if "label" in targets.fixed and not targets.fixed["label"].ndim:
+            members["cls"] = str(targets.fixed["label"]).encode()
         places = self.shards.add(self.length, members)
-        self.columns.extend("image.place", np.array([places[image.extension]], np.int64))
+        for name, extension in extensions.items():
+            self.columns.extend(f"{name}.place", np.array([places[extension]], np.int64))
         self.columns.extend("image.size", np.array([image.size], np.int32))
-        self.columns.extend_bytes("filename", [os.fsencode(sample.name)])
-        self._add_pixels(image.pixels)
+        self.columns.extend_bytes("filename", [os.fsencode(filename)])
+        for name, value in targets.fixed.items():
+            self.columns.extend(name, value[None])
+        for name, values in targets.ragged.items():
+            self.columns.extend_ragged(name, values, [len(values)])
+        self._add_pixels(None if targets.members else image.pixels)  # masks need the shards
         self.sizes.add(image.size)
-        self.counts.update(image.notes)
+        self.wide |= targets.wide
+        self.counts.update([*image.notes, *targets.notes])
         self.length += 1
 
     def _add_pixels(self, pixels: np.ndarray | None) -> None:

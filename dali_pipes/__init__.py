@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from dali_pipes import transforms
     from dali_pipes._loaders import loaders
     from dali_pipes.converters.convert import convert
+    from dali_pipes.converters.registry import register
     from dali_pipes.ordering import balanced
     from dali_pipes.store.reader import Store
     from dali_pipes.wrappers.dataset import Dataset
@@ -28,6 +29,7 @@ __all__ = [
     "balanced",
     "convert",
     "loaders",
+    "register",
     "transforms",
 ]
 
@@ -39,6 +41,7 @@ _HOMES = {
     "balanced": "ordering",
     "convert": "converters.convert",
     "loaders": "_loaders",
+    "register": "converters.registry",
 }
 
 

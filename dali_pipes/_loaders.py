@@ -10,6 +10,7 @@ from dali_pipes.converters.convert import convert
 from dali_pipes.converters.splits import canonical
 from dali_pipes.errors import OptionError
 from dali_pipes.ordering import balanced
+from dali_pipes.store.reader import CHANNELS
 from dali_pipes.wrappers.loader import Loader
 from dali_pipes.wrappers.splits import options_for
 
@@ -42,6 +43,8 @@ def loaders(
     """
     known = inspect.signature(Loader).parameters
     loading = {key: options.pop(key) for key in list(options) if key in known}
+    if loading.get("mode") not in (None, *CHANNELS):  # Cityscapes and SBD have a `mode` too
+        options["mode"] = loading.pop("mode")
     if sample_to_balance and loading.get("indices") is not None:
         raise OptionError("sample_to_balance and indices both choose the samples; drop one.")
     if "split" in options:

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import dali_pipes as dp
 from dali_pipes.cli import generated
-from tests import helpers
+from tests import helpers, native
 
 settings.register_profile(
     "quick",
@@ -69,6 +69,12 @@ def tiny(stores):
     """An array of 40 RGB images of 12×10; the label is the row modulo 4."""
     samples = [(helpers.noise(12, 10, seed=row), row % 4) for row in range(40)]
     return dp.convert(samples, out=stores / "tiny", classes=list("abcd"))
+
+
+@pytest.fixture(scope="session")
+def scenes(stores):
+    """Six images of rectangles, with the targets (objects, mask)."""
+    return dp.convert(native.scenes(), out=stores / "scenes")
 
 
 @pytest.fixture

@@ -89,3 +89,16 @@ def python(*arguments, check=True, timeout=200, **options):
 def torchrun(ranks, *arguments, **options):
     launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     return python(*launch, "--nproc-per-node", ranks, *arguments, **options)
+
+
+def samples_of(store, **options):
+    """One epoch as single (image, target) pairs."""
+    samples = []
+    for images, targets in epoch(store, **options):
+        each = zip(*targets, strict=True) if isinstance(targets, tuple) else targets
+        samples += zip(images, each, strict=True)
+    return samples
+
+
+def targets_of(store, **options):
+    return [target for _, target in samples_of(store, **options)]

@@ -51,3 +51,25 @@ MIXING = {
     "mix": [CROP, N, T.MixUp(), T.CutMix()],
     "mix-choice": [CROP, T.RandomChoice([T.MixUp(), T.CutMix()])],
 }
+#: For stores with boxes and masks.
+JOINT = {
+    "ssd": [
+        T.RandomPhotometricDistort(),
+        T.RandomZoomOut(99, (1, 2)),
+        T.RandomIoUCrop(),
+        T.RandomHorizontalFlip(),
+        T.SanitizeBoundingBoxes(),
+    ],
+    "jitter": [
+        T.ScaleJitter((50, 50), (0.5, 1.5)),
+        T.RandomVerticalFlip(),
+        T.PadToBatch(size=80),
+        N,
+    ],
+    "crop": [T.RandomResizedCrop(32), T.RandomApply([T.RandomRotation(30), T.Transpose()])],
+    "shortest": [
+        T.RandomShortestSize([30, 40]),
+        T.RandomCrop(28),
+        T.Pad(2, padding_mode="reflect"),
+    ],
+}

@@ -24,6 +24,7 @@ class Recipe:
     targets: Targets
     seed: int
     dtype: torch.dtype
+    wrap: Callable[[Any, Any, Targets], tuple[Any, Any]] | None
 
 
 class BatchMaker:
@@ -38,19 +39,16 @@ class BatchMaker:
         self._runner = Runner(recipe.program, batch_size, num_threads, device_id)
         self.capacity = self._runner.capacity
 
-    def submit(self, step: Step) -> tuple[Plan, Any]:
+    def submit(self, step: Step) -> Plan:
         recipe = self._recipe
         plan = recipe.program.plan(step.rows, Draws._at(recipe.seed, step.epoch, step.positions))
-        targets = recipe.targets.batch(plan, recipe.program.mixers)
         self._runner.submit(plan)
-        return plan, targets
+        return plan
 
-    def collect(self, submitted: tuple[Plan, Any]) -> tuple[Any, Any]:
+    def collect(self, plan: Plan) -> tuple[Any, Any]:
         outputs = self._runner.collect()
         with torch.cuda.stream(self._stream) if self._stream else nullcontext():
-            program = self._recipe.program
-            views = tuple(map(self._images, outputs, program.forms))
-            batch = views if program.has_views else views[0], submitted[1]
+            batch: tuple[Any, Any] = self._assemble(plan, outputs)
             if self._stream:
                 batch = map_tensors(batch, lambda tensor: tensor.to(self._device))
                 # DALI may reuse its buffers once `outputs` is gone, and the caller's stream knows
@@ -61,19 +59,32 @@ class BatchMaker:
     def close(self) -> None:
         self._runner.close()
 
-    def _images(self, output: Any, form: Form) -> torch.Tensor | list[torch.Tensor]:
-        if form.size is None:
-            return [self._tensor(output[i]) for i in range(len(output))]
-        return self._tensor(output.as_tensor(), self._recipe.program.packed)
+    def _assemble(self, plan: Plan, outputs: tuple[Any, ...]) -> tuple[Any, Any]:
+        program, targets = self._recipe.program, self._recipe.targets
+        views = tuple(
+            map_tensors(_tensors(output, form), self._finished)
+            for output, form in zip(outputs, program.forms, strict=False)
+        )
+        maps = {
+            ids.field: map_tensors(_tensors(output, program.trunk_form), lambda t: t.squeeze(-1))
+            for ids, output in zip(program.followers.maps, outputs[len(views) :], strict=True)
+        }
+        batch = views if program.has_views else views[0], targets.batch(plan, maps, program.mixers)
+        return self._recipe.wrap(*batch, targets) if self._recipe.wrap else batch
 
-    def _tensor(self, data: Any, packed: bool = False) -> torch.Tensor:
-        tensor = torch.from_dlpack(data)
-        if packed:
-            tensor = tensor.flatten(0, 1)
+    def _finished(self, images: torch.Tensor) -> torch.Tensor:
+        if self._recipe.program.packed:
+            images = images.flatten(0, 1)
         if self._recipe.program.output.channels_last:
-            tensor = tensor.movedim(-1, -3)
+            images = images.movedim(-1, -3)
         # On the GPU a copy moves the batch into torch's allocator, which tracks streams.
-        return tensor.to(self._recipe.dtype, copy=self._stream is not None)
+        return images.to(self._recipe.dtype, copy=self._stream is not None)
+
+
+def _tensors(output: Any, form: Form) -> torch.Tensor | list[torch.Tensor]:
+    if form.stacks:
+        return torch.from_dlpack(output.as_tensor())
+    return [torch.from_dlpack(output[i]) for i in range(len(output))]
 
 
 def claim(batch: Any, device: torch.device) -> None:

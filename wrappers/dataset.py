@@ -1,8 +1,8 @@
-"""A map-style torch dataset on a store, which needs no DALI."""
+"""A map-style torch dataset on a store."""
 
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from PIL import Image
 
 from dali_pipes.errors import StoreError, one_of
 from dali_pipes.store.reader import CHANNELS, Store, as_store
+from dali_pipes.wrappers.records import Records
 from dali_pipes.wrappers.targets import Targets
 
 
@@ -24,6 +25,8 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         mode: `"RGB"` or `"L"`. By default the store's.
         backend: `"pil"`, or `"numpy"` for `H×W×3` or `H×W` uint8 arrays.
         load_bytes: Give the stored file undecoded; a PNG where the store holds an array.
+        target: As for `Loader`.
+        target_keys: As for `Loader`.
     """
 
     def __init__(
@@ -34,6 +37,9 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         mode: str | None = None,
         backend: str = "pil",
         load_bytes: bool = False,
+        *,
+        target: str | Sequence[str] | None = None,
+        target_keys: Sequence[str] | None = None,
     ) -> None:
         self.store = as_store(store)
         self.transform, self.target_transform = transform, target_transform
@@ -41,7 +47,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         self._mode = one_of("mode", mode or self.store._manifest.images.mode, CHANNELS)
         self._backend = one_of("backend", backend, ("pil", "numpy"))
         self._load_bytes = load_bytes
-        self._targets = Targets(self.store, None, None, None)
+        self._targets = Targets(self.store, target, target_keys, None)
 
     def __len__(self) -> int:
         return len(self.store)
@@ -51,11 +57,22 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         image: Any = self._bytes(rows) if self._load_bytes else self._image(rows)
         if self._backend == "numpy" and not self._load_bytes:
             image = np.array(image)
-        target = self._targets.samples(rows)[0]
+        target = self._target(rows)
         return (
             self.transform(image) if self.transform else image,
             self.target_transform(target) if self.target_transform else target,
         )
+
+    def _target(self, rows: np.ndarray) -> Any:
+        targets = self._targets
+        maps = {}
+        for ids in targets.followers.maps:
+            stored = np.asarray(self._decoded(ids.field, rows), np.int32)
+            maps[ids.field] = [torch.from_numpy(stored)]
+        records = Records(
+            self.store, rows, targets.followers.marks(self.store, rows), maps, targets.keys
+        )
+        return targets.sample(targets.read(records), 0)
 
     def _bytes(self, rows: np.ndarray) -> bytes:
         if self.store._manifest.images.storage != "array":
@@ -71,8 +88,13 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
             pixels = pixels if images.axes == "HWC" else pixels.swapaxes(0, 1)
             gray = pixels.shape[2] == 1
             return Image.fromarray(pixels[..., 0] if gray else pixels).convert(self._mode)
+        return self._decoded("image", rows).convert(self._mode)
+
+    def _decoded(self, field: str, rows: np.ndarray) -> Image.Image:
         try:
-            return Image.open(io.BytesIO(self._bytes(rows))).convert(self._mode)
+            image = Image.open(io.BytesIO(self.store._members(field, rows)[0].tobytes()))
+            image.load()
+            return image
         except (OSError, SyntaxError, ValueError) as error:
             raise StoreError(
                 f"{self.store.filename(rows[0])} in {self.store.path} cannot be decoded "

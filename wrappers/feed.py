@@ -1,5 +1,6 @@
 """Serving the batch at any place, by guessing that the one after it is wanted next."""
 
+import ctypes
 import functools
 import itertools
 import os
@@ -13,6 +14,11 @@ from dali_pipes.ordering import Order, Sharding, Shuffler, Step
 from dali_pipes.wrappers.batches import BatchMaker, Recipe, claim
 from dali_pipes.wrappers.epochs import Place
 from dali_pipes.wrappers.prefetch import Prefetcher
+
+
+#: Buffers of ever-changing sizes fragment glibc's heap, which then grows from epoch to epoch
+#: unless its free pages are handed back.
+_trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda padding: None)
 
 
 class Feed:
@@ -44,9 +50,11 @@ class Feed:
 
 def _steps(source: Shuffler | Order, sharding: Sharding, place: Place) -> Iterator[Step]:
     """The rest of an epoch and, where their order is known, all later ones."""
-    order = source if isinstance(source, Order) else source.order(place.epoch)
-    yield from sharding.steps(order, *place)
-    if isinstance(source, Shuffler):
-        del order
-        for epoch in itertools.count(place.epoch + 1):
-            yield from sharding.steps(source.order(epoch), epoch, 0)
+    if isinstance(source, Order):
+        yield from sharding.steps(source, *place)
+        _trim_heap(0)
+        return
+    for epoch in itertools.count(place.epoch):
+        start = place.position if epoch == place.epoch else 0
+        yield from sharding.steps(source.order(epoch), epoch, start)
+        _trim_heap(0)

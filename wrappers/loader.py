@@ -55,6 +55,8 @@ class Loader:
         num_threads: DALI's CPU threads. By default this rank's share of the cores.
         rank: By default that of `torch.distributed`, when iteration starts.
         world_size: Likewise.
+        ignore_index: The id with which masks are padded.
+        tv_tensors: Give images, boxes, masks and points as torchvision's `tv_tensors`.
     """
 
     batch_sampler = None  # Lightning reads this from anything that has a `sampler`
@@ -82,6 +84,8 @@ class Loader:
         num_threads: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        ignore_index: int = 255,
+        tv_tensors: bool = False,
     ) -> None:
         self._store = as_store(store)
         self._batch_size = whole_number("batch_size", batch_size)
@@ -98,7 +102,14 @@ class Loader:
         self._channels = CHANNELS[
             one_of("mode", mode or self.store._manifest.images.mode, CHANNELS)
         ]
-        self._targets = Targets(self.store, target, target_keys, target_transform)
+        self._targets = Targets(self.store, target, target_keys, target_transform, ignore_index)
+        self._wrap = None
+        if tv_tensors:
+            if target_transform is not None:
+                raise OptionError("tv_tensors cannot tell what target_transform gives; drop one.")
+            from dali_pipes.wrappers.tv_tensors import wrapped
+
+            self._wrap = wrapped
         self._epochs = Epochs()
         self._closed = False
         self._feed: Feed | None = None
@@ -186,8 +197,10 @@ class Loader:
         return Sampled(sampler, length, rows, repeats, self._seed)
 
     def _compile(self, transforms: Any) -> None:
-        listed = translated(transforms, str(self._dtype).removeprefix("torch."))
-        program = Program(self.store, listed, self._channels, self._output)
+        listed = translated(
+            transforms, str(self._dtype).removeprefix("torch."), self._targets.ignore_index
+        )
+        program = Program(self.store, listed, self._channels, self._output, self._targets.followers)
         if isinstance(self._orders, Shuffler) and len(self._orders):
             program.rehearse(self._orders.indices)
         self._transforms, self._program = listed, program
@@ -237,7 +250,7 @@ class Loader:
 
     def _running_feed(self) -> Feed:
         if self._feed is None or self._feed.process != os.getpid():
-            recipe = Recipe(self._program, self._targets, self._seed, self._dtype)
+            recipe = Recipe(self._program, self._targets, self._seed, self._dtype, self._wrap)
             threads = self._threads or devices.default_threads()
             self._feed = Feed(recipe, self.batch_size, threads, self.device)
         return self._feed

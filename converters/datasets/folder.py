@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dali_pipes.converters import splits, trees
-from dali_pipes.converters.classes import Labelling, class_names, normalized
+from dali_pipes.converters.classes import Labelling, class_names, names_by_label, normalized
 from dali_pipes.converters.formats import archives
 from dali_pipes.converters.images import EXTENSIONS
 from dali_pipes.converters.source import Contents, Request, Sample, Source, Span
@@ -93,7 +93,7 @@ def labelled(
         Sample(name, content, {"label": labels[folders[0]] if folders else -1})
         for name, folders, content in kept
     )
-    fields = {"label": Field("label", class_names(labels))}
+    fields = {"label": Field("label", class_names(names_by_label(labels)))}
     return Contents(fields, samples, length=len(kept), exif=exif)
 
 

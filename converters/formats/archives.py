@@ -1,4 +1,4 @@
-"""Reading tar and zip archives in place. No member is ever written under its own name."""
+"""Reading tar and zip archives, in place wherever that is possible."""
 
 import gzip
 import lzma
@@ -59,6 +59,17 @@ def read_members(path: Path, wanted: Callable[[str], bool]) -> dict[str, bytes]:
                 for info in tar
                 if info.isfile() and wanted(base := PurePosixPath(info.name).name)
             }
+
+
+def extract(path: Path, folder: Path) -> None:
+    """Unpack a downloaded archive. No member can land outside `folder`."""
+    with _explained(path, path):
+        if path.suffix.lower() == ".zip":
+            with zipfile.ZipFile(path) as zipped:
+                zipped.extractall(folder)
+        else:
+            with tarfile.open(path) as tar:
+                tar.extractall(folder, filter="data")
 
 
 def index(path: Path, scratch: Path, wanted: Callable[[str], bool]) -> Iterator[Member]:

@@ -1,8 +1,13 @@
 """The one reader behind all text inputs."""
 
 import codecs
+import csv
 import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from dali_pipes.errors import SourceError
 
@@ -28,3 +33,48 @@ def parse_json(data: bytes, name: object) -> Any:
         return json.loads(decode(data, name))
     except (ValueError, RecursionError) as error:
         raise SourceError(f"{name} is not valid JSON: {error}.") from None
+
+
+def read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise SourceError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def rows(path: Path, delimiter: str | None = None) -> list[tuple[int, list[str]]]:
+    """The cells of each line that is not blank, split at white space by default."""
+    numbered = lines(read(path), path)
+    if delimiter is None:
+        return [(number, line.split()) for number, line in numbered]
+    cells = ((n, next(csv.reader([line], delimiter=delimiter))) for n, line in numbered)
+    return [(number, [cell.strip() for cell in row]) for number, row in cells if any(row)]
+
+
+def numbers(cells: Sequence[Any], count: int, where: str) -> list[float]:
+    """Exactly `count` finite numbers. `where` names the file and the entry."""
+    try:
+        values = [float(cell) for cell in cells]
+    except (TypeError, ValueError):
+        values = []
+    if len(values) != count or not all(map(math.isfinite, values)):
+        wanted = "a number" if count == 1 else f"{count} numbers"
+        raise SourceError(f"{where} holds {cells!r:.100}, not {wanted}")
+    return values
+
+
+def integers(cells: Sequence[Any], count: int, where: str) -> list[int]:
+    values = numbers(cells, count, where)
+    if any(value % 1 for value in values):
+        raise SourceError(f"{where} holds {cells!r:.100}, not whole numbers")
+    return [
+        cell if isinstance(cell, int) else int(v) for cell, v in zip(cells, values, strict=True)
+    ]
+
+
+def parse_xml(path: Path) -> ElementTree.Element:
+    """The parser reads the declared encoding itself, and bounds the growth of entities."""
+    try:
+        return ElementTree.fromstring(read(path).lstrip(b" \t\r\n"))
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise SourceError(f"{path} is not valid XML: {error}") from None

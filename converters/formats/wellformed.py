@@ -12,7 +12,7 @@ _TABLES_AND_NOTES = {0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}
 _SCAN = 0xDA
 #: 4:4:4, 4:4:0, 4:2:2, 4:2:0, 4:1:1 and 4:1:0, as the first component's sampling factors.
 _SAMPLINGS = {0x11, 0x12, 0x21, 0x22, 0x41, 0x42}
-_PLAIN_CHUNKS = {b"IHDR", b"IDAT", b"IEND", b"pHYs", b"tIME", b"tEXt", b"sRGB", b"gAMA", b"cHRM"}
+_PLAIN_CHUNKS = {*b"IHDR IDAT IEND pHYs tIME tEXt sRGB gAMA cHRM bKGD".split()}
 
 
 def plain_jpeg(data: bytes) -> bool:

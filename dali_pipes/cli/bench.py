@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -27,6 +28,10 @@ def bench(
     photos: Annotated[
         Path | None, Option(help="JPEGs in class folders; default: generated ones.")
     ] = None,
+    coco: Annotated[
+        Path | None, Option(help="COCO's root, with val2017; default: generated.")
+    ] = None,
+    cityscapes: Annotated[Path | None, Option(help="Its root; default: generated.")] = None,
     workload: Annotated[
         list[str] | None, Option(help=f"Repeatable; default: all of {', '.join(WORKLOADS)}.")
     ] = None,
@@ -35,18 +40,18 @@ def bench(
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
-    """Time dali-pipes against a DataLoader with Pillow transforms, on the same files and cores."""
+    """Time dali-pipes against torchvision's DataLoader, on the same files and cores."""
     names = [one_of("--workload", name, WORKLOADS) for name in workload or WORKLOADS]
     if importlib.util.find_spec("torchvision") is None:
         raise DaliPipesError("The benchmark needs torchvision: install dali-pipes' extra 'bench'.")
     from dali_pipes.wrappers.devices import checked_device
 
     chosen = str(checked_device(device))
-    results = []
+    roots, results = {"folder": photos, "coco": coco, "cityscapes": cityscapes}, []
     with tempfile.TemporaryDirectory(prefix="dali-pipes-bench-") as scratch:
         for name in names:
             print(f"Timing {name} ...", file=sys.stderr, flush=True)
-            job, facts = _prepare(name, photos, Path(scratch))
+            job, facts = _prepare(name, roots.get(WORKLOADS[name].dataset), Path(scratch))
             rates = _race({**job, "device": chosen, "seconds": seconds}, rounds)
             medians = {contender: statistics.median(turns) for contender, turns in rates.items()}
             ratio = medians[OURS] / medians[BASELINE]
@@ -60,7 +65,7 @@ def bench(
     if as_json:
         return print_json({"machine": machine, "results": results})
     print(f"{chosen}, {machine['cores']} cores; medians of {rounds} turns, in images a second")
-    header = ("Workload", "Data", "DataLoader", OURS, "Ratio", "Conversion", "Store/source")
+    header = ("Workload", "Data", "DataLoader", OURS, "Ratio", "Conversion", "Store/images")
     print_table(map(_row, results), header)
 
 
@@ -74,21 +79,20 @@ def _row(result: dict[str, Any]) -> tuple[str, ...]:
     )
 
 
-def _prepare(
-    name: str, photos: Path | None, scratch: Path
-) -> tuple[dict[str, Any], dict[str, Any]]:
+def _prepare(name: str, given: Path | None, scratch: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     """Convert a workload's files. Gives the contenders' job, and facts for the report."""
     from dali_pipes.cli import generated
     from dali_pipes.converters.convert import convert
 
     work = WORKLOADS[name]
-    given = photos if work.dataset == "folder" else None
     root = given or scratch / work.dataset
     if not given and not root.exists():
         make, count = {
             "folder": (generated.photos, 120),
             "emnist": (generated.emnist, 112_800),
             "cifar10": (generated.cifar10, 50_000),
+            "coco": (generated.coco, 40),
+            "cityscapes": (generated.cityscapes, 4),
         }[work.dataset]
         make(root, count)
     start = time.perf_counter()
@@ -99,7 +103,7 @@ def _prepare(
     )
     took = time.perf_counter() - start
     names = store.filenames(absolute=True)
-    sources = {file if work.dataset == "folder" else file.rpartition("#")[0] for file in names}
+    sources = {re.sub(r"#\d+$", "", file) for file in names}  # arrays name their rows
     facts = {
         "workload": name,
         "data": str(given or "generated"),

@@ -1,6 +1,7 @@
 """Made-up datasets in real on-disk formats, for the demo and the benchmark."""
 
 import colorsys
+import json
 import struct
 from pathlib import Path
 
@@ -35,13 +36,7 @@ def photos(root: Path, count: int) -> None:
     """JPEGs with about the size, in pixels and in bytes, of ImageNet's."""
     random = np.random.default_rng(0)
     for number in range(count):
-        size = ((500, 375), (500, 333), (375, 500))[number % 3]
-        pixels = np.full((size[1], size[0], 3), 128.0)
-        for grain, strength in ((64, 0.5), (12, 0.25), (3, 0.15), (1, 0.07)):
-            noise = random.integers(0, 256, (size[1] // grain, size[0] // grain, 3), np.uint8)
-            layer = Image.fromarray(noise).resize(size, Image.Resampling.BICUBIC)
-            pixels += strength * (np.asarray(layer) - 128.0)
-        image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+        image = _texture(random, ((500, 375), (500, 333), (375, 500))[number % 3])
         _save(image, root / f"class{number % 10}" / f"{number:05d}.jpg", 96)
 
 
@@ -67,6 +62,50 @@ def cifar10(root: Path, count: int) -> None:
         records.tofile(root / f"data_batch_{batch}.bin")
 
 
-def _save(image: Image.Image, path: Path, quality: int) -> None:
+def coco(root: Path, count: int) -> None:
+    """COCO's validation split, with seven twelve-cornered objects an image."""
+    random = np.random.default_rng(0)
+    images, entries = [], []
+    for number in range(count):
+        _save(_texture(random, (640, 480)), root / "val2017" / f"{number}.jpg", 96)
+        images.append({"id": number, "file_name": f"{number}.jpg", "width": 640, "height": 480})
+        for _ in range(7):
+            corners = _blob(random, (640, 480), 100)
+            low, high = corners.min(0), corners.max(0)
+            shape = {"bbox": [*low, *(high - low)], "segmentation": [corners.ravel().tolist()]}
+            entries.append({"id": len(entries), "image_id": number, "category_id": 1, **shape})
+    document = {"images": images, "annotations": entries, "categories": [{"id": 1, "name": "blob"}]}
+    (root / "annotations").mkdir()
+    (root / "annotations" / "instances_val2017.json").write_text(json.dumps(document))
+
+
+def cityscapes(root: Path, count: int) -> None:
+    """Cityscapes' training split: PNGs of 2048×1024 with class masks."""
+    random, size = np.random.default_rng(0), (2048, 1024)
+    for number in range(count):
+        mask = Image.new("L", size)
+        for label in range(34):
+            ImageDraw.Draw(mask).polygon(_blob(random, size, 400).ravel().tolist(), label)
+        smooth = _texture(random, (size[0] // 6, size[1] // 6)).resize(size)
+        _save(smooth, root / f"leftImg8bit/train/city/city_{number}_leftImg8bit.png")
+        _save(mask, root / f"gtFine/train/city/city_{number}_gtFine_labelIds.png")
+
+
+def _texture(random: np.random.Generator, size: tuple[int, int]) -> Image.Image:
+    pixels = np.full((size[1], size[0], 3), 128.0)
+    for grain, strength in ((64, 0.5), (12, 0.25), (3, 0.15), (1, 0.07)):
+        noise = random.integers(0, 256, (size[1] // grain, size[0] // grain, 3), np.uint8)
+        layer = Image.fromarray(noise).resize(size, Image.Resampling.BICUBIC)
+        pixels += strength * (np.asarray(layer) - 128.0)
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def _blob(random: np.random.Generator, size: tuple[int, int], radius: int) -> np.ndarray:
+    spokes = random.uniform(0.3, 1, 12) * radius * np.exp(2j * np.pi * np.arange(12) / 12)
+    centre = random.uniform(radius, np.subtract(size, radius))
+    return np.asarray(centre + np.column_stack([spokes.real, spokes.imag]))
+
+
+def _save(image: Image.Image, path: Path, quality: int = 90) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path, quality=quality)

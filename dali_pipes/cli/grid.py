@@ -1,14 +1,16 @@
 """Drawing labelled images in a grid."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from dali_pipes.cli.output import plain
+from dali_pipes.cli.overlays import FONT, Tile
 
-_GAP, _LINE = 6, 18
+_GAP, _LINE = 6, 16
 
 
 def picture(pixels: np.ndarray) -> Image.Image:
@@ -17,22 +19,21 @@ def picture(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(np.rint(rgb.clip(0, 1) * 255).astype(np.uint8))
 
 
-def grid(images: Sequence[Image.Image], labels: Sequence[str], group: int = 1) -> Image.Image:
-    """Each run of `group` images stays in one row."""
-    side = min(max(max(max(image.size) for image in images), 112), 256)
-    columns = math.ceil(math.sqrt(len(images)) / group) * group
-    across, down = side + _GAP, side + _LINE + _GAP
-    size = (columns * across + _GAP, math.ceil(len(images) / columns) * down + _GAP)
+def grid(tiles: Sequence[Tile], group: int = 1) -> Image.Image:
+    """Each run of `group` tiles stays in one row."""
+    largest = 384 if any(tile.overlays or len(tile.caption) > 40 for tile in tiles) else 256
+    side = min(max(max(max(tile.image.size) for tile in tiles), 112), largest)
+    images = [tile.drawn(side) for tile in tiles]
+    captions = [textwrap.wrap(plain(tile.caption), side // 7, max_lines=3) for tile in tiles]
+    columns = math.ceil(math.sqrt(len(tiles)) / group) * group
+    height = max(image.height for image in images)
+    across, down = side + _GAP, height + _LINE * max(map(len, captions)) + _GAP
+    size = (columns * across + _GAP, math.ceil(len(tiles) / columns) * down + _GAP)
     sheet = Image.new("RGB", size, "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
-    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
-        left, top = _GAP + number % columns * across, _GAP + number // columns * down
-        scale = side / max(image.size)
-        fitted = (max(round(image.width * scale), 1), max(round(image.height * scale), 1))
-        shown = image.resize(fitted, Image.Resampling.NEAREST if scale > 1 else None)
-        sheet.paste(shown, (left + (side - shown.width) // 2, top + side - shown.height))
-        text = plain(label)
-        while pen.textlength(text, font) > side:
-            text = text[:-4] + "..."
-        pen.text((left + side // 2, top + side + 2), text, "black", font, anchor="ma")
+    pen = ImageDraw.Draw(sheet)
+    for number, (image, lines) in enumerate(zip(images, captions, strict=True)):
+        left, top = _GAP + number % columns * across, _GAP + number // columns * down + height
+        sheet.paste(image, (left + (side - image.width) // 2, top - image.height))
+        for row, line in enumerate(lines):
+            pen.text((left + side // 2, top + 2 + row * _LINE), line, "black", FONT, anchor="ma")
     return sheet

@@ -21,16 +21,24 @@ def preview(
     out: Annotated[Path, Option("--out", "-o", help="The picture to write.")] = Path("preview.png"),
     count: Annotated[int, Option(min=1, help="How many samples to show.")] = 16,
     transforms: Annotated[str, Option(help=f"A recipe, such as '{_EXAMPLE}'.")] = "",
+    target: Annotated[
+        list[str] | None, Option(help="Repeatable; default: the store's main target.")
+    ] = None,
     seed: Annotated[int, Option(help="Chooses the samples and the random parameters.")] = 0,
     device: Device = "auto",
 ) -> None:
-    """Save a labelled grid of samples, as the loader delivers them."""
+    """Save a grid of samples with their targets, as the loader delivers them."""
     from dali_pipes.store.reader import Store
 
     opened, recipe = Store(store), parse_recipe(transforms)
     from dali_pipes.wrappers.loader import Loader
 
-    with Loader(opened, count, train=True, transforms=recipe, seed=seed, device=device) as loader:
+    names = tuple(target or opened._manifest.target)
+    objects = any(field.kind == "objects" for name, field in opened.fields.items() if name in names)
+    options: dict[str, Any] = {"target": names, "target_keys": "all" if objects else None}
+    with Loader(
+        opened, count, train=True, transforms=recipe, seed=seed, device=device, **options
+    ) as loader:
         save_batch(loader, out)
     print(f"Saved {plain(out)}")
 
@@ -38,19 +46,23 @@ def preview(
 def save_batch(loader: "Loader", out: Path) -> None:
     """Draw the loader's next batch, with any normalization undone."""
     from dali_pipes.cli.grid import grid, picture
+    from dali_pipes.cli.overlays import Tile
 
     images, targets = next(iter(loader))
     views = images if isinstance(images, tuple) else (images,)
     scales = [loader._program.normalization(view) for view in range(len(views))]
-    pictures, labels = [], []
-    for sample, target in enumerate(targets.tolist()):
-        for view, (mean, std) in zip(views, scales, strict=True):
-            pictures.append(picture(view[sample].float().cpu().numpy() * std + mean))
-            labels.append(_name(target, loader.store.classes))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    grid(pictures, labels, len(views)).save(
-        out, "JPEG" if out.suffix.lower() in (".jpg", ".jpeg") else "PNG"
+    named = dict(
+        zip(loader._targets.names, [targets] if loader._targets.single else targets, strict=True)
     )
+    tiles = []
+    for sample in range(len(views[0])):
+        for view, (mean, std) in zip(views, scales, strict=True):
+            tiles.append(Tile(picture(view[sample].float().cpu().numpy() * std + mean)))
+            for name, field in loader._targets.fields.items():
+                tiles[-1].add(field, named[name][sample])
+    out.parent.mkdir(parents=True, exist_ok=True)
+    sheet = grid(tiles, len(views))
+    sheet.save(out, "JPEG" if out.suffix.lower() in (".jpg", ".jpeg") else "PNG")
 
 
 def parse_recipe(text: str) -> list[Any]:
@@ -74,12 +86,3 @@ def parse_recipe(text: str) -> list[Any]:
         cause = str(error).rstrip(".")
         raise OptionError(f"--transforms cannot be read: {cause}. Example: '{_EXAMPLE}'.") from None
     return items
-
-
-def _name(label: int | list[float], classes: list[str]) -> str:
-    if isinstance(label, list):  # mixed: the two largest shares
-        top = sorted(range(len(label)), key=label.__getitem__)[:-3:-1]
-        return ", ".join(f"{label[i]:.0%} {_name(i, classes)}" for i in top if label[i] >= 0.005)
-    if label < 0:
-        return "unlabelled"
-    return classes[label] if label < len(classes) else str(label)

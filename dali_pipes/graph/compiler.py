@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from dali_pipes.errors import OptionError
+from dali_pipes.graph.followers import Followers
 from dali_pipes.graph.layout import Output, Scaling, Transposing
 from dali_pipes.graph.operators import Choice, PixelStage
 from dali_pipes.graph.stage import Stage
@@ -15,6 +16,7 @@ from dali_pipes.transforms.geometry import Transpose
 from dali_pipes.transforms.mixing import Mixer
 from dali_pipes.transforms.normalize import Normalize
 from dali_pipes.transforms.pixels import Pixels
+from dali_pipes.transforms.warps import Warp
 
 
 class Chain:
@@ -136,6 +138,29 @@ def branch_out(trunk: Chain, recipe: Recipe, output: Output) -> list[Chain]:
     if mixers(recipe[at + 1 :]) and len({chain.form.size for chain in chains}) > 1:
         raise OptionError("MixUp and CutMix after Views need views of one size; put them before.")
     return chains
+
+
+def check_followers(recipe: Recipe, followers: Followers) -> None:
+    """Refuse a recipe under which masks, boxes or points would no longer fit the pixels."""
+    at = next(
+        (i for i, transform in enumerate(recipe) if isinstance(transform, Views)), len(recipe)
+    )
+    for transform in flattened(recipe):
+        name = type(transform).__name__
+        if transform._needs_objects and not followers.objects:
+            raise OptionError(
+                f"{name} needs boxes; ask an annotated store for the target 'objects'."
+            )
+        if followers and not transform._carries_targets:
+            raise OptionError(
+                f"Masks, boxes and points cannot follow {name}, as in torchvision; use "
+                "ColorJitter, RandomPhotometricDistort or RandomAffine."
+            )
+    for transform in flattened(recipe[at:] if followers else ()):
+        if isinstance(transform, Geometry | Warp | Transpose):
+            raise OptionError(
+                f"Views share one target, so {type(transform).__name__} must come before Views."
+            )
 
 
 def mixers(recipe: Recipe) -> list[Mixer]:

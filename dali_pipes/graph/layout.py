@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
@@ -37,8 +38,13 @@ class Transposing(_Uniform):
         order = [0, 2, 1, 3] if graph.packed else [1, 0, 2]
         return fn.transpose(images, perm=order, transpose_layout=False)
 
+    def follow(self, graph: Graph, ids: DataNode, fill: int) -> DataNode:
+        return self.define(graph, ids)
+
     def plan(self, batch: Plan) -> None:
         batch.sizes = batch.sizes[:, ::-1]
+        if batch.marks:
+            batch.marks.move(np.eye(3)[[1, 0, 2]], batch.active)
 
 
 class Recolouring(_Uniform):

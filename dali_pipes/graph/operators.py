@@ -27,6 +27,9 @@ class PixelStage(Stage):
     def define(self, graph: Graph, images: DataNode) -> DataNode:
         return self.transform._define(images, Inputs(graph, f"{self.name}.", self.given))
 
+    def follow(self, graph: Graph, ids: DataNode, fill: int) -> DataNode:
+        return self.transform._follow(ids, Inputs(graph, f"{self.name}.", self.given), fill)
+
     def plan(self, batch: Plan) -> None:
         random = batch.draws(self.name, self.shared)
         for key, value in self.transform._plan(random, batch, self.given).items():
@@ -63,15 +66,22 @@ class Choice(Stage):
             )
         heights, widths = zip(*(form.smallest for form in forms), strict=True)
         size = forms[0].size if len({form.size for form in forms}) == 1 else None
-        super().__init__(name, replace(forms[0], size=size, smallest=(min(heights), min(widths))))
+        smallest = (min(heights), min(widths))
+        super().__init__(name, replace(forms[0], size=size, smallest=smallest, even=False))
         self.options, self.shared = options, shared
         self.bounds = np.cumsum(weights)
 
-    def define(self, graph: Graph, images: DataNode, first: int = 0) -> DataNode:
-        option = partial(define_all, self.options[first], graph)
+    def define(self, graph: Graph, images: DataNode) -> DataNode:
+        return self._from(0, graph, None, images)
+
+    def follow(self, graph: Graph, ids: DataNode, fill: int) -> DataNode:
+        return self._from(0, graph, fill, ids)
+
+    def _from(self, first: int, graph: Graph, fill: int | None, images: DataNode) -> DataNode:
+        option = partial(define_all, self.options[first], graph, fill=fill)
         if first == len(self.options) - 1:
             return option(images)
-        rest = partial(self.define, graph, first=first + 1)
+        rest = partial(self._from, first + 1, graph, fill)
         return graph.where(f"{self.name}.{first}", images, option, rest)
 
     def plan(self, batch: Plan) -> None:

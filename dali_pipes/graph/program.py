@@ -9,7 +9,8 @@ from nvidia.dali import Pipeline
 
 from dali_pipes.draws import Draws
 from dali_pipes.errors import OptionError
-from dali_pipes.graph.compiler import Chain, branch_out, mixers
+from dali_pipes.graph.compiler import Chain, branch_out, check_followers, mixers
+from dali_pipes.graph.followers import Followers
 from dali_pipes.graph.layout import Output, Recolouring, Scaling, Transposing
 from dali_pipes.graph.source import ImageSource
 from dali_pipes.graph.stage import Graph, Plan, define_all
@@ -23,9 +24,15 @@ DEPTH = 2
 
 class Program:
     def __init__(
-        self, store: Store, transforms: Sequence[Transform], channels: int, output: Output
+        self,
+        store: Store,
+        transforms: Sequence[Transform],
+        channels: int,
+        output: Output,
+        followers: Followers,
     ) -> None:
-        self.store, self.output = store, output
+        check_followers(transforms, followers)
+        self.store, self.output, self.followers = store, output, followers
         self.source = ImageSource(store, channels)
         white = 255 if output.dtype == "uint8" else 1
         chain = Chain("", replace(self.source.form, white=white))
@@ -40,6 +47,7 @@ class Program:
             raise OptionError("Give MixUp and CutMix the same num_classes and label_smoothing.")
         #: The stages that run once, and those that follow for each output.
         self.trunk, self.views = chain.stages, [view.stages for view in views] or [[]]
+        self.trunk_form = chain.form
         self.forms = [view.form for view in views or [chain]]
         stages = itertools.chain(self.trunk, *self.views)
         self.packed = self.source.storage == "array" and all(stage.packable for stage in stages)
@@ -64,14 +72,20 @@ class Program:
         pipeline = Pipeline(batch_size, num_threads, device_id, prefetch_queue_depth=DEPTH)
         graph = Graph(gpu, self.packed)
         with pipeline:
-            images = self.source.define(graph, self._region(graph) if self._region else None)
-            images = define_all(self.trunk, graph, images)
-            pipeline.set_outputs(*(define_all(view, graph, images) for view in self.views))
+            region = self._region(graph) if self._region else None
+            images = define_all(self.trunk, graph, self.source.define(graph, region))
+            outputs = [define_all(view, graph, images) for view in self.views]
+            for ids in self.followers.maps:
+                outputs.append(define_all(self.trunk, graph, ids.define(graph, region), ids.fill))
+            pipeline.set_outputs(*outputs)
         return pipeline, list(graph.inputs)
 
     def plan(self, rows: np.ndarray, random: Draws) -> Plan:
         batch = Plan(rows, random, self.source.sizes(rows), self.packed, np.ones(len(rows), bool))
+        batch.marks = self.followers.marks(self.store, rows)
         self.source.plan(batch)
+        for ids in self.followers.maps:
+            ids.plan(self.store, batch)
         try:
             for stage in self.trunk:
                 stage.plan(batch)

@@ -1,5 +1,7 @@
 """The start of every graph: a store's images, decoded and on the device."""
 
+from typing import Any
+
 import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
@@ -7,6 +9,9 @@ from nvidia.dali.data_node import DataNode
 from dali_pipes.graph.stage import Graph, Plan
 from dali_pipes.store.reader import Store
 from dali_pipes.transforms.base import Form
+
+#: The (corner, size) to decode, where the rest is not needed.
+Region = tuple[DataNode, DataNode]
 
 
 class ImageSource:
@@ -25,8 +30,7 @@ class ImageSource:
         smallest = (width, height) if self.sideways else (height, width)
         self.form = Form(channels, images.size and smallest, smallest)
 
-    def define(self, graph: Graph, region: tuple[DataNode, DataNode] | None) -> DataNode:
-        """`region` is the (corner, size) to decode, where the rest is not needed."""
+    def define(self, graph: Graph, region: Region | None) -> DataNode:
         if self.storage != "encoded":
             return graph.to_device(graph.input("images", graph.layout))
         return decode(graph.input("images"), region, self.form.channels, graph.gpu)
@@ -49,11 +53,12 @@ class ImageSource:
 
 
 def decode(
-    files: DataNode, region: tuple[DataNode, DataNode] | None, channels: int, gpu: bool
+    files: DataNode, region: Region | None, channels: int, gpu: bool, dtype: Any = types.UINT8
 ) -> DataNode:
     options = {
         "device": "mixed" if gpu else "cpu",
         "output_type": types.RGB if channels == 3 else types.GRAY,
+        "dtype": dtype,
         "adjust_orientation": False,  # conversion has settled it
         "jpeg_fancy_upsampling": True,  # the GPU then upsamples chroma as the CPU does
     }

@@ -10,6 +10,7 @@ from nvidia.dali import fn
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.draws import Draws
+from dali_pipes.graph.marks import Marks
 from dali_pipes.transforms.base import Form
 
 Part = Callable[[DataNode], DataNode]
@@ -77,6 +78,7 @@ class Plan:
     active: np.ndarray
     feeds: dict[str, Any] = field(default_factory=dict)
     kept: list[float] = field(default_factory=list)
+    marks: Marks | None = None
 
     def draws(self, name: str, shared: str | None = None) -> Draws:
         return self.random._stream(shared)._shared() if shared else self.random._stream(name)
@@ -100,12 +102,19 @@ class Stage(ABC):
     @abstractmethod
     def define(self, graph: Graph, images: DataNode) -> DataNode: ...
 
+    def follow(self, graph: Graph, ids: DataNode, fill: int) -> DataNode:
+        """Move a mask as `define` moves the image. New area gets the id `fill`."""
+        return ids
+
     def plan(self, batch: Plan) -> None:
         """By default there is nothing to compute."""
         return
 
 
-def define_all(stages: Sequence[Stage], graph: Graph, images: DataNode) -> DataNode:
+def define_all(
+    stages: Sequence[Stage], graph: Graph, node: DataNode, fill: int | None = None
+) -> DataNode:
+    """Pass images through the stages or, given its `fill`, a mask."""
     for stage in stages:
-        images = stage.define(graph, images)
-    return images
+        node = stage.define(graph, node) if fill is None else stage.follow(graph, node, fill)
+    return node

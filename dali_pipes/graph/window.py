@@ -9,14 +9,14 @@ from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.graph.stage import Graph, Plan, Stage
+from dali_pipes.graph.view import View
 from dali_pipes.transforms.base import (
-    Cropping,
     Flipping,
     Form,
     Move,
     Padding,
     Resizing,
-    SampleError,
+    Sifting,
     Transform,
 )
 
@@ -33,29 +33,6 @@ _BORDERS = {
     "reflect": "reflect_101",
     "symmetric": "reflect_1001",
 }
-
-
-class _View:
-    """Where a batch's outputs come from; every array is `B×2`, as (vertical, horizontal).
-
-    The box (`corner`, `extent`) of the input is resized to `scaled`; of that, the box
-    (`offset`, `size`) is kept; and that is `flipped`.
-    """
-
-    def __init__(self, sizes: np.ndarray) -> None:
-        self.corner = self.offset = np.zeros_like(sizes)
-        self.extent = self.size = sizes
-        self.scaled: np.ndarray | None = None
-        self.flipped = np.zeros(sizes.shape, bool)
-
-    def crop(self, corner: Any, size: Any) -> None:
-        size = np.broadcast_to(size, self.size.shape)
-        corner = np.where(self.flipped, self.size - corner - size, corner)
-        if self.scaled is None:
-            self.corner, self.extent = self.corner + corner, size
-        else:
-            self.offset = self.offset + corner
-        self.size = size
 
 
 class Window(Stage):
@@ -82,7 +59,9 @@ class Window(Stage):
         if isinstance(move, Flipping):
             self.flips.add(move.axis)
             return
-        smallest = (1, 1)
+        if isinstance(move, Sifting) and not move.crops:
+            return
+        size, smallest = None if isinstance(move, Sifting) else move.size, (1, 1)
         if isinstance(move, Padding):
             self.padding, smallest = move, self.form.smallest
         elif isinstance(move, Resizing):
@@ -91,7 +70,8 @@ class Window(Stage):
             self.crops_resized = True
         else:
             self.crops_input = True
-        self.form = replace(self.form, size=move.size, smallest=move.size or smallest)
+        even = isinstance(move, Padding) and move.evens
+        self.form = replace(self.form, size=size, smallest=size or smallest, even=even)
 
     @property
     def can_decode(self) -> bool:
@@ -105,25 +85,15 @@ class Window(Stage):
         return not pad or pad.mode == "edge" or (pad.mode == "constant" and len(set(pad.fill)) == 1)
 
     def plan(self, batch: Plan) -> None:
-        view = _View(batch.sizes)
+        view = View(batch)
         for stream, transform, move in self.moves:
             random = batch.draws(stream)
-            drawn = move.rule(random, view.size)
-            if isinstance(move, Cropping):
-                before = view.size
-                view.crop(*drawn)
-                view.size = _checked(before, view.size, batch.active, transform, move.advice)
-            elif isinstance(move, Padding):
-                view.crop(-drawn[0], view.size + drawn[0] + drawn[1])
-            elif isinstance(move, Flipping):
-                view.flipped[:, move.axis] ^= drawn
-            else:
-                view.scaled = view.size = np.broadcast_to(drawn, view.size.shape)
-                if len(move.interpolation) > 1:
-                    codes = np.array([int(FILTERS[name][0]) for name in move.interpolation], "i4")
-                    batch.feeds[f"{self.name}.filter"] = codes[random.integers(0, len(codes))]
+            view.apply(move, random, type(transform).__name__)
+            if isinstance(move, Resizing) and len(move.interpolation) > 1:
+                codes = np.array([int(FILTERS[name][0]) for name in move.interpolation], "i4")
+                batch.feeds[f"{self.name}.filter"] = codes[random.integers(0, len(codes))]
         batch.sizes = view.size
-        feeds = {"matrix": _matrices(view)} if batch.packed else self._arguments(view)
+        feeds = {"matrix": view.matrices()} if batch.packed else self._arguments(view)
         batch.feeds.update({f"{self.name}.{key}": value for key, value in feeds.items()})
 
     def region(self, graph: Graph) -> tuple[DataNode, DataNode]:
@@ -135,12 +105,20 @@ class Window(Stage):
     def define(self, graph: Graph, images: DataNode) -> DataNode:
         if graph.packed:
             return self._warp(graph, images)
-        if not self.decodes and (self.padding or self.crops_input):
-            corner, extent = self.region(graph)
-            images = fn.slice(images, start=corner, shape=extent, axes=[0, 1], **self._border())
+        images = self._cut(graph, images, self.padding.fill if self.padding else ())
         if self.resizing:
             images = self._resize(graph, images, self.resizing)
         return images if self._flips_by_resizing else self._flip(graph, images, self._own_flips)
+
+    def follow(self, graph: Graph, ids: DataNode, fill: int) -> DataNode:
+        ids = self._cut(graph, ids, [fill])
+        if self.resizing:
+            start, end, size = (
+                graph.input(f"{self.name}.{key}") for key in ("start", "end", "size")
+            )
+            options = {"interp_type": types.INTERP_NN, "antialias": False}
+            ids = fn.resize(ids, size=size, roi_start=start, roi_end=end, **options)
+        return self._flip(graph, ids, self.flips)
 
     @property
     def _own_flips(self) -> set[int]:
@@ -158,15 +136,16 @@ class Window(Stage):
         down, across = (graph.input(f"{self.name}.flip{i}") if i in axes else 0 for i in (0, 1))
         return fn.flip(images, vertical=down, horizontal=across)
 
-    def _border(self) -> dict[str, Any]:
-        if not self.padding:
-            return {}
-        policy = {"out_of_bounds_policy": _BORDERS[self.padding.mode]}
-        return (
-            {**policy, "fill_values": self.padding.fill}
-            if self.padding.mode == "constant"
-            else policy
-        )
+    def _cut(self, graph: Graph, images: DataNode, fill: Sequence[float]) -> DataNode:
+        if self.decodes or not (self.padding or self.crops_input):
+            return images
+        border: dict[str, Any] = {}
+        if self.padding:
+            border["out_of_bounds_policy"] = _BORDERS[self.padding.mode]
+            if self.padding.mode == "constant":
+                border["fill_values"] = fill
+        corner, extent = self.region(graph)
+        return fn.slice(images, start=corner, shape=extent, axes=[0, 1], **border)
 
     def _resize(self, graph: Graph, images: DataNode, resizing: Resizing) -> DataNode:
         options: dict[str, Any] = {"antialias": resizing.antialias}
@@ -192,7 +171,7 @@ class Window(Stage):
             fill_value=self.padding.fill[0] if self.padding and constant else None,
         )
 
-    def _arguments(self, view: _View) -> dict[str, np.ndarray]:
+    def _arguments(self, view: View) -> dict[str, np.ndarray]:
         feeds = {f"flip{axis}": view.flipped[:, axis].astype(np.int32) for axis in self.flips}
         corner, extent = view.corner, view.extent
         if self.resizing and view.scaled is not None:
@@ -205,29 +184,9 @@ class Window(Stage):
                 low = np.maximum(np.floor(start - rim), 0)
                 corner, extent = corner + low, np.minimum(np.ceil(end + rim), extent) - low
                 start, end = start - low, end - low
+            feeds["start"], feeds["end"] = start.astype("f4"), end.astype("f4")  # for masks
             if self._flips_by_resizing:
                 swapped = view.flipped & [axis in self._own_flips for axis in (0, 1)]
                 start, end = np.where(swapped, end, start), np.where(swapped, start, end)
             feeds["roi_start"], feeds["roi_end"] = start.astype("f4"), end.astype("f4")
         return {**feeds, "corner": corner.astype(np.int32), "extent": extent.astype(np.int32)}
-
-
-def _checked(
-    before: np.ndarray, after: np.ndarray, active: np.ndarray, transform: Transform, advice: str
-) -> np.ndarray:
-    """Refuse crops that do not fit. Samples that are only planned along get a harmless size."""
-    unfit = ((after > before) | (after < 1)).any(1) & active
-    if unfit.any():
-        place = int(unfit.argmax())
-        had, wanted = ("×".join(map(str, sizes[place])) for sizes in (before, after))
-        name = type(transform).__name__
-        raise SampleError(place, f"{name} cannot cut {wanted} pixels out of {had}; {advice}")
-    return np.maximum(after, 1)
-
-
-def _matrices(view: _View) -> np.ndarray:
-    """Maps from output to input (x, y) for a view that is not resized."""
-    matrices = np.zeros((len(view.size), 2, 3), np.float32)
-    matrices[:, [1, 0], [1, 0]] = np.where(view.flipped, -1, 1)
-    matrices[:, ::-1, 2] = view.corner + view.flipped * view.size
-    return matrices

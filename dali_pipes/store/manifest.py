@@ -20,10 +20,22 @@ MemberName = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w.-]*\Z")]
 
 
 class Field(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One named part of every sample. Its kind decides how it is stored and delivered."""
+    """One named part of every sample. Its kind decides how it is stored and delivered.
 
-    kind: Literal["image", "label"]
+    A field that is not `annotated` has no data, as in a test split. `dtype` and `shape` describe
+    one sample's value where those are fixed, and `keys` what each object has beside its box.
+    `wide` says that some mask needed 16 bits.
+    """
+
+    kind: Literal[
+        "image", "label", "array", "texts", "points", "polygons", "mask", "planes", "objects"
+    ]
     classes: tuple[str, ...] = ()
+    annotated: bool = True
+    dtype: Literal["int64", "float32"] | None = None
+    shape: tuple[Count, ...] = ()
+    keys: "dict[MemberName, Field]" = {}
+    wide: bool = False
 
 
 class Images(msgspec.Struct, frozen=True):
@@ -67,7 +79,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     version: int = VERSION
     length: Side
     fields: dict[MemberName, Field]
-    target: str
+    #: The fields that a loader gives by default.
+    target: Annotated[list[str], msgspec.Meta(min_length=1)]
+    #: Why a target that users may expect is not there.
+    refused: dict[str, str]
     images: Images
     source: Origin
     options: dict[str, Any]
@@ -111,7 +126,10 @@ def read(folder: Path) -> Manifest:
             f"reads (version {VERSION}); upgrade dali-pipes."
         )
     try:
-        return msgspec.convert(document, Manifest)
+        found = msgspec.convert(document, Manifest)
+        if not set(found.target) <= found.fields.keys():
+            raise msgspec.ValidationError(f"its target {found.target} is not among its fields")
+        return found
     except (msgspec.ValidationError, UnicodeError) as error:
         raise StoreError(f"{folder / FILENAME} is damaged: {error}. Convert again.") from None
 

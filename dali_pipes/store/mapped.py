@@ -31,6 +31,13 @@ class Ragged:
     def __getitem__(self, row: int) -> np.ndarray:
         return self.values[self.offsets[row] : self.offsets[row + 1]]
 
+    def gather(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A copy of these rows' values, joined, and the length of each row."""
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        jumps = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+        return self.values[jumps + np.arange(len(jumps))], lengths
+
 
 class Shards:
     """The tar shards, whose members are found by (shard, offset, length)."""

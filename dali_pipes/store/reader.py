@@ -51,12 +51,12 @@ class Store:
     @property
     def classes(self) -> list[str]:
         """Class names by label, of the main target."""
-        return list(self._manifest.fields[self._manifest.target].classes)
+        return list(self._manifest.fields[self._manifest.target[0]].classes)
 
     @property
     def labels(self) -> np.ndarray:
         """Each sample's int64 label, read-only; -1 where unlabelled."""
-        return self._column("label")
+        return self._columns.get("label", np.broadcast_to(np.int64(-1), len(self)))
 
     @property
     def input_shape(self) -> tuple[int, int, int] | None:

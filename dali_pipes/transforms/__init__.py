@@ -9,6 +9,15 @@ from dali_pipes.transforms.colour import (
     RandomSolarize,
 )
 from dali_pipes.transforms.containers import RandomApply, RandomChoice, Views
+from dali_pipes.transforms.detection import (
+    PadToBatch,
+    RandomIoUCrop,
+    RandomPhotometricDistort,
+    RandomShortestSize,
+    RandomZoomOut,
+    SanitizeBoundingBoxes,
+    ScaleJitter,
+)
 from dali_pipes.transforms.erasing import RandomErasing
 from dali_pipes.transforms.geometry import (
     CenterCrop,
@@ -40,6 +49,7 @@ __all__ = [
     "MixUp",
     "Normalize",
     "Pad",
+    "PadToBatch",
     "RandAugment",
     "RandomAffine",
     "RandomApply",
@@ -48,11 +58,17 @@ __all__ = [
     "RandomErasing",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomIoUCrop",
+    "RandomPhotometricDistort",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomShortestSize",
     "RandomSolarize",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "Resize",
+    "SanitizeBoundingBoxes",
+    "ScaleJitter",
     "Transpose",
     "TrivialAugmentWide",
     "Views",

@@ -20,6 +20,7 @@ class Form:
 
     `smallest` bounds height and width from below. Images are uint8 until they become `real`:
     floats in [0, 1], unless `normalized`. `white` is what the loader delivers 1.0 as.
+    Without a fixed `size`, a batch is `even` if it has been padded to one size of its own.
     """
 
     channels: int
@@ -28,6 +29,12 @@ class Form:
     white: int = 1
     real: bool = False
     normalized: bool = False
+    even: bool = False
+
+    @property
+    def stacks(self) -> bool:
+        """Whether a batch comes as one tensor."""
+        return self.even or self.size is not None
 
 
 class SampleError(Exception):
@@ -40,6 +47,10 @@ class SampleError(Exception):
 
 class Transform:
     """The base of all transforms."""
+
+    #: Whether it looks at the boxes, and whether masks and boxes can follow what it does.
+    _needs_objects = False
+    _carries_targets = True
 
     def _set(self, **values: Any) -> None:
         """Store checked arguments on a frozen dataclass."""
@@ -67,6 +78,7 @@ class Padding:
     fill: Sequence[float]
     mode: str
     size: Size | None = None
+    evens: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,7 +100,18 @@ class Flipping:
     axis: int
 
 
-Move = Cropping | Padding | Resizing | Flipping
+@dataclass(frozen=True)
+class Sifting:
+    """`rule` also takes the batch's marks, and gives the objects to drop.
+
+    If it `crops`, it gives (corners, sizes) as well, and otherwise None.
+    """
+
+    rule: Callable[[Draws, np.ndarray, Any], Any]
+    crops: bool = False
+
+
+Move = Cropping | Padding | Resizing | Flipping | Sifting
 
 
 class Geometry(Transform):

@@ -48,7 +48,7 @@ class RandomChoice(Choosing):
         weights = (1,) * len(self.transforms) if self.p is None else arguments.numbers(self.p)
         if len(weights) != len(self.transforms) or min(weights) < 0 or not sum(weights):
             raise self._refuse("p", f"{len(self.transforms)} weights, none negative")
-        self._set(p=weights)
+        self._set(p=tuple(weight / sum(weights) for weight in weights))
 
     def _options(self) -> Sequence[tuple[float, Recipe]]:
         return list(zip(self.p or (), self.transforms, strict=True))

@@ -101,16 +101,16 @@ class Pad(Geometry):
     def _moves(self, form: Form) -> Sequence[Move]:
         sides = np.array(_sides(self.padding))
         cut, added = np.maximum(-sides, 0), np.maximum(sides, 0)
-        size = None
-        if form.size:
-            height, width = (form.size + sides.sum(0)).tolist()
-            size = (height, width)
+
+        def grown(change: np.ndarray) -> Size | None:
+            return form.size and (int(form.size[0] + change[0]), int(form.size[1] + change[1]))
+
         moves: list[Move] = []
         if cut.any():
-            moves.append(Cropping(lambda _, sizes: (cut[0], sizes - cut.sum(0)), size, "crop less"))
+            moves.append(Cropping(lambda _, sizes: (cut[0], sizes - cut.sum(0)), grown(-cut.sum(0)), "crop less"))
         if added.any():
             fill = arguments.fill_for(self, form)
-            moves.append(Padding(lambda _, sizes: added, fill, self.padding_mode, size))
+            moves.append(Padding(lambda _, sizes: added, fill, self.padding_mode, grown(sides.sum(0))))
         return moves
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 class Mixer(Pixels):
     """Draws once a batch, and makes labels soft. `num_classes` defaults to the store's."""
 
+    _carries_targets = False
     alpha: float = 1.0
     num_classes: int | None = None
     label_smoothing: float = 0.0

@@ -57,6 +57,10 @@ class Pixels(Transform):
     def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
         return images
 
+    def _follow(self, ids: DataNode, inputs: Inputs, fill: int) -> DataNode:
+        """What happens to a mask, where the transform moves pixels."""
+        return ids
+
 
 class Custom(Pixels):
     """Subclass this for a transform written with DALI's `fn`. It must keep the images' shape."""

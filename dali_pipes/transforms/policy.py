@@ -37,6 +37,7 @@ class Picks(NamedTuple):
 class Policy(Pixels, ABC):
     """Applies `_depth` picked operations in a row, or blends `_width` such chains."""
 
+    _carries_targets = False
     interpolation: Any
     fill: Any
 

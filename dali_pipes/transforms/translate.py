@@ -25,6 +25,8 @@ _CONVERSIONS = {
 _IDLE = ("Identity", "ToPureTensor")
 _CUSTOM = "write it with DALI's fn as a T.Custom, or use it with dp.Dataset and a DataLoader"
 _ALTERNATIVES = {
+    "ClampBoundingBoxes": "leave it out, since every crop and warp clamps the boxes",
+    "ConvertBoundingBoxFormat": "boxes come as XYXY, so convert them in target_transform",
     "RandomOrder": "list the orders in a T.RandomChoice",
     "FiveCrop": "use T.Views with one crop a view",
     "TenCrop": "use T.Views with one crop a view",
@@ -33,16 +35,16 @@ _ALTERNATIVES = {
 }
 
 
-def translated(recipe: Any, dtype: str) -> list[Transform]:
+def translated(recipe: Any, dtype: str, ignore_index: int = 255) -> list[Transform]:
     """A list of our transforms. `dtype` names the torch type that the loader delivers."""
-    return _Reader(dtype).read(recipe)
+    return _Reader(dtype, ignore_index).read(recipe)
 
 
 class _Reader:
     """Follows what kind of image torchvision would hold, because some arguments depend on it."""
 
-    def __init__(self, dtype: str) -> None:
-        self.dtype = dtype
+    def __init__(self, dtype: str, ignore_index: int) -> None:
+        self.dtype, self.ignore_index = dtype, ignore_index
         self.image = "pil"  # or "uint8", "float", "normalized"
 
     def read(self, item: Any) -> list[Transform]:
@@ -97,7 +99,7 @@ class _Reader:
     def _convert_type(self, name: str, item: Any) -> None:
         wanted = item.dtype
         if isinstance(wanted, dict):
-            by_name = {getattr(kind, "__name__", kind): value for kind, value in wanted.items()}
+            by_name = _by_class_name(wanted)
             wanted = by_name.get("Image", by_name.get("Video", by_name.get("others")))
         wanted = str(wanted).removeprefix("torch.")
         if wanted == "None":
@@ -124,6 +126,10 @@ class _Reader:
             raise OptionError(
                 f"{name}'s labels_getter cannot be translated; use the Loader's target=."
             )
+        if isinstance(values.get("fill"), dict):
+            values["fill"] = self._image_fill(name, values["fill"])
+        if name == "RandomIoUCrop":
+            values["sampler_options"] = tuple(item.options)
         if "antialias" in values:  # Pillow always antialiases
             values["antialias"] = self.image == "pil" or bool(values["antialias"])
             filter_name = getattr(values["interpolation"], "value", values["interpolation"])
@@ -147,9 +153,22 @@ class _Reader:
         twin: Transform = kind(**values)
         return twin
 
+    def _image_fill(self, name: str, fills: dict[Any, Any]) -> Any:
+        by_name = _by_class_name(fills)
+        if by_name.get("Mask", self.ignore_index) != self.ignore_index:
+            raise OptionError(
+                f"{name} fills masks with {by_name['Mask']}, but the loader pads them with "
+                f"{self.ignore_index}; pass the Loader ignore_index={by_name['Mask']}."
+            )
+        return by_name.get("Image", by_name.get("others", 0))
+
     def _erased_value(self, value: Any) -> Any:
         if value is None or isinstance(value, str):
             return "random"
         white_there = 255 if self.image in ("pil", "uint8") else 1
         white_here = 255 if self.dtype == "uint8" else 1
         return [number * white_here / white_there for number in arguments.numbers(value)]
+
+
+def _by_class_name(values: dict[Any, Any]) -> dict[str, Any]:
+    return {getattr(kind, "__name__", kind): value for kind, value in values.items()}

@@ -105,11 +105,17 @@ class Warp(Pixels):
 
     def _plan(self, random: Draws, batch: "Plan", form: Form) -> Mapping[str, Any]:
         matrices, batch.sizes = self._matrices(random, batch.sizes)
+        if batch.marks:
+            batch.marks.move(np.linalg.inv(matrices), batch.active)
+            batch.marks.clip(batch.sizes, batch.active)
         return {"matrix": for_dali(matrices), "size": batch.sizes.astype(np.float32)}
 
     def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
         fill = arguments.fill_for(self, inputs._form)
         return warp(images, inputs["matrix"], self.interpolation, fill, inputs["size"])
+
+    def _follow(self, ids: DataNode, inputs: Inputs, fill: int) -> DataNode:
+        return warp(ids, inputs["matrix"], "nearest", [fill], inputs["size"])
 
 
 @dataclass(frozen=True)
@@ -128,7 +134,7 @@ class RandomRotation(Warp):
 
     def _form(self, form: Form) -> Form:
         form = super()._form(form)
-        return replace(form, size=None, smallest=(1, 1)) if self.expand else form
+        return replace(form, size=None, smallest=(1, 1), even=False) if self.expand else form
 
     def _matrices(self, random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         degrees = random.uniform(*arguments.around(self, "degrees", 0))

@@ -70,6 +70,7 @@ def test_an_object_is_stored_without_its_transforms_and_left_unchanged(tmp_path)
         ([[PIXELS[0]]], {}, "not a pair"),
         ([[(TENSORS[0] - 3.5, 0)]], {}, "before normalization"),
         ([[(PIXELS[0], "cat")]], {}, "classes="),
+        ([[(PIXELS[0], -5)]], {}, "not a label"),
     ],
 )
 def test_bad_requests(tmp_path, monkeypatch, arguments, options, message):

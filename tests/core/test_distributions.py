@@ -9,13 +9,17 @@ import torch
 from PIL import Image
 from scipy import stats
 from timm.data import auto_augment, create_transform
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.functional import _get_inverse_affine_matrix
 
+import dali_pipes as dp
 from dali_pipes import transforms as T
 from dali_pipes.draws import Draws
+from dali_pipes.graph.marks import Marks, Points
 from dali_pipes.graph.stage import Plan
 from dali_pipes.transforms.base import Form
+from tests.helpers import images_of
 
 COUNT = 3000
 HEIGHT, WIDTH = 45, 331
@@ -204,3 +208,60 @@ def test_augmix_weights():
     first = torch._sample_dirichlet(torch.full((COUNT, 2), 0.6))
     rest = torch._sample_dirichlet(torch.full((COUNT, 3), 0.6)) * first[:, 1:]
     assert_alike(weights, torch.hstack([first[:, :1], rest]).numpy())
+
+
+def test_detection_geometry():
+    before, after = T.RandomZoomOut(p=1)._margins(draws(), SIZES)
+    assert_alike(np.hstack([before[:, ::-1], after[:, ::-1]]), their(v2.RandomZoomOut(), "padding"))
+    for name, arguments in [
+        ("ScaleJitter", [(200, 50)]),
+        ("RandomShortestSize", [[20, 30, 99], 400]),
+    ]:
+        ours = getattr(T, name)(*arguments)._sizes(draws(), SIZES)
+        assert_alike(ours, their(getattr(v2, name)(*arguments), "size"))
+
+
+def test_random_iou_crop():
+    count, size = 600, (90, 120)
+    boxes = np.array([[10.0, 10, 70, 60], [80, 50, 110, 85]])
+    marks = Marks(Points.of(np.tile(boxes, (count, 1)).reshape(-1, 2, 2), np.full(count, 2)))
+    unwanted, windows = T.RandomIoUCrop()._choose(draws(), np.full((count, 2), size), marks)
+    given = [
+        torch.zeros(3, *size),
+        tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=size),
+    ]
+    whole = {"top": 0, "left": 0, "height": 90, "width": 120, "is_within_crop_area": [1, 1]}
+    params = [v2.RandomIoUCrop().make_params(given) or whole for _ in range(count)]
+    theirs = [
+        [*list(map(one.get, list(whole)[:4])), *map(int, one["is_within_crop_area"])]
+        for one in params
+    ]
+    assert_alike(np.hstack([*windows, ~unwanted.reshape(-1, 2)]), theirs)
+
+
+def test_photometric_distort(photos):
+    feeds = planned(T.RandomPhotometricDistort(p=0.4))
+    shares = [
+        feeds[key].mean()
+        for key in ("0.brightness", "1.contrast", "2.saturation", "3.hue", "4.contrast", "shuffled")
+    ]
+    assert shares == pytest.approx([0.4, 0.2, 0.4, 0.4, 0.2, 0.4 * 5 / 6], abs=0.03)
+    fixed = {
+        "brightness": (1.1, 1.1),
+        "contrast": (0.7, 0.7),
+        "saturation": (1.2, 1.2),
+        "hue": (0.2, 0.2),
+    }
+    original, oracle = (
+        dp.Dataset(photos, v2.CenterCrop(32))[0][0],
+        v2.RandomPhotometricDistort(**fixed, p=1),
+    )
+    possible = torch.stack([v2.functional.to_image(oracle(original)) for _ in range(150)]).unique(
+        dim=0
+    )
+    nearest = set()
+    for image in images_of(photos, transforms=[T.CenterCrop(32), oracle], indices=[0] * 40):
+        gaps = (possible.float() - image).abs().mean((1, 2, 3))
+        assert gaps.min() < 2
+        nearest.add(int(gaps.argmin()))
+    assert len(nearest) >= 6

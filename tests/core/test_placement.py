@@ -7,7 +7,7 @@ from nvidia.dali import Pipeline, backend, fn
 import dali_pipes as dp
 from dali_pipes import transforms as T
 from tests.helpers import loader, noise
-from tests.recipes import MIXING, RECIPES
+from tests.recipes import JOINT, MIXING, RECIPES
 
 REGISTERED = {
     "cpu": set(backend.RegisteredCPUOps()),
@@ -53,6 +53,12 @@ def test_every_recipe_stays_on_the_gpu(jpegs, tiny, raw, name):
             assert sum(device == "mixed" for _, device in found) == (store is jpegs)
 
 
+@pytest.mark.parametrize("name", JOINT)
+def test_masks_stay_on_the_gpu(scenes, name):
+    found = operators(gpu_graph(scenes, transforms=JOINT[name], target_keys=["masks"]))
+    assert sum(device == "mixed" for _, device in found) == 3
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.uint8])
 @pytest.mark.parametrize(
     "recipe",
@@ -80,7 +86,7 @@ def test_the_recipes_cover_every_transform():
 
     used = {
         cls.__name__
-        for recipe in (RECIPES | MIXING).values()
+        for recipe in [*(RECIPES | MIXING).values(), *JOINT.values()]
         for transform in flattened(translated(recipe, "float32"))
         for cls in type(transform).__mro__
     }

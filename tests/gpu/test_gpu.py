@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from tests.helpers import epoch, loader
-from tests.recipes import MIXING, RECIPES
+from tests.helpers import epoch, loader, samples_of
+from tests.recipes import JOINT, MIXING, RECIPES
 
 pytestmark = pytest.mark.gpu
 
@@ -47,3 +47,13 @@ def test_batches_stay_unchanged_under_a_busy_stream(photos):
     torch.cuda.synchronize()
     torch.testing.assert_close(copies, expected, check_device=False)
     torch.testing.assert_close(kept, expected[1::2], check_device=False)
+
+
+@pytest.mark.parametrize("name", JOINT)
+def test_targets_on_the_gpu(scenes, name):
+    options = {"transforms": JOINT[name], "target_keys": "all"}
+    cpu, gpu = (samples_of(scenes, device=device, **options) for device in ("cpu", "cuda"))
+    for (_, (objects, mask)), (_, (on_gpu, gpu_mask)) in zip(cpu, gpu, strict=True):
+        for one, other in pairs([mask, objects.pop("masks")], [gpu_mask, on_gpu.pop("masks")]):
+            assert (one != other).sum() <= 0.02 * one.numel()
+        torch.testing.assert_close(on_gpu, objects, check_device=False)

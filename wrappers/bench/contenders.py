@@ -1,5 +1,6 @@
 """The loaders that race, each as an iterable of `(images, labels)` on the device."""
 
+import contextlib
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, DataLoader, Dataset
 
+from dali_pipes.wrappers.batches import map_tensors
 from dali_pipes.wrappers.bench.workloads import MEAN, STD, Workload
 
 #: Small sets are repeated to epochs of this length, so that no side is timed on restarting.
@@ -42,6 +44,7 @@ def dali_pipes(race: Race) -> Iterable[Any]:
         work.batch_size,
         train=work.train,
         transforms=recipe,
+        target_keys=work.target_keys,
         repeats=math.ceil(EPOCH / len(store)),
         device=race.device,
         num_threads=race.cores,
@@ -49,7 +52,48 @@ def dali_pipes(race: Race) -> Iterable[Any]:
 
 
 def dataloader(race: Race) -> Iterable[Any]:
-    """torchvision's datasets and Pillow transforms, with one persistent worker a core."""
+    """torchvision's datasets and transforms, with one persistent worker a core."""
+    annotated = race.work.dataset in ("coco", "cityscapes")
+    dataset = _wrapped_for_v2(race) if annotated else _with_pillow_transforms(race)
+    loader: DataLoader[Any] = DataLoader(
+        ConcatDataset([dataset] * math.ceil(EPOCH / len(dataset))),
+        race.work.batch_size,
+        shuffle=race.work.train,
+        num_workers=race.cores,
+        collate_fn=_as_lists if race.work.dataset == "coco" else None,
+        persistent_workers=True,
+        pin_memory=race.device.type == "cuda",
+    )
+    return _Moved(loader, race.device)
+
+
+def _wrapped_for_v2(race: Race) -> Any:
+    """The recipe of torchvision's reference scripts: geometry on PIL images, then floats."""
+    from torchvision import datasets, tv_tensors
+    from torchvision.transforms import v2
+
+    work = race.work
+    steps = [getattr(v2, name)(*arguments) for name, arguments in work.transforms]
+    types = {tv_tensors.Image: torch.float32, "others": None}
+    if work.dataset == "cityscapes":
+        types[tv_tensors.Mask] = torch.int64
+    steps += [v2.ToImage(), v2.ToDtype(types, scale=True)]
+    recipe = v2.Compose([*steps, *[v2.Normalize(MEAN, STD)] * work.normalize, v2.ToPureTensor()])
+    if work.dataset == "cityscapes":
+        dataset = datasets.Cityscapes(race.root, target_type="semantic", transforms=recipe)
+        return datasets.wrap_dataset_for_transforms_v2(dataset)
+    with contextlib.redirect_stdout(None):
+        annotations = race.root / "annotations/instances_val2017.json"
+        dataset = datasets.CocoDetection(race.root / "val2017", annotations, transforms=recipe)
+    keys = ("boxes", "labels", "image_id", *(work.target_keys or ()))
+    return datasets.wrap_dataset_for_transforms_v2(dataset, keys)
+
+
+def _as_lists(samples: list[Any]) -> list[list[Any]]:
+    return [list(part) for part in zip(*samples, strict=True)]
+
+
+def _with_pillow_transforms(race: Race) -> Any:
     from torchvision import datasets, transforms
 
     work = race.work
@@ -59,19 +103,9 @@ def dataloader(race: Race) -> Iterable[Any]:
         ending = [_Views(transforms.AugMix(), transforms.Compose(ending), work.views)]
     if work.dataset == "emnist":
         transform = transforms.Compose([_upright, *steps, *ending])
-        dataset = datasets.EMNIST(race.root, work.options["variant"], transform=transform)
-    else:
-        kind = datasets.ImageFolder if work.dataset == "folder" else _Cifar
-        dataset = kind(race.root, transforms.Compose([*steps, *ending]))
-    loader: DataLoader[Any] = DataLoader(
-        ConcatDataset([dataset] * math.ceil(EPOCH / len(dataset))),
-        work.batch_size,
-        shuffle=work.train,
-        num_workers=race.cores,
-        persistent_workers=True,
-        pin_memory=race.device.type == "cuda",
-    )
-    return _Moved(loader, race.device)
+        return datasets.EMNIST(race.root, work.options["variant"], transform=transform)
+    kind = datasets.ImageFolder if work.dataset == "folder" else _Cifar
+    return kind(race.root, transforms.Compose([*steps, *ending]))
 
 
 CONTENDERS = {"dali-pipes": dali_pipes, "dataloader": dataloader}
@@ -83,10 +117,8 @@ class _Moved:
     device: torch.device
 
     def __iter__(self) -> Iterator[Any]:
-        for images, labels in self.batches:
-            views = images if isinstance(images, list) else [images]
-            moved = tuple(view.to(self.device, non_blocking=True) for view in views)
-            yield moved if len(moved) > 1 else moved[0], labels.to(self.device, non_blocking=True)
+        for batch in self.batches:
+            yield map_tensors(batch, lambda tensor: tensor.to(self.device, non_blocking=True))
 
 
 @dataclass(frozen=True)

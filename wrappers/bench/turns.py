@@ -21,8 +21,8 @@ def turn(batches: Iterator[Any], race: Race, seconds: float) -> dict[str, Any]:
     stock = max(2 * race.cores, 6)
     for _ in range(stock + race.cores):
         images, _ = next(batches)
-    views = images if isinstance(images, tuple) else (images,)
-    kind = str([(tuple(view.shape[1:]), view.dtype, view.device.type) for view in views])
+    parts = [images] if isinstance(images, torch.Tensor) else images  # views, or ragged images
+    kind = str([(part.shape[1:] if part.ndim > 3 else len(part), part.dtype) for part in parts])
 
     start, count = _now(race), 0
     while not count or time.perf_counter() - start < seconds:

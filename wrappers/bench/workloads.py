@@ -6,6 +6,8 @@ from typing import Any
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CROP_AND_FLIP = [("RandomResizedCrop", [224]), ("RandomHorizontalFlip", [])]
 
+_DETECTION = [("RandomShortestSize", [800, 1333]), ("RandomHorizontalFlip", [])]
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -18,6 +20,7 @@ class Workload:
     normalize: bool = True
     views: int = 0
     options: dict[str, Any] = field(default_factory=dict)
+    target_keys: tuple[str, ...] | None = None
 
 
 WORKLOADS = {
@@ -29,4 +32,11 @@ WORKLOADS = {
     "randaugment": Workload("folder", 64, [*_CROP_AND_FLIP, ("RandAugment", [])]),
     "trivialaugment": Workload("folder", 64, [*_CROP_AND_FLIP, ("TrivialAugmentWide", [])]),
     "augmix-3-views": Workload("folder", 32, _CROP_AND_FLIP, views=2),
+    "coco-boxes": Workload("coco", 8, _DETECTION, normalize=False, options={"split": "val"}),
+    "coco-masks": Workload(
+        "coco", 8, _DETECTION, normalize=False, options={"split": "val"}, target_keys=("masks",)
+    ),
+    "cityscapes": Workload(
+        "cityscapes", 4, [("RandomCrop", [[512, 1024]]), ("RandomHorizontalFlip", [])]
+    ),
 }

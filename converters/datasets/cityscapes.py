@@ -1,0 +1,121 @@
+"""Cityscapes, with fine or coarse annotations."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from dali_pipes.converters import layouts, splits, trees
+from dali_pipes.converters.annotations import Regions, Size, integers, objects_field, read_mask
+from dali_pipes.converters.formats import text
+from dali_pipes.converters.images import decode
+from dali_pipes.converters.source import Request, Source
+from dali_pipes.errors import SourceError, one_of
+from dali_pipes.store.manifest import Field
+
+CLASSES = (
+    *("unlabeled", "ego vehicle", "rectification border", "out of roi", "static", "dynamic"),
+    *("ground", "road", "sidewalk", "parking", "rail track", "building", "wall", "fence"),
+    *("guard rail", "bridge", "tunnel", "pole", "polegroup", "traffic light", "traffic sign"),
+    *("vegetation", "terrain", "sky", "person", "rider", "car", "truck", "bus", "caravan"),
+    *("trailer", "train", "motorcycle", "bicycle"),
+)
+#: The raw ids of the 19 classes that the benchmark scores.
+_SCORED = (7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33)
+TARGETS = {"semantic": "mask", "instance": "objects", "color": "color", "polygon": "polygons"}
+_SUFFIXES = {
+    "mask": "labelIds.png",
+    "objects": "instanceIds.png",
+    "color": "color.png",
+    "polygons": "polygons.json",
+}
+FIELDS = {
+    "mask": Field("mask", CLASSES),
+    "objects": objects_field(CLASSES, masks=Field("planes"), instance_id=integers()),
+    "color": Field("planes", shape=(3,)),
+    "polygons": Field("polygons"),
+}
+
+
+def cityscapes(
+    request: Request, *, mode: str = "fine", target_type: Any = None, train_ids: bool = False
+) -> Source:
+    """Street scenes with class masks and instances; splits train, val, test and train_extra."""
+    kind = f"gt{one_of('mode', mode, ('fine', 'coarse')).title()}"
+    target = layouts.chosen_targets("target_type", target_type, TARGETS)
+    root = layouts.locate(request, "", "leftImg8bit", "https://www.cityscapes-dataset.com")
+    split = splits.choose(
+        request.split, trees.subfolders(root / "leftImg8bit"), root / "leftImg8bit"
+    )
+    names = [entry.name for entry in trees.walk(root / "leftImg8bit" / split).entries]
+    stems = [f"{root / kind / split / name.partition('_leftImg8bit')[0]}_{kind}_" for name in names]
+    fields = {
+        name: FIELDS[name]
+        for name, suffix in _SUFFIXES.items()
+        if any(Path(stem + suffix).exists() for stem in stems)
+    }
+    if names and not fields and split != "test":
+        raise SourceError(
+            f"{root / kind / split} holds no annotations for {names[0]} and the rest."
+        )
+    if train_ids and "mask" in fields:
+        fields["mask"] = Field("mask", tuple(CLASSES[raw] for raw in _SCORED))
+    samples = [
+        (root / "leftImg8bit" / split / name, partial(_read, stem, tuple(fields), train_ids))
+        for name, stem in zip(names, stems, strict=True)
+    ]
+    files = [Path(stem + _SUFFIXES[name]) for stem in stems for name in fields]
+    fields = fields or {name: Field(FIELDS[name].kind, annotated=False) for name in FIELDS}
+    return layouts.files_source(
+        root, split, fields, samples, files, target, mode=mode, train_ids=train_ids
+    )
+
+
+def target_of(name: str, value: Any, where: object) -> Any:
+    """A field's target, from the image or the JSON document that holds it."""
+    if name == "objects":
+        return _instances(np.asarray(value))
+    if name == "color":
+        return _colours(value)
+    if name == "mask":
+        return np.asarray(value)
+    try:
+        polygons = [(str(o["label"]), np.array(o["polygon"], float)) for o in value["objects"]]
+        return [(label, points.reshape(-1, 2)) for label, points in polygons]
+    except (KeyError, TypeError, ValueError) as error:
+        raise SourceError(f"{where} needs objects with a label and a polygon: {error!r}") from None
+
+
+def _instances(values: np.ndarray) -> dict[str, Any]:
+    from scipy.ndimage import find_objects
+
+    ids, present = Regions.of_values(values)
+    return {
+        "boxes": [(x.start, y.start, x.stop, y.stop) for y, x in find_objects(ids)],
+        "labels": np.where(present >= 1000, present // 1000, present),
+        "instance_id": present,
+        "masks": Regions(ids, np.eye(len(present), len(present) + 1, 1, np.uint8)),
+    }
+
+
+def _colours(image: Image.Image) -> Regions:
+    ids, present = Regions.of_values(np.asarray(image.convert("RGB")) @ np.array([65536, 256, 1]))
+    return Regions(ids, np.insert(present, 0, 0) >> np.array([[16], [8], [0]]) & 255)
+
+
+def _read(stem: str, names: tuple[str, ...], train_ids: bool, size: Size) -> dict[str, Any]:
+    targets = {}
+    for name in names:
+        path = Path(stem + _SUFFIXES[name])
+        if name == "polygons":
+            value = text.parse_json(text.read(path), path)
+        else:
+            value = decode(text.read(path)) if name == "color" else read_mask(path)
+        targets[name] = target_of(name, value, path)
+    if train_ids and "mask" in targets:
+        table = np.full(65536, 255, np.uint8)
+        table[list(_SCORED)] = range(len(_SCORED))
+        targets["mask"] = table[targets["mask"]]
+    return targets

@@ -1,0 +1,67 @@
+"""The German Traffic Sign Recognition Benchmark."""
+
+from pathlib import Path
+
+from dali_pipes.converters import layouts, splits, trees
+from dali_pipes.converters.downloads import Download, first_file
+from dali_pipes.converters.formats import text
+from dali_pipes.converters.source import Request, Source
+from dali_pipes.errors import SourceError
+from dali_pipes.store.manifest import Field
+
+_HOME = "https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370"
+DOWNLOADS = {
+    split: [Download(f"{_HOME}/{name}.zip", f"md5:{md5}", "gtsrb") for name, md5 in files]
+    for split, files in {
+        "train": [("GTSRB-Training_fixed", "513f3c79a4c5141765e10e952eaa2478")],
+        "test": [
+            ("GTSRB_Final_Test_Images", "c7e4e6327067d32654124b0fe9e82185"),
+            ("GTSRB_Final_Test_GT", "fe31e9c9270bbcd7b84b7f21a9d9d9e5"),
+        ],
+    }.items()
+}
+CLASSES = tuple(f"{label:05d}" for label in range(43))
+
+
+def gtsrb(request: Request) -> Source:
+    """43 kinds of traffic sign; splits train and test."""
+    split = splits.choose(request.split, DOWNLOADS, "gtsrb")
+    inside = "Training" if split == "train" else "Final_Test/Images"
+    root = layouts.locate(request, "gtsrb/GTSRB", inside, DOWNLOADS[split])
+    folder, truth = root / inside, None
+    entries = trees.walk(folder).entries
+    if split == "train":
+        labels = {e.name: _label(e.folders[0], folder / e.folders[0]) for e in entries if e.folders}
+    elif truth := first_file([root.parent, root, folder], ["GT-final_test.csv"]):
+        labels = _ground_truth(truth)
+    else:
+        labels = {entry.name: -1 for entry in entries}
+    samples = [(folder / name, {"label": label}) for name, label in labels.items()]
+    fields = {"label": Field("label", CLASSES)}
+    return layouts.files_source(folder, split, fields, samples, [truth] if truth else [])
+
+
+def _label(cell: str, where: object) -> int:
+    (label,) = text.integers([cell], 1, str(where))
+    if not 0 <= label < len(CLASSES):
+        raise SourceError(f"{where} has the class {label}, outside 0..{len(CLASSES) - 1}.")
+    return label
+
+
+def _ground_truth(path: Path) -> dict[str, int]:
+    """The published file has semicolons; a spreadsheet may have saved it with others."""
+    for delimiter in ";,\t":
+        rows = text.rows(path, delimiter)
+        for at, (_, header) in enumerate(rows):
+            titles = [title.lower() for title in header]
+            if {"filename", "classid"} <= set(titles):
+                records = [
+                    (n, dict(zip(titles, cells, strict=False))) for n, cells in rows[at + 1 :]
+                ]
+                return {
+                    record.get("filename", ""): _label(
+                        record.get("classid", ""), f"{path}, line {n},"
+                    )
+                    for n, record in records
+                }
+    raise SourceError(f"{path} has no header with the columns Filename and ClassId.")

@@ -1,0 +1,83 @@
+"""KITTI's object benchmark."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dali_pipes.converters import layouts, splits, trees
+from dali_pipes.converters.annotations import Size, floats, integers, objects_field
+from dali_pipes.converters.formats import text
+from dali_pipes.converters.source import Request, Source
+from dali_pipes.errors import SourceError, listing
+from dali_pipes.store.manifest import Field
+
+CLASSES = (
+    "Car",
+    "Van",
+    "Truck",
+    "Pedestrian",
+    "Person_sitting",
+    "Cyclist",
+    "Tram",
+    "Misc",
+    "DontCare",
+)
+_KEYS = {
+    "truncated": floats(),
+    "occluded": integers(),
+    "alpha": floats(),
+    "dimensions": floats(3),
+    "location": floats(3),
+    "rotation_y": floats(),
+}
+#: Where each value stands among a line's 14 numbers.
+_COLUMNS = {
+    "truncated": slice(0, 1),
+    "occluded": slice(1, 2),
+    "alpha": slice(2, 3),
+    "bbox": slice(3, 7),
+    "dimensions": slice(7, 10),
+    "location": slice(10, 13),
+    "rotation_y": slice(13, 14),
+}
+
+
+def kitti(request: Request, *, train: bool | None = None) -> Source:
+    """Street scenes with 2-D and 3-D boxes; splits train and test."""
+    wanted = layouts.renamed_split(
+        request, "train", None if train is None else "train" if train else "test"
+    )
+    split = splits.choose(wanted, ("train", "test"), "kitti")
+    home = "https://www.cvlibs.net/datasets/kitti"
+    root = layouts.locate(request, f"Kitti/raw/{split}ing", "image_2", home)
+    images = [root / "image_2" / entry.name for entry in trees.walk(root / "image_2").entries]
+    files = [root / "label_2" / f"{path.stem}.txt" for path in images]
+    field = field_for(split == "train" or (root / "label_2").is_dir())
+    samples = [(image, partial(_read, file)) for image, file in zip(images, files, strict=True)]
+    return layouts.files_source(root, split, {"objects": field}, samples, files)
+
+
+def field_for(annotated: bool) -> Field:
+    return objects_field(CLASSES, annotated, **_KEYS)
+
+
+def objects_of(entries: Sequence[Mapping[str, Any]], path: Path) -> dict[str, Any]:
+    for number, entry in enumerate(entries, 1):
+        if entry["type"] not in CLASSES:
+            raise SourceError(
+                f"{path}, object {number}, has the class {entry['type']!r}, which is not among "
+                f"{listing(CLASSES, 9)}"
+            )
+    rows = {key: [entry[key] for entry in entries] for key in _KEYS}
+    rows["boxes"] = [entry["bbox"] for entry in entries]
+    rows["labels"] = [CLASSES.index(entry["type"]) for entry in entries]
+    return {"objects": {**rows, "image_id": layouts.id_in(path.stem)}}
+
+
+def _read(path: Path, size: Size) -> dict[str, Any]:
+    entries = []
+    for number, (kind, *cells) in text.rows(path):
+        values = text.numbers(cells[:14], 14, f"{path}, line {number},")  # results add a score
+        entries.append({"type": kind, **{key: values[at] for key, at in _COLUMNS.items()}})
+    return objects_of(entries, path)

@@ -1,0 +1,1 @@
+"""Converting dataset objects: torchvision's, and any other of `(image, target)`."""

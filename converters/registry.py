@@ -1,0 +1,88 @@
+"""`register`: users' own converters."""
+
+import inspect
+import itertools
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from dali_pipes.converters import catalog
+from dali_pipes.converters.objects import unwrap
+from dali_pipes.converters.objects.pairs import from_object
+from dali_pipes.converters.source import Request, Source
+from dali_pipes.errors import OptionError
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_BUILT_IN = frozenset(catalog.CATALOG)
+_BY_CLASS: dict[type, Callable[[Any], Any]] = {}
+
+
+def register(name_or_class: str | type) -> Callable[[_Function], _Function]:
+    """A decorator that adds a converter, which gives a dataset or iterable of `(image, target)`.
+
+    For a name, the function takes `(root, split)` and any further options with defaults. For a
+    class and its subclasses, it takes the object, without its transforms.
+    """
+    if not isinstance(name_or_class, str | type):
+        raise OptionError(f"register takes a name or a class, not {name_or_class!r:.80}.")
+    if name_or_class in _BUILT_IN:
+        raise OptionError(f"{name_or_class!r} is built in; register another name.")
+
+    def decorate(function: _Function) -> _Function:
+        if isinstance(name_or_class, type):
+            _BY_CLASS[name_or_class] = function
+        else:
+            catalog.CATALOG[name_or_class] = _named(function)
+        return function
+
+    return decorate
+
+
+def source_of(dataset: Any, **options: Any) -> Source:
+    """The source for an object, through the converter of its nearest registered class."""
+    parts = unwrap.parts(dataset)
+    functions = [_function_for(part) for part, _ in parts]
+    if not any(functions):
+        return from_object(dataset, **options)
+    samples = itertools.chain.from_iterable(
+        _chosen(function(unwrap.without_transforms(part)) if function else part, rows)
+        for function, (part, rows) in zip(functions, parts, strict=True)
+    )
+    return from_object(samples, **{"classes": getattr(parts[0][0], "classes", None), **options})
+
+
+def _function_for(dataset: Any) -> Callable[[Any], Any] | None:
+    return next((_BY_CLASS[cls] for cls in type(dataset).__mro__ if cls in _BY_CLASS), None)
+
+
+def _chosen(pairs: Any, rows: Any) -> Any:
+    """The pairs that a `Subset` asks for, which only a whole list can give in any order."""
+    whole = rows is None or isinstance(rows, range)
+    if not unwrap.is_map_style(pairs):
+        if whole:
+            return pairs
+        pairs = list(pairs)
+    return (pairs[row] for row in (range(len(pairs)) if whole else rows))
+
+
+def _named(function: Callable[..., Any]) -> catalog.Converter:
+    def converter(request: Request, **options: Any) -> Source:
+        common = {key: options.pop(key) for key in ("classes", "exif") if key in options}
+        found = from_object(function(request.root, request.split, **options), **common)
+        facts = {
+            key: os.fspath(v) if isinstance(v, os.PathLike) else repr(v)
+            for key, v in options.items()
+        }
+        return replace(
+            found, root=request.root, split=request.split, facts={**found.facts, **facts}
+        )
+
+    own = list(inspect.signature(function).parameters.values())[2:]
+    common = list(inspect.signature(from_object).parameters.values())[1:]
+    options = {
+        p.name: p.replace(kind=p.KEYWORD_ONLY) for p in [*own, *common] if p.kind != p.VAR_KEYWORD
+    }
+    vars(converter)["__signature__"] = inspect.Signature(list(options.values()))
+    converter.__doc__ = inspect.getdoc(function)
+    return converter
