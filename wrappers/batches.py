@@ -1,5 +1,6 @@
 """Making one batch: planning it, running it through DALI, and handing it over to torch."""
 
+import ctypes
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -79,6 +80,15 @@ class BatchMaker:
             images = images.movedim(-1, -3)
         # On the GPU a copy moves the batch into torch's allocator, which tracks streams.
         return images.to(self._recipe.dtype, copy=self._stream is not None)
+
+
+def keep_torch_on_this_thread() -> None:
+    """OpenMP helpers would spin on the cores that DALI needs.
+
+    OpenMP's own setting holds for the calling thread alone, unlike `torch.set_num_threads`.
+    """
+    torch.get_num_threads()  # torch sets its default at a thread's first call
+    getattr(ctypes.CDLL(None), "omp_set_num_threads", lambda count: None)(1)
 
 
 def _tensors(output: Any, form: Form) -> torch.Tensor | list[torch.Tensor]:

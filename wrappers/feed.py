@@ -15,7 +15,6 @@ from dali_pipes.wrappers.batches import BatchMaker, Recipe, claim
 from dali_pipes.wrappers.epochs import Place
 from dali_pipes.wrappers.prefetch import Prefetcher
 
-
 #: Buffers of ever-changing sizes fragment glibc's heap, which then grows from epoch to epoch
 #: unless its free pages are handed back.
 _trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda padding: None)

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from dali_pipes.ordering import Step
-from dali_pipes.wrappers.batches import BatchMaker
+from dali_pipes.wrappers.batches import BatchMaker, keep_torch_on_this_thread
 
 #: How many finished batches wait for the caller.
 READY = 2
@@ -68,6 +68,7 @@ class Prefetcher:
 
     def _run(self, steps: Iterator[Step]) -> None:
         try:
+            keep_torch_on_this_thread()
             self._maker = self._maker or self._build()
             self._produce(self._maker, steps)
         except BaseException as error:

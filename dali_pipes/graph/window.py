@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
+from dali_pipes.graph.marks import axis_maps
 from dali_pipes.graph.stage import Graph, Plan, Stage
 from dali_pipes.graph.view import View
 from dali_pipes.transforms.base import (
@@ -107,7 +109,13 @@ class Window(Stage):
             return self._warp(graph, images)
         images = self._cut(graph, images, self.padding.fill if self.padding else ())
         if self.resizing:
-            images = self._resize(graph, images, self.resizing)
+            resize = partial(self._resize, graph, self.resizing)
+            if self.resizing.interpolation == ("bilinear",) and not graph.gpu:
+                images = graph.where(
+                    f"{self.name}.grows", images, partial(self._enlarge, graph), resize
+                )
+            else:
+                images = resize(images)
         return images if self._flips_by_resizing else self._flip(graph, images, self._own_flips)
 
     def follow(self, graph: Graph, ids: DataNode, fill: int) -> DataNode:
@@ -147,7 +155,7 @@ class Window(Stage):
         corner, extent = self.region(graph)
         return fn.slice(images, start=corner, shape=extent, axes=[0, 1], **border)
 
-    def _resize(self, graph: Graph, images: DataNode, resizing: Resizing) -> DataNode:
+    def _resize(self, graph: Graph, resizing: Resizing, images: DataNode) -> DataNode:
         options: dict[str, Any] = {"antialias": resizing.antialias}
         if self.crops_resized or self._flips_by_resizing:
             for bound in ("roi_start", "roi_end"):
@@ -159,6 +167,13 @@ class Window(Stage):
             options["interp_type"] = FILTERS[resizing.interpolation[0]][0]
         size: Sequence[int] | DataNode = self.form.size or graph.input(f"{self.name}.size")
         return fn.resize(images, size=size, **options)
+
+    def _enlarge(self, graph: Graph, images: DataNode) -> DataNode:
+        """Enlarging needs no antialiasing, and on the CPU a warp does it in half the time."""
+        matrices, size = (graph.input(f"{self.name}.{key}") for key in ("zoom", "size"))
+        return fn.experimental.warp_perspective(
+            images, matrix=matrices, size=size, border_mode="replicate"
+        )
 
     def _warp(self, graph: Graph, images: DataNode) -> DataNode:
         """Whole-pixel shifts and flips; the one operator that takes them for each frame."""
@@ -189,4 +204,6 @@ class Window(Stage):
                 swapped = view.flipped & [axis in self._own_flips for axis in (0, 1)]
                 start, end = np.where(swapped, end, start), np.where(swapped, start, end)
             feeds["roi_start"], feeds["roi_end"] = start.astype("f4"), end.astype("f4")
+            feeds["grows"] = (scale <= 1).all(1)
+            feeds["zoom"] = axis_maps((end - start) / view.size, start).astype("f4")
         return {**feeds, "corner": corner.astype(np.int32), "extent": extent.astype(np.int32)}

@@ -107,10 +107,16 @@ class Pad(Geometry):
 
         moves: list[Move] = []
         if cut.any():
-            moves.append(Cropping(lambda _, sizes: (cut[0], sizes - cut.sum(0)), grown(-cut.sum(0)), "crop less"))
+            moves.append(
+                Cropping(
+                    lambda _, sizes: (cut[0], sizes - cut.sum(0)), grown(-cut.sum(0)), "crop less"
+                )
+            )
         if added.any():
             fill = arguments.fill_for(self, form)
-            moves.append(Padding(lambda _, sizes: added, fill, self.padding_mode, grown(sides.sum(0))))
+            moves.append(
+                Padding(lambda _, sizes: added, fill, self.padding_mode, grown(sides.sum(0)))
+            )
         return moves
 
 

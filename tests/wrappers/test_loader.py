@@ -240,6 +240,12 @@ def test_a_pickled_loader_goes_on_where_it_was(tiny):
             torch.testing.assert_close(list(copy), list(original))
 
 
+def test_the_callers_torch_threads_stay_as_they_are(tiny):
+    before = torch.get_num_threads()
+    epoch(tiny, dtype=torch.bfloat16)
+    assert torch.get_num_threads() == before
+
+
 def test_dataset_backends(jpegs, tiny):
     for store in (jpegs, tiny):
         image, label = dp.Dataset(store, np.asarray, str)[-1]
