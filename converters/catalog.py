@@ -18,6 +18,7 @@ from dali_pipes.converters.datasets import (
     mnist,
     pets,
     svhn,
+    videos,
     voc,
     widerface,
 )
@@ -41,13 +42,17 @@ CATALOG: dict[str, Converter] = {
     "fashion-mnist": mnist.fashion_mnist,
     "folder": folder.folder,
     "gtsrb": gtsrb.gtsrb,
+    "hmdb51": videos.hmdb51,
     "imagenet": imagenet.imagenet,
+    "kinetics": videos.kinetics,
     "kitti": kitti.kitti,
     "mnist": mnist.mnist,
     "oxford-pets": pets.oxford_pets,
     "sbd": voc.sbd,
     "svhn": svhn.svhn,
     "tar": folder.tar,
+    "ucf101": videos.ucf101,
+    "video-folder": videos.video_folder,
     "voc-detection": voc.voc_detection,
     "voc-segmentation": voc.voc_segmentation,
     "widerface": widerface.widerface,
@@ -67,13 +72,14 @@ def lookup(name: str) -> str:
     )
 
 
-def defaults(converter: Converter) -> dict[str, Any]:
+def defaults(converter: Callable[..., Any]) -> dict[str, Any]:
     """A converter's own options."""
     parameters = inspect.signature(converter).parameters.values()
-    return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    own = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    return own | (defaults(more) if (more := getattr(converter, "more_options", None)) else {})
 
 
-def check_options(name: str, converter: Converter, options: Mapping[str, Any]) -> None:
+def check_options(name: str, converter: Callable[..., Any], options: Mapping[str, Any]) -> None:
     known = defaults(converter)
     if unknown := [option for option in options if option not in known]:
         takes = f"its own options are {listing(known, 100)}" if known else "it has no options"

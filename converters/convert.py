@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from dali_pipes.converters import catalog, registry, staging, writer
+from dali_pipes.converters.datasets import videos
 from dali_pipes.converters.downloads import cache_folder
+from dali_pipes.converters.image_writer import ImageWriter
 from dali_pipes.converters.images import Settings
 from dali_pipes.converters.objects.pairs import from_object
-from dali_pipes.converters.source import Request, Source
+from dali_pipes.converters.objects.videos import from_video_object, is_video
+from dali_pipes.converters.source import Contents, Request, Source
 from dali_pipes.errors import OptionError, SourceError, StoreError, one_of, warn, whole_number
 from dali_pipes.store import manifest
 from dali_pipes.store.manifest import Manifest, Origin
@@ -88,6 +91,9 @@ def _find(
             f"root=, split= and download= do not apply to a {name} object, which has its own "
             "files; name the store's folder with out=."
         )
+    if is_video(source):
+        catalog.check_options(name, videos.settings, options)
+        return name, from_video_object(source, **options)
     catalog.check_options(name, from_object, options)
     return name, registry.source_of(source, **options)
 
@@ -126,7 +132,8 @@ def _store(
             return _reuse(place, job)
         built = workspace / "store"
         built.mkdir()
-        new = writer.write(built, found.read(workspace), job, origin, options)
+        contents = found.read(workspace)
+        new = _writer_for(contents).write(built, contents, job, origin, options)
         if not known and out is None:
             place = _default_place(origin, [options, new.identity, repr(new.fields)])
         if not reusable(lambda old: None if _same_contents(old, new) else "of other samples"):
@@ -138,6 +145,14 @@ def _store(
             f"and were skipped, such as {first.filename}: {first.reason}. See store.skipped."
         )
     return Store(place)
+
+
+def _writer_for(contents: Contents) -> type[writer.Writer]:
+    if contents.video is None:
+        return ImageWriter
+    from dali_pipes.converters.video.writer import VideoWriter  # needs PyAV
+
+    return VideoWriter
 
 
 def _reuse(place: Path, job: writer.Job) -> Store:

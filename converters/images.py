@@ -147,7 +147,7 @@ def _file_or_image(likeness: Likeness) -> Any:
     try:
         data = likeness.file.read()
         stored, given = (_eight_bit(one).convert("RGB") for one in (decode(data), image))
-        same = np.array_equal(stored, given)
+        same = np.array_equal(np.asarray(stored), np.asarray(given))
     except Exception:  # the file is only a guess
         same = False
     return data if same else image

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 
+from dali_pipes.converters.source import Span
 from dali_pipes.store.manifest import Checksum
 
 SHARD_BYTES = 1 << 30
@@ -22,19 +23,20 @@ class ShardWriter:
         self._size = 0
         self._index: list[str] = []
 
-    def add(self, row: int, members: Mapping[str, bytes]) -> dict[str, tuple[int, int, int]]:
+    def add(self, row: int, members: Mapping[str, bytes | Span]) -> dict[str, tuple[int, int, int]]:
         """Write one sample's members by extension, and give each one's (shard, offset, length)."""
         if self._size >= SHARD_BYTES:
             self.finish()
         places, entries = {}, []
         for extension, data in members.items():
             info = tarfile.TarInfo(f"{row:09d}.{extension}")
-            info.size = len(data)
+            info.size = data.length if isinstance(data, Span) else len(data)
             self._write(info.tobuf(tarfile.USTAR_FORMAT))
-            places[extension] = (len(self.checksums), self._size, len(data))
-            entries.append(f"{extension} {self._size} {len(data)} {info.name}")
-            self._write(data)
-            self._write(bytes(-len(data) % tarfile.BLOCKSIZE))
+            places[extension] = (len(self.checksums), self._size, info.size)
+            entries.append(f"{extension} {self._size} {info.size} {info.name}")
+            for piece in data.pieces() if isinstance(data, Span) else [data]:
+                self._write(piece)
+            self._write(bytes(-info.size % tarfile.BLOCKSIZE))
         self._index.append(" ".join(entries))
         return places
 

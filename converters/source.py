@@ -1,6 +1,6 @@
 """What a converter is given and what it returns."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -40,6 +40,10 @@ class Span(NamedTuple):
             file.seek(self.offset)
             return file.read(self.length)
 
+    def pieces(self, most: int = 1 << 20) -> Iterator[bytes]:
+        for start in range(0, self.length, most):
+            yield Span(self.path, self.offset + start, min(most, self.length - start)).read()
+
 
 class Likeness(NamedTuple):
     """An image in memory, and a file whose bytes are kept instead if they give those pixels."""
@@ -70,6 +74,29 @@ class Block:
     targets: Mapping[str, np.ndarray]
 
 
+class VideoSettings(NamedTuple):
+    codec: str
+    frame_rate: float | None
+    quality: int
+    audio: bool
+    sample_rate: int | None
+
+
+class StoredVideo(NamedTuple):
+    """A converted video in a scratch file. `pictures` ends with the frames, of these `lengths`.
+
+    `times` holds when each frame starts, and when the last one ends.
+    """
+
+    pictures: Span
+    lengths: list[int]
+    size: tuple[int, int]
+    times: np.ndarray
+    sound: Span | None
+    sample_rate: int
+    channels: int
+
+
 @dataclass(frozen=True)
 class Contents:
     """A dataset's samples. `target` lists the main fields, and defaults to the first."""
@@ -83,6 +110,10 @@ class Contents:
     exif: str = "ignore"
     target: Sequence[str] = ()
     refused: Mapping[str, str] = field(default_factory=dict)
+    #: Set where the samples' files are videos.
+    video: VideoSettings | None = None
+    #: Files that a list names but that are not there.
+    absent: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Listing the images below a folder or inside tar archives, each with its class folder."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -49,15 +49,17 @@ def subfolders(folder: Path) -> list[str]:
         return sorted(item.name for item in found if item.is_dir() and not _ignored(item))
 
 
-def walk(root: Path) -> Tree:
+def walk(root: Path, wanted: Callable[[str], bool] = is_image_name) -> Tree:
     """The images below a folder, in the order of torchvision's `ImageFolder`."""
-    entries = [_entry(root, name, ()) for name in _image_names(root)]
+    entries = [_entry(root, name, ()) for name in _names(root, wanted)]
     names = subfolders(root)
     for name in names:
         folders = (normalized(name),)
         for folder in sorted(_descend(root / name, {root.resolve()}), key=str):
             inside = folder.relative_to(root)
-            entries += [_entry(root, f"{inside}/{file}", folders) for file in _image_names(folder)]
+            entries += [
+                _entry(root, f"{inside}/{file}", folders) for file in _names(folder, wanted)
+            ]
     return Tree(entries, set(map(normalized, names)))
 
 
@@ -120,12 +122,12 @@ def _ignored(item: os.DirEntry[str]) -> bool:
     return is_clutter(item.name) or manifest.is_store(Path(item.path))
 
 
-def _image_names(folder: Path) -> list[str]:
+def _names(folder: Path, wanted: Callable[[str], bool]) -> list[str]:
     with os.scandir(folder) as found:
         return sorted(
             item.name
             for item in found
-            if is_image_name(item.name)
+            if wanted(item.name)
             and not is_clutter(item.name)
             and (item.is_file() or not os.path.exists(item))  # a dangling link gets reported
         )

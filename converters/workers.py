@@ -1,45 +1,47 @@
 """Preparing samples in parallel, in order, with bounded memory."""
 
+import errno
 import itertools
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from typing import TypeVar
 
-from dali_pipes.converters.annotations import Encoded, encoded
-from dali_pipes.converters.images import Prepared, Settings, prepare
 from dali_pipes.converters.source import Sample, Span
 from dali_pipes.errors import SourceError
-from dali_pipes.store.manifest import Field
 
-Result = tuple[Prepared, Encoded] | str
+_Result = TypeVar("_Result")
 
-CHUNK = 16
-#: Fewer files than this are done before processes would have started.
-WORTH_PROCESSES = 1000
+#: How many images, or videos, go to a worker at once.
+CHUNK = {False: 16, True: 1}
+#: Fewer images, or videos, than this are done before processes would have started.
+WORTH_PROCESSES = {False: 1000, True: 20}
 
 
 def prepared(
+    prepare: Callable[[Sample], _Result],
     samples: Iterable[Sample],
-    fields: Mapping[str, Field],
     length: int | None,
-    settings: Settings,
+    videos: bool,
     workers: int | None,
     executor: Executor | None,
-) -> Iterator[tuple[Sample, Result]]:
+) -> Iterator[tuple[Sample, _Result | str]]:
     """Each sample with its stored form, or with the reason why it has none."""
     workers = workers or len(os.sched_getaffinity(0))
+    many = (length or 0) >= WORTH_PROCESSES[videos]
     remaining = iter(samples)
-    pending: deque[tuple[list[Sample], Future[list[Result]]]] = deque()
+    pending: deque[tuple[list[Sample], Future[list[_Result | str]]]] = deque()
     with ExitStack() as stack:
         try:
             while True:
                 while len(pending) < 4 * workers and (
-                    chunk := list(itertools.islice(remaining, CHUNK))
+                    chunk := list(itertools.islice(remaining, CHUNK[videos]))
                 ):
-                    executor = executor or stack.enter_context(_pool(chunk[0], length, workers))
-                    pending.append((chunk, executor.submit(_prepare_all, chunk, fields, settings)))
+                    on_disk = isinstance(chunk[0].image, Span)
+                    executor = executor or stack.enter_context(_pool(workers, many and on_disk))
+                    pending.append((chunk, executor.submit(_prepare_all, prepare, chunk)))
                 if not pending:
                     return
                 yield from zip(pending[0][0], pending[0][1].result(), strict=True)
@@ -55,8 +57,8 @@ def prepared(
                 future.cancel()
 
 
-def _pool(first: Sample, length: int | None, workers: int) -> Executor:
-    if workers > 1 and isinstance(first.image, Span) and (length or 0) >= WORTH_PROCESSES:
+def _pool(workers: int, processes: bool) -> Executor:
+    if workers > 1 and processes:
         # loky starts fresh interpreters, as a fork hangs beside a DALI pipeline, and unlike
         # multiprocessing's spawn it does not run the user's script again in each.
         from loky import ProcessPoolExecutor
@@ -67,20 +69,20 @@ def _pool(first: Sample, length: int | None, workers: int) -> Executor:
 
 
 def _prepare_all(
-    samples: list[Sample], fields: Mapping[str, Field], settings: Settings
-) -> list[Result]:
-    results: list[Result] = []
-    annotated = any(field.annotated for field in fields.values())
-    for _, source, targets in samples:
+    prepare: Callable[[Sample], _Result], samples: list[Sample]
+) -> list[_Result | str]:
+    results: list[_Result | str] = []
+    for sample in samples:
         try:
-            image = prepare(source, settings)
-            if isinstance(targets, Exception):
-                raise targets
-            values = targets(image.original) if annotated and callable(targets) else targets
-            results.append((image, encoded(values, fields, image.original, image.size)))
+            results.append(prepare(sample))
         except MemoryError:
             raise
         except Exception as error:  # decoders raise all sorts on bad bytes
+            if getattr(error, "errno", None) in (
+                errno.ENOSPC,
+                errno.EDQUOT,
+            ):  # no fault of the file
+                raise
             reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
             results.append(reason.rstrip("."))
     return results

@@ -1,30 +1,30 @@
-"""Filling a folder with a dataset's shards, columns and manifest."""
+"""What writing a store of images and one of videos have in common."""
 
 import os
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
 
 from dali_pipes.converters import workers
-from dali_pipes.converters.annotations import Encoded
 from dali_pipes.converters.columns import Columns
-from dali_pipes.converters.images import Prepared, Settings, shrunk_size
+from dali_pipes.converters.images import Settings
 from dali_pipes.converters.progress import progress
 from dali_pipes.converters.shards import ShardWriter
-from dali_pipes.converters.source import Block, Contents, Sample
+from dali_pipes.converters.source import Contents, Sample, Span
 from dali_pipes.errors import SourceError
 from dali_pipes.store import manifest
-from dali_pipes.store.manifest import Field, Images, Manifest, Origin, Skipped
+from dali_pipes.store.manifest import Field, Images, Manifest, Origin, Skipped, Storage
 
 MAX_FAILURES_IN_A_ROW = 50
-_ROWS_AT_ONCE = 4096
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -37,22 +37,22 @@ class Job:
     executor: Executor | None
 
 
-def write(
-    folder: Path, contents: Contents, job: Job, origin: Origin, options: dict[str, Any]
-) -> Manifest:
-    with ExitStack() as stack:
-        writer = _Writer(folder, stack, contents, job)
-        advance = stack.enter_context(progress(f"Converting {origin.name}", contents.length))
-        for done in writer.run():
-            advance(done)
-        return writer.finish(origin, options)
+class Writer(ABC):
+    """Fills a folder with a dataset's shards, columns and manifest."""
 
-
-class _Writer:
-    """Sample by sample, tiny images go to both an array and the shards.
-
-    Only the last image shows whether all have one size; the form that is not needed then goes.
-    """
+    @classmethod
+    def write(
+        cls, folder: Path, contents: Contents, job: Job, origin: Origin, options: dict[str, Any]
+    ) -> Manifest:
+        with ExitStack() as stack:
+            writer = cls(folder, stack, contents, job)
+            advance = stack.enter_context(progress(f"Converting {origin.name}", contents.length))
+            for name in contents.absent:
+                writer._skip(name, "it is listed, but the file is not there", 0)
+            steps = stack.enter_context(closing(writer._run()))  # which stops the workers
+            for done in steps:
+                advance(done)
+            return writer._finish(origin, options)
 
     def __init__(self, folder: Path, stack: ExitStack, contents: Contents, job: Job) -> None:
         self.folder, self.contents, self.job = folder, contents, job
@@ -62,42 +62,57 @@ class _Writer:
         self.length = 0
         self.axes: Literal["HWC", "WHC"] = "HWC"
         self.sizes: set[tuple[int, int]] = set()
-        self.array_shape: tuple[int, ...] | None = None
         self.counts: Counter[str] = Counter()
         self.wide: set[str] = set()
         self.skipped: list[Skipped] = []
 
-    def run(self) -> Iterator[int]:
+    @abstractmethod
+    def _run(self) -> Generator[int, None, None]:
         """Write everything, and yield how many samples each step has dealt with."""
-        settings = replace(self.job.settings, exif=self.contents.exif)
-        samples: Iterable[Sample] = self.contents.samples
-        if blocks := list(self.contents.blocks):
-            height, width = blocks[0].images.shape[1:3]
-            if settings.encoding != "jpeg" and not shrunk_size(
-                (height, width), settings.short_side
-            ):
-                for block in blocks:
-                    yield from self._add_block(block)
-                return
-            samples = _unpacked(blocks, self.contents.axes)
-        in_a_row = 0
+
+    @abstractmethod
+    def _settle(self) -> Storage:
+        """How the pixels have ended up being stored."""
+
+    def _each(
+        self,
+        samples: Iterable[Sample],
+        prepare: Callable[[Sample], _Result],
+        add: Callable[[Sample, _Result], None],
+    ) -> Iterator[int]:
+        """`prepare` runs on the workers, and `add` here, in order."""
+        in_a_row, job, contents = 0, self.job, self.contents
         for sample, result in workers.prepared(
-            samples,
-            self.contents.fields,
-            self.contents.length,
-            settings,
-            self.job.workers,
-            self.job.executor,
+            prepare, samples, contents.length, bool(contents.video), job.workers, job.executor
         ):
             if isinstance(result, str):
                 in_a_row += 1
                 self._skip(sample.name, result, in_a_row)
             else:
                 in_a_row = 0
-                self._add_sample(sample.name, *result)
+                add(sample, result)
             yield 1
 
-    def finish(self, origin: Origin, options: dict[str, Any]) -> Manifest:
+    def _add_row(
+        self,
+        filename: str,
+        size: tuple[int, int],
+        members: Mapping[str, bytes | Span],
+        fixed: Mapping[str, np.ndarray],
+    ) -> dict[str, tuple[int, int, int]]:
+        """Write a sample's tar members and its fixed columns, and give the members' places."""
+        if "label" in fixed and not fixed["label"].ndim:
+            members = {**members, "cls": str(fixed["label"]).encode()}
+        places = self.shards.add(self.length, members)
+        self.columns.extend("image.size", np.array([size], np.int32))
+        self.columns.extend_bytes("filename", [os.fsencode(filename)])
+        for name, value in fixed.items():
+            self.columns.extend(name, value[None])
+        self.sizes.add(size)
+        self.length += 1
+        return places
+
+    def _finish(self, origin: Origin, options: dict[str, Any]) -> Manifest:
         if not self.length:
             where = origin.root or origin.name
             if self.skipped:
@@ -107,14 +122,7 @@ class _Writer:
                     f"The first is {first.filename}: {first.reason}."
                 )
             raise SourceError(f"{where} is empty: there is no sample to convert.")
-        storage: Literal["array", "encoded", "raw"] = "array"
-        if self.array_shape:
-            self.shards.discard()
-            self.columns.discard("image.place")
-            self.columns.discard("image.size")
-            del self.counts["encoded_anew"]
-        else:
-            storage = "raw" if self.job.settings.encoding == "raw" else "encoded"
+        storage = self._settle()
         self.shards.finish()
         self.columns.finish()
         heights, widths = zip(*self.sizes, strict=True)
@@ -123,9 +131,10 @@ class _Writer:
             name: msgspec.structs.replace(field, wide=name in self.wide)
             for name, field in self.contents.fields.items()
         }
+        medium: Any = "video" if self.contents.video else "image"
         written = Manifest(
             length=self.length,
-            fields={"image": Field("image"), **fields},
+            fields={medium: Field(medium), **fields},
             target=list(self.contents.target) or list(fields)[:1],
             refused=dict(self.contents.refused),
             images=Images(storage, self.axes, self.contents.mode, smallest, largest),
@@ -151,60 +160,3 @@ class _Writer:
                 f"The last is {name}: {reason}."
             )
         self.skipped.append(Skipped(name, reason))
-
-    def _add_sample(self, filename: str, image: Prepared, targets: Encoded) -> None:
-        extensions = {"image": image.extension, **{name: f"{name}.png" for name in targets.members}}
-        members = dict(
-            zip(extensions.values(), [image.data, *targets.members.values()], strict=True)
-        )
-        if "label" in targets.fixed and not targets.fixed["label"].ndim:
-            members["cls"] = str(targets.fixed["label"]).encode()
-        places = self.shards.add(self.length, members)
-        for name, extension in extensions.items():
-            self.columns.extend(f"{name}.place", np.array([places[extension]], np.int64))
-        self.columns.extend("image.size", np.array([image.size], np.int32))
-        self.columns.extend_bytes("filename", [os.fsencode(filename)])
-        for name, value in targets.fixed.items():
-            self.columns.extend(name, value[None])
-        for name, values in targets.ragged.items():
-            self.columns.extend_ragged(name, values, [len(values)])
-        self._add_pixels(None if targets.members else image.pixels)  # masks need the shards
-        self.sizes.add(image.size)
-        self.wide |= targets.wide
-        self.counts.update([*image.notes, *targets.notes])
-        self.length += 1
-
-    def _add_pixels(self, pixels: np.ndarray | None) -> None:
-        if not self.length and pixels is not None:
-            self.array_shape = pixels.shape
-        if self.array_shape is None:
-            return
-        height, width, channels = self.array_shape
-        if pixels is not None and pixels.shape in ((height, width, channels), (height, width, 1)):
-            self.columns.extend("image", np.broadcast_to(pixels, (1, *self.array_shape)))
-        else:
-            self.array_shape = None
-            self.columns.discard("image")
-
-    def _add_block(self, block: Block) -> Iterator[int]:
-        self.axes, self.array_shape = self.contents.axes, block.images.shape[1:]
-        first, second = block.images.shape[1:3]
-        self.sizes.add((first, second) if self.axes == "HWC" else (second, first))
-        prefix = os.fsencode(block.name)
-        for start in range(0, len(block.images), _ROWS_AT_ONCE):
-            rows = range(start, min(start + _ROWS_AT_ONCE, len(block.images)))
-            self.columns.extend("image", block.images[start : rows.stop])
-            for name, values in block.targets.items():
-                self.columns.extend(name, values[start : rows.stop].astype(np.int64))
-            self.columns.extend_bytes("filename", [b"%s#%d" % (prefix, row) for row in rows])
-            self.length += len(rows)
-            yield len(rows)
-
-
-def _unpacked(blocks: list[Block], axes: str) -> Iterator[Sample]:
-    """Blocks as upright single samples, for when each must be resized or encoded."""
-    for block in blocks:
-        for row, pixels in enumerate(block.images):
-            upright = pixels if axes == "HWC" else pixels.swapaxes(0, 1)
-            targets = {name: values[row] for name, values in block.targets.items()}
-            yield Sample(f"{block.name}#{row}", upright, targets)

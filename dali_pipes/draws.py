@@ -49,6 +49,9 @@ class Draws:
         """The first sample's numbers for all, for transforms that draw once a batch."""
         return Draws(np.full_like(self._keys, self._keys[0]))
 
+    def _repeated(self, times: int) -> "Draws":
+        return Draws(np.repeat(self._keys, times))
+
     def _only(self, sample: int) -> "Draws":
         """One sample's numbers, of which it may then use as many as it needs."""
         return Draws(self._keys[sample : sample + 1])

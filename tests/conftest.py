@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import dali_pipes as dp
 from dali_pipes.cli import generated
-from tests import helpers, native
+from tests import clips, helpers, native
 
 settings.register_profile(
     "quick",
@@ -75,6 +75,15 @@ def tiny(stores):
 def scenes(stores):
     """Six images of rectangles, with the targets (objects, mask)."""
     return dp.convert(native.scenes(), out=stores / "scenes")
+
+
+@pytest.fixture(scope="session", params=["jpeg", "vp9"])
+def videos(stores, request):
+    """Videos of 40, 3 and 20 numbered frames, in each stored form."""
+    root = stores / f"{request.param}-files"
+    for label, count in enumerate((40, 3, 20)):
+        clips.write_video(root / f"{label}/v.mp4", clips.numbered(count))
+    return dp.convert("video-folder", root, stores / request.param, codec=request.param)
 
 
 @pytest.fixture

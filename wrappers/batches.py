@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 
+from dali_pipes.clips import Clips
 from dali_pipes.draws import Draws
 from dali_pipes.graph.program import Program
 from dali_pipes.graph.runner import Runner
 from dali_pipes.graph.stage import Plan
+from dali_pipes.graph.vp9 import ClipDecoder
 from dali_pipes.ordering import Step
 from dali_pipes.transforms.base import Form
 from dali_pipes.wrappers.targets import Targets
@@ -26,6 +28,8 @@ class Recipe:
     seed: int
     dtype: torch.dtype
     wrap: Callable[[Any, Any, Targets], tuple[Any, Any]] | None
+    clips: Clips | None
+    channels_first: bool
 
 
 class BatchMaker:
@@ -37,12 +41,24 @@ class BatchMaker:
         self._recipe, self._device = recipe, device
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         device_id = device.index if self._stream else None
-        self._runner = Runner(recipe.program, batch_size, num_threads, device_id)
+        frames = recipe.clips.frames if recipe.clips else 1
+        self._runner = Runner(recipe.program, batch_size * frames, num_threads, device_id)
+        self._decoder = None
+        if recipe.program.source.storage == "vp9":
+            self._decoder = ClipDecoder(recipe.program.store, batch_size, num_threads, device_id)
         self.capacity = self._runner.capacity
 
     def submit(self, step: Step) -> Plan:
         recipe = self._recipe
-        plan = recipe.program.plan(step.rows, Draws._at(recipe.seed, step.epoch, step.positions))
+        random = Draws._at(recipe.seed, step.epoch, step.positions)
+        rows, frames = recipe.clips.cut(step.rows, random) if recipe.clips else (step.rows, None)
+        plan = recipe.program.plan(rows, random, frames)
+        if self._decoder:
+            clips = self._decoder.decode(plan)
+            pictures = [frame for i in range(len(clips)) for frame in torch.from_dlpack(clips[i])]
+            plan.feeds["images"] = (
+                pictures if self._stream else [frame.numpy() for frame in pictures]
+            )
         self._runner.submit(plan)
         return plan
 
@@ -59,11 +75,13 @@ class BatchMaker:
 
     def close(self) -> None:
         self._runner.close()
+        if self._decoder:
+            self._decoder.close()
 
     def _assemble(self, plan: Plan, outputs: tuple[Any, ...]) -> tuple[Any, Any]:
         program, targets = self._recipe.program, self._recipe.targets
         views = tuple(
-            map_tensors(_tensors(output, form), self._finished)
+            self._as_clips(map_tensors(_tensors(output, form), self._finished))
             for output, form in zip(outputs, program.forms, strict=False)
         )
         maps = {
@@ -72,6 +90,26 @@ class BatchMaker:
         }
         batch = views if program.has_views else views[0], targets.batch(plan, maps, program.mixers)
         return self._recipe.wrap(*batch, targets) if self._recipe.wrap else batch
+
+    def _as_clips(self, frames: Any) -> Any:
+        recipe = self._recipe
+        if recipe.clips is None:
+            return frames
+        count = recipe.clips.frames
+        if isinstance(frames, list):
+            clips: Any = [
+                torch.stack(frames[at : at + count]) for at in range(0, len(frames), count)
+            ]
+        else:
+            clips = frames.unflatten(0, (-1, count))
+        if not recipe.channels_first:
+            return clips
+        clips = map_tensors(clips, lambda tensor: tensor.transpose(-4, -3))
+        return (
+            clips
+            if recipe.program.output.channels_last
+            else map_tensors(clips, torch.Tensor.contiguous)
+        )
 
     def _finished(self, images: torch.Tensor) -> torch.Tensor:
         if self._recipe.program.packed:

@@ -9,7 +9,7 @@ import numpy as np
 import torch.utils.data
 from PIL import Image
 
-from dali_pipes.errors import StoreError, one_of
+from dali_pipes.errors import OptionError, StoreError, one_of
 from dali_pipes.store.reader import CHANNELS, Store, as_store
 from dali_pipes.wrappers.records import Records
 from dali_pipes.wrappers.targets import Targets
@@ -42,6 +42,8 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         target_keys: Sequence[str] | None = None,
     ) -> None:
         self.store = as_store(store)
+        if self.store._manifest.images.is_video:
+            raise OptionError(f"{self.store.path} holds videos, which only Loader cuts into clips.")
         self.transform, self.target_transform = transform, target_transform
         self.classes = self.store.classes
         self._mode = one_of("mode", mode or self.store._manifest.images.mode, CHANNELS)

@@ -45,7 +45,7 @@ class Epochs:
 
     def restore(self, state: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
         """`facts` decide an epoch's order, and must be those that the state was saved with."""
-        wanted = ("version", *Place._fields, *facts)
+        wanted = ("version", *Place._fields)
         if not isinstance(state, Mapping) or any(key not in state for key in wanted):
             raise OptionError(f"This is not the result of Loader.state_dict(): {state!r:.200}.")
         if state["version"] != _STATE_VERSION:
@@ -54,9 +54,9 @@ class Epochs:
                 f"{_STATE_VERSION}; upgrade dali-pipes."
             )
         differences = [
-            f"{key} is {state[key]!r} in the state but {value!r} in this loader"
+            f"{key} is {state.get(key)!r} in the state but {value!r} in this loader"
             for key, value in facts.items()
-            if state[key] != value
+            if state.get(key) != value
         ]
         if differences:
             raise OptionError(f"The state belongs to another loader: {'; '.join(differences)}.")

@@ -6,8 +6,10 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 
+from dali_pipes.clips import Clips
 from dali_pipes.errors import OptionError, one_of, whole_number
 from dali_pipes.graph.layout import Output
 from dali_pipes.graph.program import Program
@@ -57,6 +59,11 @@ class Loader:
         world_size: Likewise.
         ignore_index: The id with which masks are padded.
         tv_tensors: Give images, boxes, masks and points as torchvision's `tv_tensors`.
+        frames_per_clip: For video; 16 by default.
+        frame_stride: Take every n-th frame; 1 by default.
+        step_between_clips: In evaluation, start a clip every n frames. By default they adjoin.
+        clips_per_video: That many clips of each video, in evaluation evenly spaced.
+        output_format: `"TCHW"`, or `"CTHW"` as torchvision's video models take it.
     """
 
     batch_sampler = None  # Lightning reads this from anything that has a `sampler`
@@ -86,12 +93,27 @@ class Loader:
         world_size: int | None = None,
         ignore_index: int = 255,
         tv_tensors: bool = False,
+        frames_per_clip: int | None = None,
+        frame_stride: int | None = None,
+        step_between_clips: int | None = None,
+        clips_per_video: int | None = None,
+        output_format: str = "TCHW",
     ) -> None:
         self._store = as_store(store)
         self._batch_size = whole_number("batch_size", batch_size)
         self._train, self._drop_last = bool(train), bool(drop_last)
         self._seed = whole_number("seed", seed, None)
-        self._orders = self._choose_orders(sampler, indices, repeats, shuffle)
+        self._channels_first = one_of("output_format", output_format, ("TCHW", "CTHW")) == "CTHW"
+        self._clips = self._choose_clips(
+            frames_per_clip=frames_per_clip,
+            frame_stride=frame_stride,
+            step_between_clips=step_between_clips,
+            clips_per_video=clips_per_video,
+        )
+        self._indices = (
+            None if indices is None else checked_rows("indices", indices, len(self.store))
+        )
+        self._orders = self._choose_orders(sampler, repeats, shuffle)
         self._rank, self._world_size = rank, world_size
         if world_size is not None or rank is None:
             self._sharding()
@@ -184,11 +206,21 @@ class Loader:
         vars(self).update(state)
         self._compile(self._transforms)
 
+    def _choose_clips(self, **options: int | None) -> Clips | None:
+        if self.store._manifest.images.is_video:
+            lengths = np.diff(self.store._column("video.place.offsets"))
+            return Clips.of(lengths, self._train, **options)
+        if given := [name for name, value in options.items() if value is not None]:
+            raise OptionError(f"{given[0]} is for videos, but {self.store.path} holds images.")
+        return None
+
     def _choose_orders(
-        self, sampler: Any, indices: Any, repeats: int, shuffle: bool | None
+        self, sampler: Any, repeats: int, shuffle: bool | None
     ) -> Shuffler | Sampled:
         length, repeats = len(self.store), whole_number("repeats", repeats)
-        rows = None if indices is None else checked_rows("indices", indices, length)
+        rows = self._indices
+        if self._clips:
+            length, rows = len(self._clips), None if rows is None else self._clips.of_videos(rows)
         if sampler is None:
             shuffles = self._train if shuffle is None else bool(shuffle)
             return Shuffler(length, rows, repeats, shuffles, self._seed)
@@ -202,7 +234,7 @@ class Loader:
         )
         program = Program(self.store, listed, self._channels, self._output, self._targets.followers)
         if isinstance(self._orders, Shuffler) and len(self._orders):
-            program.rehearse(self._orders.indices)
+            program.rehearse(self._indices)
         self._transforms, self._program = listed, program
 
     @functools.cached_property
@@ -215,6 +247,7 @@ class Loader:
             "shuffle": orders.shuffle if isinstance(orders, Shuffler) else "sampler",
             "repeats": orders.repeats,
             "indices": None if rows is None else hashlib.sha256(rows.data).hexdigest()[:16],
+            **({"clips": self._clips.facts} if self._clips else {}),
         }
 
     def _sharding(self) -> Sharding:
@@ -250,7 +283,15 @@ class Loader:
 
     def _running_feed(self) -> Feed:
         if self._feed is None or self._feed.process != os.getpid():
-            recipe = Recipe(self._program, self._targets, self._seed, self._dtype, self._wrap)
+            recipe = Recipe(
+                self._program,
+                self._targets,
+                self._seed,
+                self._dtype,
+                self._wrap,
+                self._clips,
+                self._channels_first,
+            )
             threads = self._threads or devices.default_threads()
             self._feed = Feed(recipe, self.batch_size, threads, self.device)
         return self._feed

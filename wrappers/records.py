@@ -26,6 +26,7 @@ class Records:
     marks: Marks | None
     maps: Maps
     keys: Sequence[str]
+    frames: np.ndarray | None = None
 
     def read(self, name: str) -> Any:
         if name == "index":
@@ -43,6 +44,21 @@ class Records:
     def _texts(self, name: str, field: Field) -> Any:
         column = self.store._ragged(name)
         return [json.loads(column[row].tobytes()) for row in self.rows]
+
+    def _audio(self, name: str, field: Field) -> Any:
+        """From the start of each clip's first frame to the end of its last."""
+        assert self.frames is not None
+        store, sounds = self.store, []
+        for row, frames in zip(self.rows, self.frames, strict=True):
+            channels = max(int(store._column("audio.channels")[row]), 1)
+            shard, offset, length = store._column("audio.place")[row]
+            times = store._ragged("video.times")[row][[frames[0], frames[-1] + 1]]
+            samples = np.rint(times * store._column("sample_rate")[row]).astype(np.int64)
+            start, stop = np.minimum(samples * channels * 2, length)
+            (data,) = store._shards.members(np.array([[shard, offset + start, stop - start]]))
+            planes = data.view("<i2").reshape(-1, channels).T
+            sounds.append(torch.from_numpy(np.ascontiguousarray(planes, np.float32) / 32768))
+        return sounds
 
     def _points(self, name: str, field: Field) -> Any:
         assert self.marks

@@ -23,8 +23,8 @@ def softened(
         if (outside := (labels < 0) | (labels >= count) | (labels % 1 != 0)).any():
             place = int(outside.int().argmax())
             raise OptionError(
-                f"{store.filename(plan.rows[place])} has the label {labels[place]}, but MixUp and "
-                f"CutMix need 0..{count - 1}; set num_classes, or leave it out with indices=."
+                f"{store.filename(plan.sample_rows[place])} has the label {labels[place]}, but "
+                f"mixing needs 0..{count - 1}; set num_classes, or leave it out with indices=."
             )
         labels = torch.zeros(len(labels), count).scatter_(1, labels.long()[:, None], 1)
     smoothing = mixers[0].label_smoothing * (labels.ndim == 2)

@@ -33,7 +33,7 @@ class Targets:
         target = (default if len(default) > 1 else default[0]) if target is None else target
         self.single = not isinstance(target, tuple | list)
         self.names: list[Any] = list(target) if isinstance(target, tuple | list) else [target]
-        known = [name for name in store.fields if name != "image"] + ["index"]
+        known = [name for name in store.fields if name not in ("image", "video")] + ["index"]
         if unknown := [name for name in self.names if name not in known]:
             raise OptionError(
                 store._manifest.refused.get(str(unknown[0]))
@@ -67,15 +67,19 @@ class Targets:
         return values[0] if self.single else tuple(values)
 
     def batch(self, plan: Plan, maps: Maps, mixers: Sequence[Mixer]) -> Any:
-        targets = self.read(Records(self.store, plan.rows, plan.marks, maps, self.keys))
+        targets = self.read(
+            Records(self.store, plan.sample_rows, plan.marks, maps, self.keys, plan.frames)
+        )
         if self.transform:
-            samples = [self.transform(self.sample(targets, i)) for i in range(len(plan.rows))]
+            samples = [
+                self.transform(self.sample(targets, i)) for i in range(len(plan.sample_rows))
+            ]
             targets = _collated(samples, targets)
         if not mixers:
             return targets
         values = [targets] if self.single else list(targets)
         for at, name in enumerate(self.names):
-            if name != "index":
+            if name not in ("index", "audio", "sample_rate", "captions"):
                 values[at] = softened(values[at], plan, mixers, self.store, name)
         return values[0] if self.single else tuple(values)
 

@@ -17,7 +17,8 @@ def wrapped(images: Any, values: Any, targets: Targets) -> tuple[Any, Any]:
     for at, name in enumerate(targets.names):
         if (field := targets.fields.get(name)) and field.annotated:
             parts[at] = _target(field.kind, parts[at], sizes)
-    return _each(tv_tensors.Image, images), parts[0] if targets.single else tuple(parts)
+    kind = tv_tensors.Video if targets.store._manifest.images.is_video else tv_tensors.Image
+    return _each(kind, images), parts[0] if targets.single else tuple(parts)
 
 
 def _each(kind: Any, value: Any) -> Any:

@@ -63,17 +63,18 @@ def tar(
 
 def from_folder(root: Path, split: str | None, labelling: Labelling, exif: str) -> Source:
     tree = trees.walk(root)
-    sibling = _training_sibling(root)
-    training = (
-        [normalized(name) for name in trees.subfolders(sibling)]
-        if sibling and sibling.is_dir()
-        else []
-    )
+    training = training_classes(root)
     files = [entry.content.path for entry in tree.entries if isinstance(entry.content, Span)]
     facts = {**_facts(labelling, exif), "folders": sorted(tree.folders | set(training))}
     return Source(
         root, split, files, lambda _: labelled(tree, root, labelling, training, exif), facts
     )
+
+
+def training_classes(folder: Path) -> list[str]:
+    """The class folders of the training split, if `folder` is a validation or test split."""
+    sibling = _training_sibling(folder)
+    return list(map(normalized, trees.subfolders(sibling))) if sibling and sibling.is_dir() else []
 
 
 def labelled(

@@ -1,5 +1,6 @@
 """The `dali-pipes` command. Each subcommand imports what it needs, so `--help` is quick."""
 
+import logging
 import sys
 import warnings
 
@@ -26,6 +27,8 @@ app.command()(bench.bench)
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {plain(message)}\n"
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("dali_pipes").setLevel(logging.INFO)
     try:
         app(prog_name="dali-pipes")
     except (DaliPipesError, OSError) as error:

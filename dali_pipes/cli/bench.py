@@ -32,6 +32,7 @@ def bench(
         Path | None, Option(help="COCO's root, with val2017; default: generated.")
     ] = None,
     cityscapes: Annotated[Path | None, Option(help="Its root; default: generated.")] = None,
+    videos: Annotated[Path | None, Option(help="In class folders; default: generated.")] = None,
     workload: Annotated[
         list[str] | None, Option(help=f"Repeatable; default: all of {', '.join(WORKLOADS)}.")
     ] = None,
@@ -47,7 +48,8 @@ def bench(
     from dali_pipes.wrappers.devices import checked_device
 
     chosen = str(checked_device(device))
-    roots, results = {"folder": photos, "coco": coco, "cityscapes": cityscapes}, []
+    roots = {"folder": photos, "coco": coco, "cityscapes": cityscapes, "video-folder": videos}
+    results = []
     with tempfile.TemporaryDirectory(prefix="dali-pipes-bench-") as scratch:
         for name in names:
             print(f"Timing {name} ...", file=sys.stderr, flush=True)
@@ -64,8 +66,8 @@ def bench(
     }
     if as_json:
         return print_json({"machine": machine, "results": results})
-    print(f"{chosen}, {machine['cores']} cores; medians of {rounds} turns, in images a second")
-    header = ("Workload", "Data", "DataLoader", OURS, "Ratio", "Conversion", "Store/images")
+    print(f"{chosen}, {machine['cores']} cores; medians of {rounds} turns, in samples a second")
+    header = ("Workload", "Data", "DataLoader", OURS, "Ratio", "Conversion", "Store/source")
     print_table(map(_row, results), header)
 
 
@@ -93,6 +95,7 @@ def _prepare(name: str, given: Path | None, scratch: Path) -> tuple[dict[str, An
             "cifar10": (generated.cifar10, 50_000),
             "coco": (generated.coco, 40),
             "cityscapes": (generated.cityscapes, 4),
+            "video-folder": (generated.videos, 4),
         }[work.dataset]
         make(root, count)
     start = time.perf_counter()

@@ -4,6 +4,7 @@ import colorsys
 import json
 import struct
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -65,7 +66,8 @@ def cifar10(root: Path, count: int) -> None:
 def coco(root: Path, count: int) -> None:
     """COCO's validation split, with seven twelve-cornered objects an image."""
     random = np.random.default_rng(0)
-    images, entries = [], []
+    images = []
+    entries: list[dict[str, Any]] = []
     for number in range(count):
         _save(_texture(random, (640, 480)), root / "val2017" / f"{number}.jpg", 96)
         images.append({"id": number, "file_name": f"{number}.jpg", "width": 640, "height": 480})
@@ -89,6 +91,25 @@ def cityscapes(root: Path, count: int) -> None:
         smooth = _texture(random, (size[0] // 6, size[1] // 6)).resize(size)
         _save(smooth, root / f"leftImg8bit/train/city/city_{number}_leftImg8bit.png")
         _save(mask, root / f"gtFine/train/city/city_{number}_gtFine_labelIds.png")
+
+
+def videos(root: Path, count: int, seconds: int = 7) -> None:
+    """Drifting textures with UCF101's size, frame rate and codec, and silence."""
+    import av
+
+    random = np.random.default_rng(0)
+    (root / "drift").mkdir(parents=True)
+    for number in range(count):
+        pixels = np.asarray(_texture(random, (160, 120)).resize((320, 240)))
+        with av.open(root / "drift" / f"{number}.avi", "w") as container:
+            video: Any = container.add_stream("mpeg4", 25, width=320, height=240, bit_rate=800_000)
+            audio: Any = container.add_stream("mp3", 44100)
+            for tick in range(25 * seconds):
+                sound = av.AudioFrame.from_ndarray(np.zeros((2, 1764), np.float32), "fltp")
+                sound.rate = 44100
+                frame = av.VideoFrame.from_ndarray(np.roll(pixels, tick, 1))
+                container.mux([*video.encode(frame), *audio.encode(sound)])
+            container.mux([*video.encode(), *audio.encode()])
 
 
 def _texture(random: np.random.Generator, size: tuple[int, int]) -> Image.Image:

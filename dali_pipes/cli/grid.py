@@ -25,7 +25,7 @@ def grid(tiles: Sequence[Tile], group: int = 1) -> Image.Image:
     side = min(max(max(max(tile.image.size) for tile in tiles), 112), largest)
     images = [tile.drawn(side) for tile in tiles]
     captions = [textwrap.wrap(plain(tile.caption), side // 7, max_lines=3) for tile in tiles]
-    columns = math.ceil(math.sqrt(len(tiles)) / group) * group
+    columns = max(round(math.sqrt(len(tiles)) / group), 1) * group
     height = max(image.height for image in images)
     across, down = side + _GAP, height + _LINE * max(map(len, captions)) + _GAP
     size = (columns * across + _GAP, math.ceil(len(tiles) / columns) * down + _GAP)

@@ -28,6 +28,8 @@ class Tile:
     def add(self, field: Field, value: Any) -> None:
         if value is None:
             self._words.append("not annotated")
+        elif field.kind == "audio":
+            self._words.append(f"{value.shape[1]:,} samples of sound")
         elif field.kind == "texts":
             self._words += value[:1]
         elif field.kind in ("label", "array"):

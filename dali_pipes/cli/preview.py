@@ -36,6 +36,8 @@ def preview(
     names = tuple(target or opened._manifest.target)
     objects = any(field.kind == "objects" for name, field in opened.fields.items() if name in names)
     options: dict[str, Any] = {"target": names, "target_keys": "all" if objects else None}
+    if opened._manifest.images.is_video:  # a strip of frames for each
+        options |= {"frames_per_clip": 8, "frame_stride": 4}
     with Loader(
         opened, count, train=True, transforms=recipe, seed=seed, device=device, **options
     ) as loader:
@@ -57,11 +59,13 @@ def save_batch(loader: "Loader", out: Path) -> None:
     tiles = []
     for sample in range(len(views[0])):
         for view, (mean, std) in zip(views, scales, strict=True):
-            tiles.append(Tile(picture(view[sample].float().cpu().numpy() * std + mean)))
+            pixels = view[sample].float().cpu().numpy() * std + mean
+            strip = [Tile(picture(frame)) for frame in pixels.reshape(-1, *pixels.shape[-3:])]
             for name, field in loader._targets.fields.items():
-                tiles[-1].add(field, named[name][sample])
+                strip[0].add(field, named[name][sample])
+            tiles += strip
     out.parent.mkdir(parents=True, exist_ok=True)
-    sheet = grid(tiles, len(views))
+    sheet = grid(tiles, len(tiles) // len(views[0]))
     sheet.save(out, "JPEG" if out.suffix.lower() in (".jpg", ".jpeg") else "PNG")
 
 

@@ -130,7 +130,10 @@ def _describe(store: "Store", as_json: bool) -> None:
         ("Store", store.path),
         ("Source", " ".join(filter(None, [manifest.source.name, manifest.source.split]))),
         ("Samples", f"{len(store):,}"),
-        ("Images", f"{manifest.images.mode}, {sizes}, {manifest.images.storage}"),
+        (
+            "Frames" if manifest.images.is_video else "Images",
+            f"{manifest.images.mode}, {sizes}, {manifest.images.storage}",
+        ),
         ("Fields", ", ".join(store.fields)),
         ("Classes", f"{len(store.classes):,}: {listing(store.classes)}" if store.classes else 0),
         ("Size", decimal(size)),

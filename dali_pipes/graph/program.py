@@ -80,9 +80,12 @@ class Program:
             pipeline.set_outputs(*outputs)
         return pipeline, list(graph.inputs)
 
-    def plan(self, rows: np.ndarray, random: Draws) -> Plan:
+    def plan(self, rows: np.ndarray, random: Draws, frames: np.ndarray | None = None) -> Plan:
+        """A clip's `frames` are samples of their own to DALI, and share the clip's draws."""
+        if frames is not None:
+            rows, random = np.repeat(rows, frames.shape[1]), random._repeated(frames.shape[1])
         batch = Plan(rows, random, self.source.sizes(rows), self.packed, np.ones(len(rows), bool))
-        batch.marks = self.followers.marks(self.store, rows)
+        batch.frames, batch.marks = frames, self.followers.marks(self.store, rows)
         self.source.plan(batch)
         for ids in self.followers.maps:
             ids.plan(self.store, batch)
@@ -105,4 +108,7 @@ class Program:
         if not self.source.form.size:
             sizes = self.store._column("image.size")
             extremes = (sizes if rows is None else sizes[rows]).argmin(0)
-        self.plan(extremes if rows is None else rows[extremes], Draws._at(0, 0, extremes))
+        frames = (
+            np.zeros((len(extremes), 1), np.int64) if self.store._manifest.images.is_video else None
+        )
+        self.plan(extremes if rows is None else rows[extremes], Draws._at(0, 0, extremes), frames)

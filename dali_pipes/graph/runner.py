@@ -17,6 +17,12 @@ from dali_pipes.graph.stage import Plan
 _pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
 
 
+def tracked(pipeline: Pipeline) -> Pipeline:
+    """Make the pipeline safe to inherit through a fork."""
+    _pipelines.add(pipeline)
+    return pipeline
+
+
 class Runner:
     """Takes up to `capacity` batches before the first is collected.
 
@@ -56,7 +62,7 @@ class _Lane:
         self.program = program
         gpu = device_id is not None
         self._pipeline, self._inputs = program.pipeline(batch_size, num_threads, gpu, device_id)
-        _pipelines.add(self._pipeline)
+        tracked(self._pipeline)
         self._most_packs = 1 if gpu else num_threads
         # DALI reads the fed arrays in place, so each plan stays here until its batch is done.
         self._flying: deque[tuple[Plan, bool]] = deque()
@@ -106,7 +112,7 @@ class _Lane:
             probe = Pipeline(1, 1, None, prefetch_queue_depth=1)
             with probe:
                 probe.set_outputs(decode(fn.external_source(name="file"), None, 3, gpu=False))
-            for row, member in zip(batch.rows, store._members("image", batch.rows), strict=True):
+            for row, member in zip(batch.rows, batch.feeds["images"], strict=True):
                 try:
                     shape = tuple(probe.run(file=[member])[0].shape()[0][:2])
                 except Exception:

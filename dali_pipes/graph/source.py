@@ -20,17 +20,19 @@ class ImageSource:
     def __init__(self, store: Store, channels: int) -> None:
         self.store = store
         images = store._manifest.images
-        self.storage = images.storage
+        self.storage = "encoded" if images.storage == "frames" else images.storage
         self.sideways = images.axes == "WHC"
         if self.storage == "array":
             channels = store._column("image").shape[3]
-        elif self.storage == "raw":
+        elif self.storage in ("raw", "vp9"):
             channels = 3
         height, width = images.smallest
         smallest = (width, height) if self.sideways else (height, width)
         self.form = Form(channels, images.size and smallest, smallest)
 
     def define(self, graph: Graph, region: Region | None) -> DataNode:
+        if self.storage == "vp9":  # the clip decoder's frames are on the device already
+            return graph.input("images", graph.layout, "gpu" if graph.gpu else "cpu")
         if self.storage != "encoded":
             return graph.to_device(graph.input("images", graph.layout))
         return decode(graph.input("images"), region, self.form.channels, graph.gpu)
@@ -43,7 +45,15 @@ class ImageSource:
         if self.storage == "array":
             batch.feeds["images"] = self.store._column("image").take(batch.rows, 0)
             return
-        members = self.store._members("image", batch.rows)
+        if self.storage == "vp9":
+            return
+        if batch.frames is None:
+            members = self.store._members("image", batch.rows)
+        else:
+            places = self.store._ragged("video.place")
+            members = self.store._shards.members(
+                places.values[places.offsets[batch.rows] + batch.frames.ravel()]
+            )
         if self.storage == "raw":  # a PPM file ends with its bare pixels
             members = [
                 member[-height * width * 3 :].reshape(height, width, 3)

@@ -35,10 +35,12 @@ class Graph:
     def layout(self) -> str:
         return "FHWC" if self.packed else "HWC"
 
-    def input(self, name: str, layout: str | None = None) -> DataNode:
-        """What `plan` feeds under this name, on the CPU, where operators take their arguments."""
+    def input(self, name: str, layout: str | None = None, device: str = "cpu") -> DataNode:
+        """What `plan` feeds under this name. Operators take their arguments from the CPU."""
         if name not in self.inputs:
-            self.inputs[name] = fn.external_source(name=name, layout=layout, no_copy=True)
+            self.inputs[name] = fn.external_source(
+                name=name, layout=layout, device=device, no_copy=True
+            )
         node = self.inputs[name]
         for condition, side, parts in self._branches:
             if name not in parts:
@@ -79,6 +81,16 @@ class Plan:
     feeds: dict[str, Any] = field(default_factory=dict)
     kept: list[float] = field(default_factory=list)
     marks: Marks | None = None
+    #: For video, each clip's frame numbers. All else then has a row for each frame.
+    frames: np.ndarray | None = None
+
+    @property
+    def clip_length(self) -> int:
+        return 1 if self.frames is None else self.frames.shape[1]
+
+    @property
+    def sample_rows(self) -> np.ndarray:
+        return self.rows[:: self.clip_length]
 
     def draws(self, name: str, shared: str | None = None) -> Draws:
         return self.random._stream(shared)._shared() if shared else self.random._stream(name)

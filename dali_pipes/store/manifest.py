@@ -13,6 +13,7 @@ FILENAME = "manifest.json"
 FORMAT = "dali-pipes"
 VERSION = 1
 
+Storage = Literal["array", "encoded", "raw", "frames", "vp9"]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Side = Annotated[int, msgspec.Meta(ge=1)]
 #: A name directly inside the store, so that no manifest can point anywhere else.
@@ -28,7 +29,17 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     """
 
     kind: Literal[
-        "image", "label", "array", "texts", "points", "polygons", "mask", "planes", "objects"
+        "image",
+        "label",
+        "array",
+        "texts",
+        "points",
+        "polygons",
+        "mask",
+        "planes",
+        "objects",
+        "video",
+        "audio",
     ]
     classes: tuple[str, ...] = ()
     annotated: bool = True
@@ -41,11 +52,15 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
 class Images(msgspec.Struct, frozen=True):
     """How the pixels are stored. Sizes are upright (height, width), whatever `axes` says."""
 
-    storage: Literal["array", "encoded", "raw"]
+    storage: Storage
     axes: Literal["HWC", "WHC"]
     mode: Literal["RGB", "L"]
     smallest: tuple[Side, Side]
     largest: tuple[Side, Side]
+
+    @property
+    def is_video(self) -> bool:
+        return self.storage in ("frames", "vp9")
 
     @property
     def size(self) -> tuple[int, int] | None:

@@ -41,16 +41,17 @@ class Mixer(Pixels):
         return form
 
     def _plan(self, random: Draws, batch: "Plan", form: Form) -> Mapping[str, Any]:
-        kept, feeds = self._mix(random, random.beta(self.alpha, self.alpha), batch.sizes)
+        partners = np.roll(np.arange(len(random)), batch.clip_length)
+        kept, feeds = self._mix(random, random.beta(self.alpha, self.alpha), batch.sizes, partners)
         if batch.active[0]:
             batch.kept.append(float(kept[0]))
-        return {"partner": np.roll(np.arange(len(kept)), 1), **feeds}
+        return feeds
 
     def _mix(
-        self, random: Draws, share: np.ndarray, sizes: np.ndarray
+        self, random: Draws, share: np.ndarray, sizes: np.ndarray, partners: np.ndarray
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """The share of itself that each sample really keeps, and the feeds."""
-        return share, {"own": share, "other": 1 - share}
+        return share, {"partner": partners, "own": share, "other": 1 - share}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +72,7 @@ class CutMix(Mixer):
     _takes = "any"
 
     def _mix(
-        self, random: Draws, share: np.ndarray, sizes: np.ndarray
+        self, random: Draws, share: np.ndarray, sizes: np.ndarray, partners: np.ndarray
     ) -> tuple[np.ndarray, dict[str, Any]]:
         centres = random.integers(0, sizes, (2,))
         halves = (0.5 * np.sqrt(1 - share)[:, None] * sizes).astype(np.int64)
@@ -79,7 +80,7 @@ class CutMix(Mixer):
         extents = np.minimum(centres + halves, sizes) - corners
         return 1 - extents.prod(1) / sizes.prod(1), {
             "chosen": extents.all(1),
-            "ids": np.stack([np.arange(len(sizes)), np.roll(np.arange(len(sizes)), 1)], 1),
+            "ids": np.stack([np.arange(len(sizes)), partners], 1),
             "anchors": np.stack([np.zeros_like(corners), corners], 1),
             "extents": np.stack([sizes, extents], 1),
         }

@@ -204,7 +204,7 @@ def test_an_image_folder_is_reused_without_reading_it(tmp_path, monkeypatch):
     dataset = datasets.ImageFolder(write(tmp_path, jpeg_files("a/1.jpg", "b/1.jpg")))
     first = dp.convert(dataset)
     assert dp.convert(Subset(dataset, [1])).path != first.path
-    monkeypatch.delattr("dali_pipes.converters.writer.write")
+    monkeypatch.delattr("dali_pipes.converters.writer.Writer.write")
     assert dp.convert(dataset).path == first.path
 
 

@@ -72,6 +72,14 @@ def test_preview_draws_a_recipe(cli, jpegs):
     )
 
 
+def test_preview_draws_targets_and_strips_of_frames(cli, scenes, videos):
+    cli("preview", scenes.path, "--out", "scenes.png")
+    cli("preview", videos.path)
+    with Image.open("scenes.png") as drawn, Image.open("preview.png") as strips:
+        assert any(max(colour) - min(colour) > 99 for _, colour in drawn.getcolors(1 << 24))
+        assert strips.width == 8 * 118 + 6
+
+
 def test_bench_reports_medians_and_their_ratio(cli):
     report = json.loads(
         cli("bench", "--workload", "cifar", "--rounds", 3, "--seconds", 0.05, "--json")

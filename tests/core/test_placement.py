@@ -6,6 +6,7 @@ from nvidia.dali import Pipeline, backend, fn
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
+from dali_pipes.graph import vp9
 from tests.helpers import loader, noise
 from tests.recipes import JOINT, MIXING, RECIPES
 
@@ -57,6 +58,14 @@ def test_every_recipe_stays_on_the_gpu(jpegs, tiny, raw, name):
 def test_masks_stay_on_the_gpu(scenes, name):
     found = operators(gpu_graph(scenes, transforms=JOINT[name], target_keys=["masks"]))
     assert sum(device == "mixed" for _, device in found) == 3
+
+
+def test_video_stays_on_the_gpu(videos):
+    found = operators(gpu_graph(videos, transforms=RECIPES["train"]))
+    if videos._manifest.images.storage == "vp9":
+        assert ("ExternalSource", "gpu") in found
+        found = operators(vp9.pipeline(2, 1, gpu=True, device_id=None))
+    assert sum(device == "mixed" for _, device in found) == 1
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.uint8])

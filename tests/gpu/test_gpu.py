@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+import dali_pipes as dp
+from dali_pipes.cli import generated
 from tests.helpers import epoch, loader, samples_of
 from tests.recipes import JOINT, MIXING, RECIPES
 
@@ -57,3 +59,14 @@ def test_targets_on_the_gpu(scenes, name):
         for one, other in pairs([mask, objects.pop("masks")], [gpu_mask, on_gpu.pop("masks")]):
             assert (one != other).sum() <= 0.02 * one.numel()
         torch.testing.assert_close(on_gpu, objects, check_device=False)
+
+
+@pytest.mark.parametrize("codec", ["jpeg", "vp9"])
+def test_video_on_the_gpu(tmp_path, codec):
+    generated.videos(tmp_path, 2, 2)
+    store = dp.convert("video-folder", tmp_path, codec=codec)
+    options = {"train": True, "frame_stride": 2, "transforms": RECIPES["train"][:2]}
+    for one, other in pairs(
+        *(epoch(store, device=device, **options) for device in ("cpu", "cuda"))
+    ):
+        assert (one - other).abs().mean() < 3 / 255

@@ -1,7 +1,9 @@
 """The loaders that race, each as an iterable of `(images, labels)` on the device."""
 
 import contextlib
+import itertools
 import math
+import random
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,8 +55,12 @@ def dali_pipes(race: Race) -> Iterable[Any]:
 
 def dataloader(race: Race) -> Iterable[Any]:
     """torchvision's datasets and transforms, with one persistent worker a core."""
-    annotated = race.work.dataset in ("coco", "cityscapes")
-    dataset = _wrapped_for_v2(race) if annotated else _with_pillow_transforms(race)
+    makers: dict[str, Any] = {
+        "coco": _wrapped_for_v2,
+        "cityscapes": _wrapped_for_v2,
+        "video-folder": _Seeking,
+    }
+    dataset = makers.get(race.work.dataset, _with_pillow_transforms)(race)
     loader: DataLoader[Any] = DataLoader(
         ConcatDataset([dataset] * math.ceil(EPOCH / len(dataset))),
         race.work.batch_size,
@@ -130,6 +136,36 @@ class _Views:
     def __call__(self, image: Image.Image) -> list[torch.Tensor]:
         views = [image, *(self.augment(image) for _ in range(self.count))]
         return [self.finish(view) for view in views]
+
+
+class _Seeking(Dataset[Any]):
+    """Random clips of 16 frames, which PyAV decodes from the key frame before each."""
+
+    def __init__(self, race: Race) -> None:
+        from torchvision.transforms import v2
+
+        from dali_pipes.store.reader import Store
+
+        store = Store(race.store)
+        self.paths, self.labels = store.filenames(absolute=True), store.labels.tolist()
+        steps = [getattr(v2, name)(*arguments) for name, arguments in race.work.transforms]
+        self.transform = v2.Compose([*steps, v2.ToDtype(torch.float32, scale=True)])
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        import av
+
+        with av.open(self.paths[index], metadata_errors="ignore") as container:
+            stream: Any = container.streams.video[0]
+            stream.thread_count = 1  # the workers already fill the cores
+            start = random.randint(0, max(stream.frames - 18, 0)) / stream.average_rate
+            container.seek(int(start / stream.time_base), stream=stream)
+            wanted = itertools.dropwhile(lambda f: f.time < start, container.decode(stream))
+            frames = [frame.to_ndarray(format="rgb24") for frame in itertools.islice(wanted, 16)]
+        clip = torch.from_numpy(np.stack(frames + frames[-1:] * (16 - len(frames))))
+        return self.transform(clip.permute(0, 3, 1, 2)), self.labels[index]
 
 
 class _Cifar(Dataset[Any]):

@@ -6,6 +6,7 @@ from typing import Any
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CROP_AND_FLIP = [("RandomResizedCrop", [224]), ("RandomHorizontalFlip", [])]
 
+_CLIP = [("Resize", [[112, 112]])]
 _DETECTION = [("RandomShortestSize", [800, 1333]), ("RandomHorizontalFlip", [])]
 
 
@@ -35,6 +36,10 @@ WORKLOADS = {
     "coco-boxes": Workload("coco", 8, _DETECTION, normalize=False, options={"split": "val"}),
     "coco-masks": Workload(
         "coco", 8, _DETECTION, normalize=False, options={"split": "val"}, target_keys=("masks",)
+    ),
+    "video-frames": Workload("video-folder", 8, _CLIP, normalize=False, options={"audio": False}),
+    "video-vp9": Workload(
+        "video-folder", 8, _CLIP, normalize=False, options={"audio": False, "codec": "vp9"}
     ),
     "cityscapes": Workload(
         "cityscapes", 4, [("RandomCrop", [[512, 1024]]), ("RandomHorizontalFlip", [])]

@@ -1,0 +1,263 @@
+"""UCF101, HMDB51, Kinetics, and any videos in class folders."""
+
+import importlib.util
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from dali_pipes.converters import layouts, splits, trees
+from dali_pipes.converters.annotations import integers
+from dali_pipes.converters.classes import Labelling, class_names, names_by_label, normalized
+from dali_pipes.converters.datasets.folder import training_classes
+from dali_pipes.converters.downloads import first_file
+from dali_pipes.converters.formats import text
+from dali_pipes.converters.source import Contents, Request, Sample, Source, Span, VideoSettings
+from dali_pipes.errors import (
+    DaliPipesError,
+    OptionError,
+    SourceError,
+    listing,
+    one_of,
+    whole_number,
+)
+from dali_pipes.store.manifest import Field
+
+EXTENSIONS = (
+    ".mp4",
+    ".avi",
+    ".mkv",
+    ".webm",
+    ".mov",
+    ".m4v",
+    ".mpg",
+    ".mpeg",
+    ".ts",
+    ".flv",
+    ".wmv",
+    ".ogv",
+    ".3gp",
+)
+_SORTED = Labelling(None, "sorted")
+
+
+def settings(
+    *,
+    codec: str = "jpeg",
+    frame_rate: float | None = None,
+    quality: int = 90,
+    audio: bool = True,
+    sample_rate: int | None = None,
+) -> VideoSettings:
+    """The options that all video converters share."""
+    if importlib.util.find_spec("av") is None:
+        raise DaliPipesError("Reading videos needs PyAV: install dali-pipes' extra 'video'.")
+    if frame_rate is not None and not (isinstance(frame_rate, Real) and 0 < frame_rate < math.inf):
+        raise OptionError(f"frame_rate is {frame_rate!r}; use a positive number.")
+    if whole_number("quality", quality) > 100:
+        raise OptionError(f"quality is {quality}; it must be at most 100.")
+    return VideoSettings(
+        one_of("codec", codec, ("jpeg", "vp9")),
+        None if frame_rate is None else float(frame_rate),
+        int(quality),
+        bool(audio),
+        None if sample_rate is None else whole_number("sample_rate", sample_rate),
+    )
+
+
+def _with_settings(converter: Callable[..., Source]) -> Callable[..., Source]:
+    """Tell the catalog that the converter's `**video` takes the options of `settings`."""
+    vars(converter)["more_options"] = settings
+    return converter
+
+
+@_with_settings
+def video_folder(
+    request: Request, *, class_map: Any = None, class_order: str | None = None, **video: Any
+) -> Source:
+    """Videos in one folder a class."""
+    root, split = request.existing_root(), None
+    if request.split is not None:
+        split = splits.choose(request.split, trees.subfolders(root), root)
+    return _in_folders(
+        root / (split or ""), split, Labelling.of(class_map, class_order), settings(**video)
+    )
+
+
+@_with_settings
+def kinetics(request: Request, *, num_classes: Any = "400", **video: Any) -> Source:
+    """Kinetics 400, 600 or 700, in class folders or flat beside their CSV files."""
+    one_of("num_classes", str(num_classes), ("400", "600", "700"))
+    root, how = request.existing_root(), settings(**video)
+    if splits.canonical(root.name) in ("train", "val", "test"):
+        root, wanted = root.parent, request.split or root.name
+    else:
+        wanted = request.split or "train"
+    split = splits.choose(
+        wanted, set(trees.subfolders(root)) - {"annotations", "tars", "files"}, root
+    )
+    tables = {
+        name: first_file([root / "annotations", root], [f"{name}.csv"]) for name in (split, "train")
+    }
+    if (table := tables[split]) is None or trees.subfolders(root / split):
+        return _in_folders(root / split, split, _SORTED, how)
+    listed = _kinetics_table(table)
+    training = _kinetics_table(tables["train"]) if tables["train"] else listed
+    labels = _SORTED.labels(set(listed.values()) - {""}, set(training.values()) - {""})
+    videos = [(name, labels.get(kind, -1)) for name, kind in listed.items()]
+    return source_of(root / split, split, videos, names_by_label(labels), how, [table])
+
+
+@_with_settings
+def ucf101(
+    request: Request,
+    *,
+    annotation_path: Any = None,
+    fold: int = 1,
+    train: bool | None = None,
+    **video: Any,
+) -> Source:
+    """101 actions; splits train and test of folds 1 to 3."""
+    root, lists, split = _layout(
+        request, annotation_path, train, ("UCF-101", "UCF101", "videos"), "ucfTrainTestlist"
+    )
+    path = lists / f"{split}list{one_of('fold', fold, (1, 2, 3)):02d}.txt"
+    names = [cells[0].replace("\\", "/") for _, cells in text.rows(path)]
+    return _by_list(root, split, names, lists, [path], fold, settings(**video))
+
+
+@_with_settings
+def hmdb51(
+    request: Request,
+    *,
+    annotation_path: Any = None,
+    fold: int = 1,
+    train: bool | None = None,
+    **video: Any,
+) -> Source:
+    """51 actions; splits train and test of folds 1 to 3."""
+    root, lists, split = _layout(
+        request, annotation_path, train, ("videos", "hmdb51_org"), "testTrainMulti_7030_splits"
+    )
+    ending = f"_test_split{one_of('fold', fold, (1, 2, 3))}.txt"
+    paths, names = sorted(lists.glob(f"[!.]*{ending}")), []
+    if not paths:
+        raise SourceError(f"{lists} holds no *{ending}.")
+    for path in paths:
+        for number, (*name, tag) in text.rows(path):
+            if tag not in ("0", "1", "2") or not name:
+                raise SourceError(f"{path}, line {number}, must hold a file name and 0, 1 or 2.")
+            if tag == ("1" if split == "train" else "2"):
+                names.append(f"{path.name.removesuffix(ending)}/{' '.join(name)}")
+    return _by_list(root, split, names, lists, paths, fold, settings(**video))
+
+
+def source_of(
+    root: Path,
+    split: str | None,
+    videos: Sequence[tuple[str, int]],
+    names: Mapping[int, str],
+    how: VideoSettings,
+    lists: Collection[Path] = (),
+    **facts: Any,
+) -> Source:
+    """`videos` are file names below `root`, with their labels."""
+    present, absent = [], []
+    for name, label in videos:
+        if (root / name).exists():
+            present.append(Sample(name, Span(str(root / name)), {"label": label}))
+        else:
+            absent.append(name)
+    if not present:
+        what = (
+            f"none of the {len(absent):,} listed videos, such as {absent[0]}"
+            if absent
+            else "no videos"
+        )
+        raise SourceError(f"{root} holds {what} (files that end in {listing(EXTENSIONS, 5)}).")
+    fields = {"label": Field("label", class_names(names))}
+    if how.audio:
+        fields |= {"audio": Field("audio"), "sample_rate": integers()}
+    contents = Contents(fields, present, length=len(present), video=how, absent=absent)
+    files = [*(sample.image.path for sample in present), *lists]
+    return Source(
+        root,
+        split,
+        files,
+        lambda _: contents,
+        {**how._asdict(), "classes": fields["label"].classes, **facts},
+    )
+
+
+def _is_video_name(name: str) -> bool:
+    return name.lower().endswith(EXTENSIONS)
+
+
+def _in_folders(root: Path, split: str | None, labelling: Labelling, how: VideoSettings) -> Source:
+    if not root.is_dir():
+        raise SourceError(f"{root} is a file, not a folder of videos.")
+    tree = trees.walk(root, _is_video_name)
+    labels = labelling.labels(tree.folders, training_classes(root))
+    videos = [
+        (name, labels[folders[0]] if folders else -1)
+        for name, folders, _ in tree.entries
+        if not folders or folders[0] in labels
+    ]
+    return source_of(root, split, videos, names_by_label(labels), how, **labelling.facts)
+
+
+def _layout(
+    request: Request, given: Any, train: bool | None, folders: Sequence[str], lists_name: str
+) -> tuple[Path, Path, str]:
+    """The videos' folder, the lists' folder, and the split."""
+    wanted = layouts.renamed_split(
+        request, "train", None if train is None else "train" if train else "test"
+    )
+    split = splits.choose(wanted, ("train", "test"), request.name)
+    top = request.existing_root()
+    root = next((top / name for name in folders if (top / name).is_dir()), top)
+    places = (
+        [Path(given).expanduser(), top / given]
+        if given
+        else [top / lists_name, top.parent / lists_name]
+    )
+    if not (lists := next((place for place in places if place.is_dir()), None)):
+        raise SourceError(
+            f"{request.name}'s split lists are not in {places[0]}; pass annotation_path=."
+        )
+    return root, lists.absolute(), split
+
+
+def _by_list(
+    root: Path,
+    split: str,
+    names: list[str],
+    lists: Path,
+    paths: list[Path],
+    fold: int,
+    how: VideoSettings,
+) -> Source:
+    """As in torchvision, the classes are the folders that are there."""
+    classes = [normalized(name) for name in trees.subfolders(root) if root / name != lists]
+    labels = _SORTED.labels(classes)
+    ordered = sorted(set(names), key=lambda name: name.split("/"))
+    videos = [(name, labels.get(normalized(name.partition("/")[0]), -1)) for name in ordered]
+    return source_of(root, split, videos, names_by_label(labels), how, paths, fold=fold)
+
+
+def _kinetics_table(path: Path) -> dict[str, str]:
+    """Each video's file name with its class, spelled as torchvision names the folders."""
+    (_, header), *rows = text.rows(path, ",") or [(0, [])]
+    if not {"youtube_id", "time_start", "time_end"} <= set(header):
+        raise SourceError(f"{path} needs the columns youtube_id, time_start and time_end.")
+    listed, spelling = {}, str.maketrans(" ", "_", "'()")
+    for number, cells in rows:
+        row = dict(zip(header, cells, strict=False))
+        start, end = text.integers(
+            [row.get("time_start"), row.get("time_end")], 2, f"{path}, line {number},"
+        )
+        listed[f"{row.get('youtube_id')}_{start:06d}_{end:06d}.mp4"] = row.get(
+            "label", ""
+        ).translate(spelling)
+    return listed

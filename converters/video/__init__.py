@@ -1,0 +1,1 @@
+"""Reading videos with PyAV, and writing them in forms that DALI decodes."""

@@ -1,0 +1,64 @@
+"""Decoding VP9 clips, in a pipeline of their own.
+
+DALI's video decoder gives one sample a clip, and the transforms take one a frame. No operator can
+change the size of a batch, so the frames are fed on to the image graph, on the same device.
+"""
+
+from typing import Any
+
+import numpy as np
+from nvidia.dali import Pipeline, fn
+
+from dali_pipes.errors import StoreError
+from dali_pipes.graph.runner import tracked
+from dali_pipes.graph.stage import Plan
+from dali_pipes.store import ivf
+from dali_pipes.store.reader import Store
+
+
+def pipeline(batch_size: int, num_threads: int, gpu: bool, device_id: int | None) -> Pipeline:
+    with Pipeline(batch_size, num_threads, device_id, prefetch_queue_depth=1) as defined:
+        files, frames = (fn.external_source(name=name) for name in ("files", "frames"))
+        defined.set_outputs(
+            fn.decoders.video(files, frames=frames, device="mixed" if gpu else "cpu")
+        )
+    return defined
+
+
+class ClipDecoder:
+    def __init__(
+        self, store: Store, batch_size: int, num_threads: int, device_id: int | None
+    ) -> None:
+        self._store = store
+        self._pipeline = tracked(
+            pipeline(batch_size, num_threads, device_id is not None, device_id)
+        )
+
+    def decode(self, batch: Plan) -> Any:
+        """A batch of `T×H×W×3` clips."""
+        assert batch.frames is not None
+        rows = batch.sample_rows
+        firsts = batch.frames[:, :1] // ivf.GROUP * ivf.GROUP
+        files = list(map(self._excerpt, rows, firsts[:, 0], batch.frames[:, -1]))
+        try:
+            return self._pipeline.run(files=files, frames=(batch.frames - firsts).astype(np.int32))[
+                0
+            ]
+        except Exception as error:
+            raise StoreError(
+                f"One of the videos {', '.join(map(self._store.filename, rows))} in "
+                f"{self._store.path} cannot be decoded; Store.verify() names damaged files. {error}"
+            ) from error
+
+    def close(self) -> None:
+        self._pipeline._shutdown()
+
+    def _excerpt(self, row: int, first: int, last: int) -> np.ndarray:
+        places = self._store._ragged("video.place")[row]
+        shard, start, _ = places[first]
+        (records,) = self._store._shards.members(
+            np.array([[shard, start, places[last, 1:].sum() - start]])
+        )
+        height, width = self._store._sizes(np.array([row]))[0].tolist()
+        header = np.frombuffer(ivf.header(width, height, int(last - first + 1)), np.uint8)
+        return np.concatenate([header, records])

@@ -1,0 +1,57 @@
+"""Every Python example in the README and the docs runs."""
+
+import re
+
+import numpy as np
+import pytest
+import scipy.io
+
+from dali_pipes.converters import catalog
+from tests import native
+from tests.helpers import REPO, idx_of, write
+
+PAGES = {path.name: path for path in [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]}
+EXAMPLES = {
+    name: blocks
+    for name, path in PAGES.items()
+    if (blocks := re.findall(r"^```python\n(.*?)^```", path.read_text(), re.M | re.S))
+}
+
+
+@pytest.fixture(scope="module")
+def examples_data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("docs")
+    names = [
+        f"{split}/n0{label}/{i}.jpg"
+        for split in ("train", "val")
+        for label in (1, 2)
+        for i in range(2)
+    ]
+    write(root / "imagenet", dict.fromkeys(names, native.PHOTO))
+    native.coco(root / "coco", [{"segmentation": native.rectangle(4, 6, 20, 10)}], images=2)
+    for prefix in ("train", "emnist-byclass-train", "emnist-byclass-test"):
+        images, labels = idx_of(np.zeros((5, 28, 28))), idx_of(range(5))
+        write(root, {f"{prefix}-images-idx3-ubyte": images, f"{prefix}-labels-idx1-ubyte": labels})
+    for split in ("train", "test", "extra"):
+        scipy.io.savemat(
+            root / f"{split}_32x32.mat", {"X": np.zeros((32, 32, 3, 2), "u1"), "y": [1, 10]}
+        )
+    return root
+
+
+@pytest.mark.parametrize("page", EXAMPLES)
+def test_examples_run(page, examples_data, tmp_path, monkeypatch):
+    (tmp_path / "data").symlink_to(examples_data)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(catalog, "CATALOG", dict(catalog.CATALOG))
+    namespace = {"__name__": __name__}
+    for block in EXAMPLES[page]:
+        exec(compile(block, page, "exec"), namespace)
+    assert "dp" in namespace
+
+
+def test_links_lead_somewhere_and_the_catalog_is_listed():
+    for path in PAGES.values():
+        for link in re.findall(r"\]\((?!http|#)([^)#]+)", path.read_text()):
+            assert (path.parent / link).exists(), f"{path.name}: {link}"
+    assert all(f"`{name}`" in PAGES["datasets.md"].read_text() for name in catalog.CATALOG)
