@@ -18,8 +18,10 @@ from dali_pipes.converters.datasets import (
     mnist,
     pets,
     svhn,
+    table,
     videos,
     voc,
+    webdataset,
     widerface,
 )
 from dali_pipes.converters.source import Source
@@ -38,6 +40,7 @@ CATALOG: dict[str, Converter] = {
     "cityscapes": cityscapes.cityscapes,
     "coco": coco.coco,
     "coco-captions": coco.coco_captions,
+    "csv": table.csv,
     "emnist": mnist.emnist,
     "fashion-mnist": mnist.fashion_mnist,
     "folder": folder.folder,
@@ -55,7 +58,9 @@ CATALOG: dict[str, Converter] = {
     "video-folder": videos.video_folder,
     "voc-detection": voc.voc_detection,
     "voc-segmentation": voc.voc_segmentation,
+    "webdataset": webdataset.webdataset,
     "widerface": widerface.widerface,
+    "zip": folder.tar,
 }
 
 

@@ -115,7 +115,7 @@ def read_class_map(class_map: Any) -> dict[str, int]:
 def _read_file(path: Path) -> Any:
     if not path.is_file():
         raise SourceError(f"The class_map file {path} does not exist.")
-    data = path.read_bytes()
+    data = text.read(path)
     if path.suffix.lower() == ".json":
         return text.parse_json(data, path)
     if path.suffix.lower() in (".pkl", ".pickle"):

@@ -2,19 +2,38 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import DTypeLike
+
+
+class ColumnState(NamedTuple):
+    """A column's type, the shape and number of its rows, and where in its file they end."""
+
+    dtype: str
+    row: tuple[int, ...]
+    rows: int = 0
+    end: int = 0
 
 
 class Column:
-    def __init__(self, path: Path, files: ExitStack, dtype: DTypeLike, row: tuple[int, ...]):
-        self.path, self.dtype, self.row = path, np.dtype(dtype), row
-        self.rows = 0
-        self._file = files.enter_context(path.open("wb"))
-        self._write_header()
+    def __init__(self, path: Path, files: ExitStack, state: ColumnState) -> None:
+        self.path, self.dtype, self.row, self.rows = (
+            path,
+            np.dtype(state.dtype),
+            state.row,
+            state.rows,
+        )
+        self._file = files.enter_context(path.open("r+b" if state.end else "wb"))
+        if state.end:
+            self._file.truncate(self._file.seek(state.end))
+        else:
+            self._write_header()
+
+    def state(self) -> ColumnState:
+        self._file.flush()
+        return ColumnState(self.dtype.str, self.row, self.rows, self._file.tell())
 
     def extend(self, rows: Any) -> None:
         values = np.ascontiguousarray(rows, self.dtype)
@@ -42,10 +61,23 @@ class Columns:
         self._folder, self._files = folder, files
         self._columns: dict[str, Column] = {}
 
+    def states(self) -> dict[str, ColumnState]:
+        return {name: column.state() for name, column in self._columns.items()}
+
+    def reopen(self, states: dict[str, ColumnState]) -> None:
+        """Go on from these states, and drop whatever was written after them."""
+        for name, state in states.items():
+            self._columns[name] = Column(self._folder / f"{name}.npy", self._files, state)
+
+    def row_of(self, name: str) -> tuple[int, ...] | None:
+        return self._columns[name].row if name in self._columns else None
+
     def extend(self, name: str, rows: np.ndarray) -> None:
         if name not in self._columns:
             path = self._folder / f"{name}.npy"
-            self._columns[name] = Column(path, self._files, rows.dtype, rows.shape[1:])
+            self._columns[name] = Column(
+                path, self._files, ColumnState(rows.dtype.str, rows.shape[1:])
+            )
         self._columns[name].extend(rows)
 
     def extend_ragged(self, name: str, values: np.ndarray, lengths: list[int]) -> None:

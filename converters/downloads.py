@@ -1,16 +1,16 @@
 """Finding a dataset's published files, and fetching them with checksums."""
 
 import logging
-import os
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from dali_pipes.cache import cache_folder
 from dali_pipes.converters.formats import archives
-from dali_pipes.converters.progress import progress
 from dali_pipes.converters.source import Request
 from dali_pipes.errors import SourceError
+from dali_pipes.progress import progress
 
 
 @dataclass(frozen=True)
@@ -18,13 +18,6 @@ class Download:
     url: str
     checksum: str  # "md5:..." or "sha256:..."
     folder: str = ""  # where an archive unpacks, below the root
-
-
-def cache_folder() -> Path:
-    """Where stores and downloads go when the user names no place."""
-    if chosen := os.environ.get("DALI_PIPES_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dali-pipes"
 
 
 def download_root(request: Request) -> Path:

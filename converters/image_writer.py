@@ -22,8 +22,6 @@ class ImageWriter(Writer):
     Only the last image shows whether all have one size; the form that is not needed then goes.
     """
 
-    array_shape: tuple[int, ...] | None = None
-
     def _run(self) -> Generator[int, None, None]:
         settings = replace(self.job.settings, exif=self.contents.exif)
         samples: Iterable[Sample] = self.contents.samples
@@ -41,7 +39,7 @@ class ImageWriter(Writer):
         )
 
     def _settle(self) -> Storage:
-        if not self.array_shape:
+        if not self.columns.row_of("image"):
             return "raw" if self.job.settings.encoding == "raw" else "encoded"
         self.shards.discard()
         self.columns.discard("image.place")
@@ -65,19 +63,16 @@ class ImageWriter(Writer):
         self.counts.update([*image.notes, *targets.notes])
 
     def _add_pixels(self, pixels: np.ndarray | None) -> None:
-        if not self.length and pixels is not None:
-            self.array_shape = pixels.shape
-        if self.array_shape is None:
+        first = None if self.length or pixels is None else pixels.shape
+        if (shape := self.columns.row_of("image") or first) is None:
             return
-        height, width, channels = self.array_shape
-        if pixels is not None and pixels.shape in ((height, width, channels), (height, width, 1)):
-            self.columns.extend("image", np.broadcast_to(pixels, (1, *self.array_shape)))
+        if pixels is not None and pixels.shape in (shape, (*shape[:2], 1)):
+            self.columns.extend("image", np.broadcast_to(pixels, (1, *shape)))
         else:
-            self.array_shape = None
             self.columns.discard("image")
 
     def _add_block(self, block: Block) -> Iterator[int]:
-        self.axes, self.array_shape = self.contents.axes, block.images.shape[1:]
+        self.axes = self.contents.axes
         first, second = block.images.shape[1:3]
         self.sizes.add((first, second) if self.axes == "HWC" else (second, first))
         prefix = os.fsencode(block.name)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
+from dali_pipes.converters import limits
 from dali_pipes.converters.formats.png import quick_png
 from dali_pipes.converters.formats.sniff import really
 from dali_pipes.converters.formats.wellformed import plain_jpeg, plain_png
@@ -115,6 +116,10 @@ def decode(data: bytes) -> Image.Image:
         image = Image.open(io.BytesIO(data))
     except UnidentifiedImageError:
         raise SourceError(f"it is not an image that Pillow can read{really(data)}") from None
+    if image.width * image.height > limits.PIXELS:
+        raise SourceError(
+            f"it has {image.width:,} × {image.height:,} pixels, over the limit of {limits.PIXELS:,}"
+        )
     image.load()
     if ImageFile.LOAD_TRUNCATED_IMAGES and image.format in _JPEG_FORMATS:
         # Training scripts often set this flag for the whole process, and `load` then pads.

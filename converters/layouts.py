@@ -1,5 +1,6 @@
 """What converters of datasets with a fixed folder layout have in common."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from dali_pipes.converters import splits
 from dali_pipes.converters.downloads import Download, download_root, unpack_into
 from dali_pipes.converters.formats.archives import is_clutter
 from dali_pipes.converters.source import Contents, Request, Sample, Source, Span
+from dali_pipes.converters.spelling import on_disk
 from dali_pipes.errors import OptionError, SourceError, listing, one_of
 from dali_pipes.store.manifest import Field
 
@@ -73,6 +75,7 @@ def files_source(
 ) -> Source:
     """A source of (image file, targets), whose targets come from the files in `annotations`."""
     refused = refused or {}
+    samples = [(on_disk(path), targets) for path, targets in samples]
     if absent := [name for name in target if name not in fields]:
         raise SourceError(
             refused.get(absent[0])
@@ -84,6 +87,7 @@ def files_source(
         length=len(samples),
         target=target,
         refused=refused,
+        exif=facts.get("exif", "ignore"),
     )
     files = [*(path for path, _ in samples), *annotations]
     return Source(root, split, files, lambda _: contents, {**facts, "target": list(target)})
@@ -98,7 +102,8 @@ def image_file(folder: Path, stem: str) -> Path:
     paths = [
         folder / f"{stem}{suffix}" for suffix in (".jpg", ".JPG", ".jpeg", ".JPEG", ".png", ".PNG")
     ]
-    return next((path for path in paths if path.exists()), paths[0])
+    found = itertools.chain(paths, map(on_disk, [*paths, folder / stem]))
+    return next((path for path in found if path.is_file()), paths[0])
 
 
 def id_in(name: str) -> int:

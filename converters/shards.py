@@ -9,8 +9,6 @@ from typing import IO
 from dali_pipes.converters.source import Span
 from dali_pipes.store.manifest import Checksum
 
-SHARD_BYTES = 1 << 30
-
 
 class ShardWriter:
     """Shards depend on their samples alone: members carry no time, owner or source name."""
@@ -23,10 +21,13 @@ class ShardWriter:
         self._size = 0
         self._index: list[str] = []
 
+    @property
+    def size(self) -> int:
+        """Of the current shard, in bytes."""
+        return self._size
+
     def add(self, row: int, members: Mapping[str, bytes | Span]) -> dict[str, tuple[int, int, int]]:
         """Write one sample's members by extension, and give each one's (shard, offset, length)."""
-        if self._size >= SHARD_BYTES:
-            self.finish()
         places, entries = {}, []
         for extension, data in members.items():
             info = tarfile.TarInfo(f"{row:09d}.{extension}")

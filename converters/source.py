@@ -1,5 +1,6 @@
 """What a converter is given and what it returns."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from dali_pipes.converters import limits
 from dali_pipes.errors import OptionError, SourceError
 from dali_pipes.store.manifest import Field
 
@@ -37,6 +39,8 @@ class Span(NamedTuple):
 
     def read(self) -> bytes:
         with open(self.path, "rb") as file:
+            if self.length < 0:
+                limits.check_size("it", os.fstat(file.fileno()).st_size)
             file.seek(self.offset)
             return file.read(self.length)
 

@@ -1,12 +1,12 @@
 """Building a store beside its destination, and moving it into place when it is whole."""
 
-import fcntl
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from dali_pipes.cache import flush, locked
+from dali_pipes.converters import checkpoints
 from dali_pipes.errors import StoreError
 from dali_pipes.store import manifest
 
@@ -22,61 +22,41 @@ def holds_store(out: Path) -> bool:
     return True
 
 
+class Workspace:
+    """A hidden folder beside the destination: the store being `built`, and `scratch` files."""
+
+    def __init__(self, out: Path) -> None:
+        self._out, self._folder = out, out.with_name(f".{out.name}.partial")
+        self.built, self.scratch = self._folder / "store", self._folder / "scratch"
+        self._replaced = self._folder / "replaced"
+
+    def publish(self, out: Path) -> None:
+        """Replace `out` by the finished store."""
+        for path in (*self.built.iterdir(), self.built):
+            flush(path)
+        if holds_store(out):
+            out.rename(self._replaced)
+        self.built.rename(out)
+        flush(out.parent)
+
+    def _tidy(self) -> None:
+        """Remove all but finished shards, from which the same conversion can go on."""
+        if self._replaced.exists() and not self._out.exists():  # stopped between the two renames
+            self._replaced.rename(self._out)
+        resumable = checkpoints.path_for(self.built).exists()
+        for folder in (self.scratch, self._replaced) if resumable else (self._folder,):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
 @contextmanager
-def workspace(out: Path) -> Iterator[Path]:
-    """An empty folder beside `out`, which one process holds at a time and none leaves behind."""
-    out.parent.mkdir(parents=True, exist_ok=True)
-    folder = out.with_name(f".{out.name}.partial")
-    with _locked(out.with_name(f".{out.name}.lock")):
+def workspace(out: Path) -> Iterator[Workspace]:
+    """One process holds it at a time."""
+    space = Workspace(out)
+    with locked(out):
         try:
-            _clear(folder, out)
-            folder.mkdir()
-            yield folder
+            space._tidy()
+            space.built.mkdir(parents=True, exist_ok=True)
+            space.scratch.mkdir()
+            yield space
         finally:
-            _clear(folder, out)
-
-
-def publish(built: Path, out: Path) -> None:
-    """Replace `out` by the finished store in a workspace."""
-    for path in (*built.iterdir(), built):
-        _flush(path)
-    if holds_store(out):
-        out.rename(built.with_name("replaced"))
-    built.rename(out)
-    _flush(out.parent)
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """Like `filelock`, but the file goes again, so a waiter may have to lock its successor."""
-    while True:
-        with path.open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            if _is_at(file.fileno(), path):
-                try:
-                    yield
-                finally:
-                    path.unlink()
-                return
-
-
-def _clear(folder: Path, out: Path) -> None:
-    replaced = folder / "replaced"
-    if replaced.exists() and not out.exists():  # stopped between the two renames of `publish`
-        replaced.rename(out)
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-def _is_at(descriptor: int, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    except FileNotFoundError:
-        return False
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+            space._tidy()

@@ -1,12 +1,15 @@
 """Preparing samples in parallel, in order, with bounded memory."""
 
+import ctypes
 import errno
 import itertools
 import os
+import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from typing import TypeVar
 
 from dali_pipes.converters.source import Sample, Span
@@ -14,6 +17,7 @@ from dali_pipes.errors import SourceError
 
 _Result = TypeVar("_Result")
 
+ATTEMPTS = 3
 #: How many images, or videos, go to a worker at once.
 CHUNK = {False: 16, True: 1}
 #: Fewer images, or videos, than this are done before processes would have started.
@@ -29,8 +33,8 @@ def prepared(
     executor: Executor | None,
 ) -> Iterator[tuple[Sample, _Result | str]]:
     """Each sample with its stored form, or with the reason why it has none."""
-    workers = workers or len(os.sched_getaffinity(0))
-    many = (length or 0) >= WORTH_PROCESSES[videos]
+    workers = workers or max(len(os.sched_getaffinity(0)), 16 if executor else 1)
+    many = length is None or length >= WORTH_PROCESSES[videos]
     remaining = iter(samples)
     pending: deque[tuple[list[Sample], Future[list[_Result | str]]]] = deque()
     with ExitStack() as stack:
@@ -44,17 +48,35 @@ def prepared(
                     pending.append((chunk, executor.submit(_prepare_all, prepare, chunk)))
                 if not pending:
                     return
-                yield from zip(pending[0][0], pending[0][1].result(), strict=True)
+                assert executor
+                chunk, future = pending[0]
+                again = partial(executor.submit, _prepare_all, prepare, chunk)
+                yield from zip(chunk, _result(future, again), strict=True)
                 pending.popleft()
         except BrokenExecutor as error:
             near = f" at or after {pending[0][0][0].name}" if pending else ""
             raise SourceError(
-                f"A conversion worker died{near}, perhaps for lack of memory; "
-                "try again with fewer workers."
+                f"A conversion worker died{near} ({str(error).strip()[:120]}); "
+                "run the same command again, with fewer workers, to go on."
             ) from error
         finally:
             for _, future in pending:
                 future.cancel()
+
+
+def _result(future: Future[_Result], again: Callable[[], Future[_Result]]) -> _Result:
+    """A bad sample is a result, so an error is the executor's: Dask's fails when it loses one."""
+    for _ in range(ATTEMPTS - 1):
+        try:
+            return future.result()
+        except (BrokenExecutor, MemoryError, OSError):
+            raise
+        except Exception:
+            future = again()
+    try:
+        return future.result()
+    except Exception as error:
+        raise BrokenExecutor(repr(error)) from error
 
 
 def _pool(workers: int, processes: bool) -> Executor:
@@ -63,9 +85,16 @@ def _pool(workers: int, processes: bool) -> Executor:
         # multiprocessing's spawn it does not run the user's script again in each.
         from loky import ProcessPoolExecutor
 
-        pool: Executor = ProcessPoolExecutor(workers, env={"OMP_NUM_THREADS": "1"})
+        pool: Executor = ProcessPoolExecutor(
+            workers, initializer=_die_with_parent, env={"OMP_NUM_THREADS": "1"}
+        )
         return pool
     return ThreadPoolExecutor(workers)  # Pillow's codecs release the GIL
+
+
+def _die_with_parent() -> None:
+    set_parent_death_signal = 1
+    ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
 
 
 def _prepare_all(

@@ -1,5 +1,8 @@
 """What writing a store of images and one of videos have in common."""
 
+import hashlib
+import itertools
+import logging
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -7,19 +10,20 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
 
-from dali_pipes.converters import workers
+from dali_pipes.converters import checkpoints, workers
+from dali_pipes.converters.checkpoints import Checkpoint
 from dali_pipes.converters.columns import Columns
 from dali_pipes.converters.images import Settings
-from dali_pipes.converters.progress import progress
 from dali_pipes.converters.shards import ShardWriter
 from dali_pipes.converters.source import Contents, Sample, Span
+from dali_pipes.converters.staging import Workspace
 from dali_pipes.errors import SourceError
+from dali_pipes.progress import progress
 from dali_pipes.store import manifest
 from dali_pipes.store.manifest import Field, Images, Manifest, Origin, Skipped, Storage
 
@@ -35,6 +39,7 @@ class Job:
     on_error: str
     workers: int | None
     executor: Executor | None
+    shard_size: int
 
 
 class Writer(ABC):
@@ -42,24 +47,37 @@ class Writer(ABC):
 
     @classmethod
     def write(
-        cls, folder: Path, contents: Contents, job: Job, origin: Origin, options: dict[str, Any]
+        cls, space: Workspace, contents: Contents, job: Job, origin: Origin, options: dict[str, Any]
     ) -> Manifest:
         with ExitStack() as stack:
-            writer = cls(folder, stack, contents, job)
+            # Without a fingerprint, nothing says that a source is the same the next time.
+            key = (
+                repr((origin, options, job.on_error, job.shard_size))
+                if origin.fingerprint
+                else None
+            )
+            writer = cls(
+                space, stack, contents, job, key and hashlib.sha256(ascii(key).encode()).hexdigest()
+            )
             advance = stack.enter_context(progress(f"Converting {origin.name}", contents.length))
-            for name in contents.absent:
-                writer._skip(name, "it is listed, but the file is not there", 0)
+            if not writer._resume():
+                for name in contents.absent:
+                    writer._skip(name, "it is listed, but the file is not there", 0)
+            advance(writer.taken)
             steps = stack.enter_context(closing(writer._run()))  # which stops the workers
             for done in steps:
                 advance(done)
             return writer._finish(origin, options)
 
-    def __init__(self, folder: Path, stack: ExitStack, contents: Contents, job: Job) -> None:
-        self.folder, self.contents, self.job = folder, contents, job
-        self.columns = Columns(folder, stack)
-        self.shards = ShardWriter(folder)
+    def __init__(
+        self, space: Workspace, stack: ExitStack, contents: Contents, job: Job, key: str | None
+    ) -> None:
+        self.folder, self.scratch = space.built, space.scratch
+        self.contents, self.job, self.key = contents, job, key
+        self.columns = Columns(self.folder, stack)
+        self.shards = ShardWriter(self.folder)
         stack.callback(self.shards.close)
-        self.length = 0
+        self.length = self.taken = 0
         self.axes: Literal["HWC", "WHC"] = "HWC"
         self.sizes: set[tuple[int, int]] = set()
         self.counts: Counter[str] = Counter()
@@ -82,6 +100,7 @@ class Writer(ABC):
     ) -> Iterator[int]:
         """`prepare` runs on the workers, and `add` here, in order."""
         in_a_row, job, contents = 0, self.job, self.contents
+        samples = itertools.islice(samples, self.taken, None)
         for sample, result in workers.prepared(
             prepare, samples, contents.length, bool(contents.video), job.workers, job.executor
         ):
@@ -91,7 +110,34 @@ class Writer(ABC):
             else:
                 in_a_row = 0
                 add(sample, result)
+            self.taken += 1
+            if self.shards.size >= job.shard_size:
+                self._end_shard()
             yield 1
+
+    def _end_shard(self) -> None:
+        self.shards.finish()
+        if self.key:
+            own = (self.taken, self.length, self.sizes, self.counts, self.wide, self.skipped)
+            state = Checkpoint(self.key, *own, self.shards.checksums, self.columns.states())
+            checkpoints.save(self.folder, state)
+
+    def _resume(self) -> bool:
+        if (state := checkpoints.restore(self.folder, self.key)) is None:
+            return False
+        self.taken, self.length, self.sizes, self.wide = (
+            state.taken,
+            state.length,
+            state.sizes,
+            state.wide,
+        )
+        self.counts, self.skipped = Counter(state.counts), state.skipped
+        self.shards.checksums = state.shards
+        self.columns.reopen(state.columns)
+        logging.getLogger("dali_pipes").info(
+            "Continuing after %d finished shards.", len(state.shards)
+        )
+        return True
 
     def _add_row(
         self,
@@ -149,6 +195,7 @@ class Writer(ABC):
             },
         )
         manifest.write(self.folder, written)
+        checkpoints.path_for(self.folder).unlink(missing_ok=True)
         return written
 
     def _skip(self, name: str, reason: str, in_a_row: int) -> None:

@@ -3,7 +3,6 @@
 import inspect
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from dali_pipes.converters.convert import convert
@@ -51,7 +50,7 @@ def loaders(
         raise OptionError("loaders takes splits=, a tuple of names, in place of split=.")
     made = {}
     for split in [splits] if isinstance(splits, str) else splits:
-        place = None if out is None else Path(out) / canonical(split)
+        place = None if out is None else f"{os.fspath(out).rstrip('/')}/{canonical(split)}"
         store = convert(name, root, place, split=split, **options)
         train = canonical(split) in _TRAINING_SPLITS
         own = options_for(train, loading, train_transforms if train else eval_transforms)

@@ -14,6 +14,9 @@ _T = TypeVar("_T")
 class DaliPipesError(Exception):
     """The base of every error that bad input or a bad store causes."""
 
+    def __str__(self) -> str:
+        return "\n".join(map(plain, super().__str__().split("\n")))
+
 
 class OptionError(DaliPipesError, ValueError):
     """An argument has a value that cannot be used."""
@@ -31,13 +34,18 @@ class DaliPipesWarning(UserWarning):
     """Something worked, but perhaps not as the user expects."""
 
 
+def plain(value: object) -> str:
+    """Text in which a file or class name cannot steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+
+
 def warn(message: str) -> None:
     """Warn from the first caller outside this package."""
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith("dali_pipes."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, DaliPipesWarning, stacklevel=level)
+    warnings.warn(plain(message), DaliPipesWarning, stacklevel=level)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

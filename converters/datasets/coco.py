@@ -15,6 +15,7 @@ from dali_pipes.converters.classes import MAX_LABEL, class_names
 from dali_pipes.converters.formats import text
 from dali_pipes.converters.layouts import files_source
 from dali_pipes.converters.source import Request, Source
+from dali_pipes.converters.spelling import on_disk
 from dali_pipes.errors import DaliPipesError, SourceError, warn
 from dali_pipes.store.manifest import Field
 
@@ -28,7 +29,9 @@ def coco(
     """Objects with boxes, instance masks and keypoints, from a JSON file."""
 
     def describe(document: Mapping[str, Any], entries: Entries, path: Path) -> Any:
-        field = field_for(document.get("categories") or [], entries, masks, path, bool(entries))
+        field = field_for(
+            _entries(document, "categories", path), entries, masks, path, bool(entries)
+        )
         return {"objects": field}, partial(objects_of, field, str(path))
 
     return _source(request, "instances", annotations, year, describe, masks=masks)
@@ -64,7 +67,10 @@ def field_for(
     if masks and any(entry.get("segmentation") for entry in entries):
         _rasterizer()
         keys["masks"] = Field("planes")
-    if most := max((len(entry.get("keypoints") or ()) for entry in entries), default=0) // 3:
+    if (
+        most := max((len(_listed(entry.get("keypoints") or ())) for entry in entries), default=0)
+        // 3
+    ):
         keys["keypoints"] = Field("points", dtype="float32", shape=(most, 3))
         keys["num_keypoints"] = _EXTRAS["num_keypoints"]
     return objects_field(class_names(names), annotated, **keys)
@@ -73,7 +79,7 @@ def field_for(
 def objects_of(
     field: Field, file: str, image: Mapping[str, Any], entries: Entries, size: Size
 ) -> dict[str, Any]:
-    declared = image.get("height"), image.get("width")
+    declared = _id(image.get("height")), _id(image.get("width"))
     if all(isinstance(side, int) and side for side in declared) and declared != size:
         raise SourceError(
             f"{file}, image {image['id']}, gives its height and width as {declared}, but the "
@@ -99,6 +105,12 @@ def objects_of(
     masks = (_mask(entry, size, file) for entry in entries)
     image_id = image["id"] if isinstance(image["id"], int) else -1
     return {"objects": {**rows, "masks": masks, "image_id": image_id}}
+
+
+def _id(value: Any) -> Any:
+    """Tools write the id 7 as 7.0 or as "7", and not always the same way in one file."""
+    found = re.fullmatch(r"(\d{1,18})(\.0*)?", str(value).strip())
+    return int(found[1]) if found else value
 
 
 def _listed(value: Any) -> list[Any]:
@@ -158,8 +170,9 @@ def _source(
     images, entries = (_entries(document, key, path) for key in ("images", "annotations"))
     by_image = defaultdict(list)
     for entry in entries:
-        by_image[str(entry.get("image_id"))].append(entry)
+        by_image[str(_id(entry.get("image_id")))].append(entry)
     for number, image in enumerate(images):
+        image["id"] = _id(image.get("id"))
         if not isinstance(image.get("file_name"), str) or not isinstance(
             image.get("id"), int | str
         ):
@@ -215,7 +228,7 @@ def _image_folder(root: Path, path: Path, split: str | None, names: list[str]) -
     inside = [suffix, f"images/{suffix}", split or "", "images", ""]
     folders = [root / name for name in inside] + [path.parent]
     for folder in folders:
-        if any((folder / name).exists() for name in names[:: len(names) // 100 + 1]):
+        if any(on_disk(folder / name).exists() for name in names[:: len(names) // 100 + 1]):
             return folder
     if not names:
         raise SourceError(f"{path} is empty: it lists no image.")

@@ -31,7 +31,7 @@ def folder(
 def tar(
     request: Request, *, class_map: Any = None, class_order: str | None = None, exif: str = "apply"
 ) -> Source:
-    """Class folders in a tar file, nested tars, or a folder of tars."""
+    """Class folders in a tar or zip file, nested ones, or a folder of them."""
     root, inner_split, split = request.existing_root(), request.split, None
     if request.split is not None and root.is_dir():
         places = _places(root)
@@ -41,7 +41,9 @@ def tar(
     labelling = Labelling.of(class_map, class_order)
     tars = _tars_at(root)
     if not tars:
-        raise SourceError(f"{root} holds no tar file; for plain folders, convert as 'folder'.")
+        raise SourceError(
+            f"{root} holds no tar or zip file; for plain folders, convert as 'folder'."
+        )
     base = root if root.is_dir() else root.parent
     sibling = _training_sibling(root)
     training_tars = _tars_at(sibling) if sibling and labelling.class_map is None else []

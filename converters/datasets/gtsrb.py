@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dali_pipes.converters import layouts, splits, trees
 from dali_pipes.converters.downloads import Download, first_file
-from dali_pipes.converters.formats import text
+from dali_pipes.converters.formats import tables, text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import SourceError
 from dali_pipes.store.manifest import Field
@@ -49,19 +49,6 @@ def _label(cell: str, where: object) -> int:
 
 
 def _ground_truth(path: Path) -> dict[str, int]:
-    """The published file has semicolons; a spreadsheet may have saved it with others."""
-    for delimiter in ";,\t":
-        rows = text.rows(path, delimiter)
-        for at, (_, header) in enumerate(rows):
-            titles = [title.lower() for title in header]
-            if {"filename", "classid"} <= set(titles):
-                records = [
-                    (n, dict(zip(titles, cells, strict=False))) for n, cells in rows[at + 1 :]
-                ]
-                return {
-                    record.get("filename", ""): _label(
-                        record.get("classid", ""), f"{path}, line {n},"
-                    )
-                    for n, record in records
-                }
-    raise SourceError(f"{path} has no header with the columns Filename and ClassId.")
+    table = tables.read(path, lambda titles: {"filename", "classid"} <= set(titles))
+    name, label = table.column("Filename"), table.column("ClassId")
+    return {cells[name]: _label(cells[label], f"{path}, line {n},") for n, cells in table.rows}

@@ -2,6 +2,7 @@
 
 import importlib.util
 import math
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
@@ -12,8 +13,9 @@ from dali_pipes.converters.annotations import integers
 from dali_pipes.converters.classes import Labelling, class_names, names_by_label, normalized
 from dali_pipes.converters.datasets.folder import training_classes
 from dali_pipes.converters.downloads import first_file
-from dali_pipes.converters.formats import text
-from dali_pipes.converters.source import Contents, Request, Sample, Source, Span, VideoSettings
+from dali_pipes.converters.formats import tables, text
+from dali_pipes.converters.source import Contents, Request, Source, VideoSettings
+from dali_pipes.converters.spelling import on_disk
 from dali_pipes.errors import (
     DaliPipesError,
     OptionError,
@@ -97,13 +99,13 @@ def kinetics(request: Request, *, num_classes: Any = "400", **video: Any) -> Sou
     split = splits.choose(
         wanted, set(trees.subfolders(root)) - {"annotations", "tars", "files"}, root
     )
-    tables = {
+    found = {
         name: first_file([root / "annotations", root], [f"{name}.csv"]) for name in (split, "train")
     }
-    if (table := tables[split]) is None or trees.subfolders(root / split):
+    if (table := found[split]) is None or trees.subfolders(root / split):
         return _in_folders(root / split, split, _SORTED, how)
     listed = _kinetics_table(table)
-    training = _kinetics_table(tables["train"]) if tables["train"] else listed
+    training = _kinetics_table(found["train"]) if found["train"] else listed
     labels = _SORTED.labels(set(listed.values()) - {""}, set(training.values()) - {""})
     videos = [(name, labels.get(kind, -1)) for name, kind in listed.items()]
     return source_of(root / split, split, videos, names_by_label(labels), how, [table])
@@ -165,8 +167,8 @@ def source_of(
     """`videos` are file names below `root`, with their labels."""
     present, absent = [], []
     for name, label in videos:
-        if (root / name).exists():
-            present.append(Sample(name, Span(str(root / name)), {"label": label}))
+        if (path := on_disk(root / name)).exists():
+            present.append(layouts.sample_of(root, path, {"label": label}))
         else:
             absent.append(name)
     if not present:
@@ -241,23 +243,19 @@ def _by_list(
     """As in torchvision, the classes are the folders that are there."""
     classes = [normalized(name) for name in trees.subfolders(root) if root / name != lists]
     labels = _SORTED.labels(classes)
-    ordered = sorted(set(names), key=lambda name: name.split("/"))
+    spelled = {os.path.relpath(on_disk(root / name), root) for name in names}
+    ordered = sorted(spelled, key=lambda name: name.split("/"))
     videos = [(name, labels.get(normalized(name.partition("/")[0]), -1)) for name in ordered]
     return source_of(root, split, videos, names_by_label(labels), how, paths, fold=fold)
 
 
 def _kinetics_table(path: Path) -> dict[str, str]:
     """Each video's file name with its class, spelled as torchvision names the folders."""
-    (_, header), *rows = text.rows(path, ",") or [(0, [])]
-    if not {"youtube_id", "time_start", "time_end"} <= set(header):
-        raise SourceError(f"{path} needs the columns youtube_id, time_start and time_end.")
+    table = tables.read(path, lambda titles: "youtubeid" in titles)
+    video, start, end = map(table.column, ("youtube_id", "time_start", "time_end"))
     listed, spelling = {}, str.maketrans(" ", "_", "'()")
-    for number, cells in rows:
-        row = dict(zip(header, cells, strict=False))
-        start, end = text.integers(
-            [row.get("time_start"), row.get("time_end")], 2, f"{path}, line {number},"
-        )
-        listed[f"{row.get('youtube_id')}_{start:06d}_{end:06d}.mp4"] = row.get(
-            "label", ""
-        ).translate(spelling)
+    for number, cells in table.rows:
+        times = text.integers([cells[start], cells[end]], 2, f"{path}, line {number},")
+        label = cells[table.column("label")] if "label" in table.titles else ""
+        listed[f"{cells[video]}_{times[0]:06d}_{times[1]:06d}.mp4"] = label.translate(spelling)
     return listed

@@ -11,7 +11,9 @@ from dali_pipes.converters.annotations import Size, integers, objects_field, rea
 from dali_pipes.converters.classes import class_names, names_by_label, normalized, read_class_map
 from dali_pipes.converters.downloads import Download, obtain
 from dali_pipes.converters.formats import mat, text
+from dali_pipes.converters.images import is_image_name
 from dali_pipes.converters.source import Request, Source
+from dali_pipes.converters.spelling import on_disk
 from dali_pipes.errors import SourceError, listing, one_of
 from dali_pipes.store.manifest import Field
 
@@ -57,7 +59,7 @@ def voc_detection(
     """Objects of 20 classes, or anyone's data in VOC's XML format."""
     root, split, names = _listed(request, year, image_set, "Main")
     labels = LABELS if class_map is None else read_class_map(class_map)
-    files = [root / "Annotations" / f"{name}.xml" for name in names]
+    files = [on_disk(root / "Annotations" / f"{name}.xml") for name in names]
     field = field_for(labels, any(path.exists() for path in files) or not _is_test(split))
     samples = [
         (layouts.image_file(root / "JPEGImages", name), partial(_read_objects, path, labels))
@@ -72,7 +74,7 @@ def voc_segmentation(
 ) -> Source:
     """Masks of 21 classes, with 255 for void."""
     root, split, names = _listed(request, year, image_set, "Segmentation")
-    files = [root / "SegmentationClass" / f"{name}.png" for name in names]
+    files = [on_disk(root / "SegmentationClass" / f"{name}.png") for name in names]
     field = Field("mask", CLASSES, any(path.exists() for path in files) or not _is_test(split))
     samples = [
         (layouts.image_file(root / "JPEGImages", name), partial(_read_mask, path))
@@ -156,7 +158,8 @@ def _listed(
         f"{name}_{split}" for name in CLASSES for split in ("train", "val", "trainval", "test")
     ]
     split, path = layouts.listed_split(wanted, folder, by_class)
-    return root, split, [line for _, line in text.lines(text.read(path), path)]
+    lines = [line.replace("\\", "/") for _, line in text.lines(text.read(path), path)]
+    return root, split, [Path(line).stem if is_image_name(line) else line for line in lines]
 
 
 def _as_dict(element: Element) -> Any:

@@ -1,5 +1,6 @@
 """Reading tar and zip archives, in place wherever that is possible."""
 
+import contextlib
 import gzip
 import lzma
 import shutil
@@ -7,17 +8,16 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from functools import partial
+from pathlib import Path
 from typing import IO, NamedTuple
 
+from dali_pipes.converters import limits
 from dali_pipes.converters.formats.sniff import really_at
 from dali_pipes.converters.source import Span
 from dali_pipes.errors import SourceError
 
-SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-MAX_NESTING = 4
-
+SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".zip")
 _BROKEN = (
     tarfile.TarError,
     zipfile.BadZipFile,
@@ -26,6 +26,7 @@ _BROKEN = (
     zlib.error,
     EOFError,
 )
+_ZIP_NAMES_ARE_UTF8 = 0x800
 
 
 class Member(NamedTuple):
@@ -35,8 +36,17 @@ class Member(NamedTuple):
     content: Span | SourceError
 
 
+class _Entry(NamedTuple):
+    """`offset` is set where the bytes lie in the archive's file as they are."""
+
+    parts: tuple[str, ...]
+    size: int
+    offset: int | None
+    open: Callable[[], IO[bytes]]
+
+
 def stem(name: str) -> str | None:
-    """A tar archive's name without its suffix; None for any other name."""
+    """An archive's name without its suffix; None for any other name."""
     suffix = next((suffix for suffix in SUFFIXES if name.lower().endswith(suffix)), None)
     return name[: -len(suffix)] if suffix else None
 
@@ -47,36 +57,31 @@ def is_clutter(name: str) -> bool:
 
 
 def read_members(path: Path, wanted: Callable[[str], bool]) -> dict[str, bytes]:
-    """The small files of a tar or zip archive whose base names are wanted, by base name."""
-    with _explained(path, path):
-        if path.suffix.lower() == ".zip":
-            with zipfile.ZipFile(path) as zipped:
-                names = {PurePosixPath(name).name: name for name in zipped.namelist()}
-                return {base: zipped.read(name) for base, name in names.items() if wanted(base)}
-        with tarfile.open(path) as tar:
-            return {
-                base: _open(tar, info).read()
-                for info in tar
-                if info.isfile() and wanted(base := PurePosixPath(info.name).name)
-            }
+    """The files of an archive whose base names are wanted, by base name."""
+    files = {}
+    with path.open("rb") as file, _explained(path, path):
+        for entry in _entries(file):
+            if wanted(entry.parts[-1]):
+                limits.check_size(path.joinpath(*entry.parts), entry.size)
+                files[entry.parts[-1]] = entry.open().read()
+    return files
 
 
 def extract(path: Path, folder: Path) -> None:
-    """Unpack a downloaded archive. No member can land outside `folder`."""
-    with _explained(path, path):
-        if path.suffix.lower() == ".zip":
-            with zipfile.ZipFile(path) as zipped:
-                zipped.extractall(folder)
-        else:
-            with tarfile.open(path) as tar:
-                tar.extractall(folder, filter="data")
+    """Unpack a downloaded archive as plain files. None can land outside `folder`."""
+    with path.open("rb") as file, _explained(path, path):
+        for entry in _entries(file):
+            target = folder.joinpath(*entry.parts)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("wb") as copy:
+                shutil.copyfileobj(entry.open(), copy)
 
 
 def index(path: Path, scratch: Path, wanted: Callable[[str], bool]) -> Iterator[Member]:
-    """Where each wanted file of a tar lies, nested tars included.
+    """Where each wanted file of an archive lies, nested archives included.
 
-    Members of a plain tar are read in place later. Compressed ones allow no such jump, so they
-    are unpacked once, end to end, into one spool file in `scratch`.
+    Members of a plain tar are read in place later. The others are unpacked once, end to end,
+    into one spool file in `scratch`.
     """
     with path.open("rb") as file, (scratch / "spool").open("ab") as spool:
         yield from _Indexer(path, spool, wanted).walk(file, (), 0, 1)
@@ -91,56 +96,85 @@ class _Indexer:
     ) -> Iterator[Member]:
         """`start` is where `file` begins in the archive on disk, if it lies there as it is."""
         name = self.path.joinpath(*outer)
-        if depth > MAX_NESTING:
-            raise SourceError(f"{name} is nested more than {MAX_NESTING} archives deep.")
-        with _explained(name, None if outer else self.path), tarfile.open(fileobj=file) as tar:
-            start = start if tar.fileobj is file else None
-            for info in tar:
-                own = tuple(part for part in PurePosixPath(info.name).parts if part.strip("/."))
-                if not own or info.isdir() or any(map(is_clutter, own)):
-                    continue
-                parts = outer + own
-                if info.isfile() and stem(own[-1]) is not None:
-                    inner = None if start is None else start + info.offset_data
-                    yield from self.walk(_open(tar, info), parts, inner, depth + 1)
-                elif self.wanted(own[-1]):
-                    yield Member(parts, self._locate(tar, info, start))
-            _check_end(tar)
+        if depth > limits.NESTING:
+            raise SourceError(f"{name} is nested more than {limits.NESTING} archives deep.")
+        with _explained(name, None if outer else self.path):
+            for entry in _entries(file):
+                parts = outer + entry.parts
+                place = None if start is None or entry.offset is None else start + entry.offset
+                if stem(parts[-1]) is not None:
+                    yield from self.walk(entry.open(), parts, place, depth + 1)
+                elif self.wanted(parts[-1]):
+                    yield Member(parts, self._locate(entry, place))
 
-    def _locate(
-        self, tar: tarfile.TarFile, info: tarfile.TarInfo, start: int | None
-    ) -> Span | SourceError:
-        if start is not None and info.isfile() and not info.issparse():
-            return Span(str(self.path), start + info.offset_data, info.size)
-        try:
-            member = _open(tar, info)
-        except (KeyError, RecursionError):
-            return SourceError(f"it is a link to {info.linkname!r}, which is not in the archive")
+    def _locate(self, entry: _Entry, place: int | None) -> Span | SourceError:
         offset = self.spool.tell()
-        shutil.copyfileobj(member, self.spool)
+        try:
+            limits.check_size("it", entry.size)
+            if place is not None:
+                return Span(str(self.path), place, entry.size)
+            shutil.copyfileobj(entry.open(), self.spool)
+        except (SourceError, zipfile.BadZipFile) as error:  # this member alone is bad
+            return SourceError(str(error))
         return Span(self.spool.name, offset, self.spool.tell() - offset)
 
 
-def _open(tar: tarfile.TarFile, info: tarfile.TarInfo) -> IO[bytes]:
-    member = tar.extractfile(info)
-    if member is None:
-        raise KeyError(info.name)
-    return member
+def _entries(file: IO[bytes]) -> Iterator[_Entry]:
+    """An archive's files without clutter. The format comes from the bytes."""
+    is_zip = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+    file.seek(0)
+    for entry in (_zip_entries if is_zip else _tar_entries)(file):
+        if entry.parts and not any(map(is_clutter, entry.parts)):
+            yield entry
 
 
-def _check_end(tar: tarfile.TarFile) -> None:
-    """`tarfile` takes a cut or garbled header for the end, and silently drops the rest."""
-    assert tar.fileobj is not None
-    tar.fileobj.seek(tar.offset)
-    if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-        raise tarfile.ReadError(f"it is cut short or garbled at byte {tar.offset:,}")
+def _parts(name: str) -> tuple[str, ...]:
+    """Without anything that would lead up or to the root."""
+    return tuple(part for part in name.replace("\\", "/").split("/") if part.strip("."))
 
 
-@contextmanager
+def _zip_entries(file: IO[bytes]) -> Iterator[_Entry]:
+    def open_member(info: zipfile.ZipInfo) -> IO[bytes]:
+        try:
+            return zipped.open(info)
+        except RuntimeError as error:  # a password, or an unusual compression
+            raise zipfile.BadZipFile(str(error)) from None
+
+    with zipfile.ZipFile(file) as zipped:
+        for info in zipped.infolist():
+            name = info.filename
+            if not info.flag_bits & _ZIP_NAMES_ARE_UTF8:  # macOS writes UTF-8 without saying so
+                with contextlib.suppress(UnicodeError):
+                    name = name.encode("cp437").decode()
+            if not name.endswith(("/", "\\")):
+                yield _Entry(_parts(name), info.file_size, None, partial(open_member, info))
+
+
+def _tar_entries(file: IO[bytes]) -> Iterator[_Entry]:
+    def open_member(info: tarfile.TarInfo) -> IO[bytes]:
+        with contextlib.suppress(KeyError, RecursionError):
+            if member := tar.extractfile(info):
+                return member
+        raise SourceError(f"it is a link to {info.linkname!r}, which is not in the archive")
+
+    with tarfile.open(fileobj=file) as tar:
+        for info in tar:
+            plain = tar.fileobj is file and info.isfile() and not info.issparse()
+            if not info.isdir():
+                offset = info.offset_data if plain else None
+                yield _Entry(_parts(info.name), info.size, offset, partial(open_member, info))
+        # `tarfile` takes a cut or garbled header for the end, and silently drops the rest.
+        assert tar.fileobj is not None
+        tar.fileobj.seek(tar.offset)
+        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError(f"it is cut short or garbled at byte {tar.offset:,}")
+
+
+@contextlib.contextmanager
 def _explained(name: Path, on_disk: Path | None) -> Iterator[None]:
     try:
         yield
     except _BROKEN as error:
         kind = really_at(on_disk) if on_disk else ""
-        cause = str(error).splitlines()[0].rstrip(":")
+        cause = str(error).partition("\n")[0].rstrip(":")
         raise SourceError(f"{name} is not a whole archive{kind}: {cause}; get it again.") from None

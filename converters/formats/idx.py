@@ -1,12 +1,14 @@
 """The IDX format of the MNIST family, gzipped or not."""
 
 import gzip
+import io
 import math
 import struct
 import zlib
 
 import numpy as np
 
+from dali_pipes.converters import limits
 from dali_pipes.converters.formats.sniff import really
 from dali_pipes.errors import SourceError
 
@@ -16,10 +18,7 @@ _UNSIGNED_BYTES = 0x800
 def parse(data: bytes, name: str, dimensions: int) -> np.ndarray:
     """The uint8 array in an IDX file that must have this many dimensions."""
     if data.startswith(b"\x1f\x8b"):
-        try:
-            data = gzip.decompress(data)
-        except (OSError, EOFError, zlib.error) as error:
-            raise SourceError(f"{name} is a broken gzip file: {error}; get it again.") from None
+        data = _unzipped(data, name, dimensions)
     header = 4 + 4 * dimensions
     magic, expected = int.from_bytes(data[:4]), _UNSIGNED_BYTES + dimensions
     if len(data) >= 4 and magic != expected:
@@ -43,3 +42,20 @@ def parse(data: bytes, name: str, dimensions: int) -> np.ndarray:
     if not promised:
         raise SourceError(f"{name} is empty: its header says {described}.")
     return np.frombuffer(data, np.uint8, offset=header).reshape(shape)
+
+
+def _unzipped(data: bytes, name: str, dimensions: int) -> bytes:
+    """Little more than the header promises, so that a bomb never unpacks."""
+    try:
+        with gzip.open(io.BytesIO(data)) as file:
+            header = file.read(4 + 4 * dimensions)
+            if (
+                header[:4] != (_UNSIGNED_BYTES + dimensions).to_bytes(4)
+                or len(header) < 4 + 4 * dimensions
+            ):
+                return header + file.read(256)
+            promised = math.prod(struct.unpack_from(f">{dimensions}I", header, 4))
+            limits.check_size(f"{name}, by its header,", promised)
+            return header + file.read(promised + (1 << 24))
+    except (OSError, EOFError, zlib.error) as error:
+        raise SourceError(f"{name} is a broken gzip file: {error}; get it again.") from None

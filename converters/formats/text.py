@@ -1,7 +1,6 @@
 """The one reader behind all text inputs."""
 
 import codecs
-import csv
 import json
 import math
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from dali_pipes.converters import limits
 from dali_pipes.errors import SourceError
 
 
@@ -16,10 +16,13 @@ def decode(data: bytes, name: object) -> str:
     """UTF-8, or the UTF-16 that a byte order mark announces."""
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
+        content = data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise SourceError(f"{name}, line {line}, is not UTF-8 text; save it as UTF-8.") from None
+    if "\0" in content:
+        raise SourceError(f"{name} holds zero bytes, so it is not UTF-8 text; save it as UTF-8.")
+    return content
 
 
 def lines(data: bytes, name: object) -> list[tuple[int, str]]:
@@ -37,25 +40,22 @@ def parse_json(data: bytes, name: object) -> Any:
 
 def read(path: Path) -> bytes:
     try:
+        limits.check_size(path, path.stat().st_size)
         return path.read_bytes()
     except OSError as error:
         raise SourceError(f"{path} cannot be read: {error.strerror}") from None
 
 
-def rows(path: Path, delimiter: str | None = None) -> list[tuple[int, list[str]]]:
-    """The cells of each line that is not blank, split at white space by default."""
-    numbered = lines(read(path), path)
-    if delimiter is None:
-        return [(number, line.split()) for number, line in numbered]
-    cells = ((n, next(csv.reader([line], delimiter=delimiter))) for n, line in numbered)
-    return [(number, [cell.strip() for cell in row]) for number, row in cells if any(row)]
+def rows(path: Path) -> list[tuple[int, list[str]]]:
+    """The words of each line that is not blank."""
+    return [(number, line.split()) for number, line in lines(read(path), path)]
 
 
 def numbers(cells: Sequence[Any], count: int, where: str) -> list[float]:
     """Exactly `count` finite numbers. `where` names the file and the entry."""
     try:
         values = [float(cell) for cell in cells]
-    except (TypeError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         values = []
     if len(values) != count or not all(map(math.isfinite, values)):
         wanted = "a number" if count == 1 else f"{count} numbers"

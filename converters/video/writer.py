@@ -28,9 +28,7 @@ class VideoWriter(Writer):
         if self.job.settings.encoding != "auto":
             raise OptionError("encoding= is for images; choose a video's form with codec=.")
         assert self.contents.video
-        work = partial(
-            _prepare, self.contents.video, self.job.settings.short_side, self.folder.parent
-        )
+        work = partial(_prepare, self.contents.video, self.job.settings.short_side, self.scratch)
         yield from self._each(self.contents.samples, work, self._add_video)
 
     def _settle(self) -> Storage:

@@ -6,13 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
+from dali_pipes.errors import plain as plain
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
-
-
-def plain(value: object) -> str:
-    """Text in which a file or class name cannot steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
 def print_json(value: Any) -> None:

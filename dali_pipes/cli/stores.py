@@ -1,6 +1,7 @@
 """The commands that make and describe stores."""
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +13,7 @@ from dali_pipes.errors import OptionError, listing
 if TYPE_CHECKING:
     from dali_pipes.store.reader import Store
 
-StorePath = Annotated[Path, Argument(help="The store's folder.")]
+StorePath = Annotated[str, Argument(help="The store's folder or URL.")]
 _SKIPPED_SHOWN = 10
 
 
@@ -37,8 +38,8 @@ def list_catalog(as_json: AsJson = False) -> None:
 def convert(
     name: Annotated[str, Argument(help="A name from 'dali-pipes list'.")],
     root: Annotated[Path | None, Argument(help="The folder with the dataset's files.")] = None,
-    store: Annotated[Path | None, Argument(help="The store's folder; default: the cache.")] = None,
-    out: Annotated[Path | None, Option(help="The store's folder, given as an option.")] = None,
+    store: Annotated[str | None, Argument(help="The store's folder; default: the cache.")] = None,
+    out: Annotated[str | None, Option(help="The store's folder, given as an option.")] = None,
     split: Annotated[str | None, Option(help="Such as train, val or test.")] = None,
     download: Annotated[bool, Option("--download", help="Fetch missing files.")] = False,
     on_error: Annotated[str, Option(help="For unreadable samples: skip or raise.")] = "skip",
@@ -46,6 +47,8 @@ def convert(
     encoding: Annotated[str, Option(help="auto, jpeg or raw.")] = "auto",
     workers: Annotated[int | None, Option(help="Default: one for each core.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing store.")] = False,
+    shard_size: Annotated[int, Option(help="In bytes.")] = 256 << 20,
+    dask: Annotated[str | None, Option(help="A Dask scheduler's address, to decode there.")] = None,
     variant: Annotated[str | None, Option(help="EMNIST's variant.")] = None,
     class_map: Annotated[Path | None, Option(help="A .txt, .json or .pkl class list.")] = None,
     option: Annotated[
@@ -71,8 +74,14 @@ def convert(
         "encoding": encoding,
         "workers": workers,
         "overwrite": overwrite,
+        "shard_size": shard_size,
     }
-    _describe(run(name, root, store or out, **common, **options), as_json)
+    with ExitStack() as stack:
+        if dask:
+            client = stack.enter_context(_dask_client(dask))
+            common["executor"] = client.get_executor(pure=False)
+            common["workers"] = workers or sum(client.nthreads().values()) or None
+        _describe(run(name, root, store or out, **common, **options), as_json)
 
 
 def info(store: StorePath, as_json: AsJson = False) -> None:
@@ -89,6 +98,17 @@ def verify(store: StorePath) -> None:
     opened = Store(store)
     opened.verify()
     print(f"All {len(opened._manifest.files)} files of {plain(opened.path)} are intact.")
+
+
+def _dask_client(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ModuleNotFoundError:
+        raise OptionError("--dask needs Dask: install dali-pipes' extra 'dask'.") from None
+    try:
+        return Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise OptionError(f"No Dask scheduler answers at {address}: {error}") from None
 
 
 def _key_and_value(option: str) -> tuple[str, Any]:

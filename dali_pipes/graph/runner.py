@@ -4,6 +4,7 @@ import ctypes
 import os
 import weakref
 from collections import deque
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,28 @@ class Runner:
     ) -> None:
         halves = [(num_threads + 1) // 2, num_threads // 2]
         shares = filter(None, halves) if device_id is None else [num_threads]
-        self._lanes = deque(_Lane(program, batch_size, threads, device_id) for threads in shares)
+        self._defined, inputs = program.pipeline(batch_size, 1, device_id is not None, device_id)
+        tracked(self._defined)
+        # Copies of one definition, which also skip a search of all operators on every feed.
+        copy = partial(
+            Pipeline.deserialize,
+            self._defined.serialize(),
+            batch_size=batch_size,
+            device_id=device_id,
+            prefetch_queue_depth=DEPTH,
+            exec_async=True,
+            exec_pipelined=True,
+            exec_dynamic=True,  # not the default here; the other executor overwrites its outputs
+        )
+        self._lanes = deque(
+            _Lane(
+                program,
+                tracked(copy(num_threads=threads)),
+                inputs,
+                threads if device_id is None else 1,
+            )
+            for threads in shares
+        )
         self._submitted: deque[_Lane] = deque()
         self.capacity = DEPTH * len(self._lanes)
 
@@ -51,19 +73,17 @@ class Runner:
     def close(self) -> None:
         for lane in self._lanes:
             lane.close()
+        self._defined._shutdown()
 
 
 class _Lane:
     """One pipeline. Each batch is fed before it is scheduled, so DALI never waits for an input."""
 
     def __init__(
-        self, program: Program, batch_size: int, num_threads: int, device_id: int | None
+        self, program: Program, pipeline: Pipeline, inputs: list[str], most_packs: int
     ) -> None:
-        self.program = program
-        gpu = device_id is not None
-        self._pipeline, self._inputs = program.pipeline(batch_size, num_threads, gpu, device_id)
-        tracked(self._pipeline)
-        self._most_packs = 1 if gpu else num_threads
+        self.program, self._pipeline, self._inputs = program, pipeline, inputs
+        self._most_packs = most_packs
         # DALI reads the fed arrays in place, so each plan stays here until its batch is done.
         self._flying: deque[tuple[Plan, bool]] = deque()
         self._started = False

@@ -105,6 +105,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     skipped: list[Skipped]
     shards: list[MemberName]
     files: dict[MemberName, Checksum]
+    #: The subfolder that holds the files, where they are not beside the manifest.
+    folder: MemberName | None = None
+
+    def place(self, name: str) -> str:
+        return f"{self.folder}/{name}" if self.folder else name
 
     @property
     def identity(self) -> str:
@@ -118,49 +123,67 @@ def checksum(path: Path) -> Checksum:
         return Checksum(path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
 
 
-def write(folder: Path, manifest: Manifest) -> None:
+def dumps(manifest: Manifest) -> bytes:
     # json rather than msgspec: it escapes the surrogates of file names that are not UTF-8.
-    (folder / FILENAME).write_text(json.dumps(msgspec.to_builtins(manifest), indent=1))
+    return json.dumps(msgspec.to_builtins(manifest), indent=1).encode()
+
+
+def write(folder: Path, manifest: Manifest) -> None:
+    arriving = folder / f".{FILENAME}.partial"
+    arriving.write_bytes(dumps(manifest))
+    arriving.replace(folder / FILENAME)
 
 
 def is_store(folder: Path) -> bool:
     """Whether this library wrote the folder, in any version."""
     try:
-        _document(folder)
+        _document(_bytes_in(folder), folder)
     except StoreError:
         return False
     return True
 
 
 def read(folder: Path) -> Manifest:
-    document = _document(folder)
+    return parse(_bytes_in(folder), folder)
+
+
+def parse(data: bytes, store: object) -> Manifest:
+    document = _document(data, store)
     version = document.get("version")
     if isinstance(version, int) and version > VERSION:
         raise StoreError(
-            f"{folder} has store format version {version}, which is newer than this dali-pipes "
+            f"{store} has store format version {version}, which is newer than this dali-pipes "
             f"reads (version {VERSION}); upgrade dali-pipes."
         )
     try:
         found = msgspec.convert(document, Manifest)
-        if not set(found.target) <= found.fields.keys():
-            raise msgspec.ValidationError(f"its target {found.target} is not among its fields")
+        if not (
+            set(found.target) <= found.fields.keys() and set(found.shards) <= found.files.keys()
+        ):
+            raise msgspec.ValidationError("it names a target or a shard that it does not list")
         return found
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise StoreError(f"{folder / FILENAME} is damaged: {error}. Convert again.") from None
+    except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
+        raise StoreError(f"{store}/{FILENAME} is damaged: {error}. Convert again.") from None
 
 
-def _document(folder: Path) -> dict[str, Any]:
-    path = folder / FILENAME
+def _bytes_in(folder: Path) -> bytes:
     if not folder.exists():
         raise StoreError(f"{folder} does not exist; make a store there with dali_pipes.convert.")
-    if not path.is_file():
+    if not (folder / FILENAME).is_file():
         raise StoreError(
             f"{folder} is not a store: it has no {FILENAME}. Make one with dali_pipes.convert."
         )
     try:
-        document = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise StoreError(f"{path} cannot be read: {error}.") from None
+        return (folder / FILENAME).read_bytes()
+    except OSError as error:
+        raise StoreError(f"{folder / FILENAME} cannot be read: {error.strerror}.") from None
+
+
+def _document(data: bytes, store: object) -> dict[str, Any]:
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise StoreError(f"{store}/{FILENAME} cannot be read: {error}.") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise StoreError(f"{folder} is not a store: dali-pipes did not write its {FILENAME}.")
+        raise StoreError(f"{store} is not a store: dali-pipes did not write its {FILENAME}.")
     return document

@@ -1,6 +1,7 @@
 """Memory maps of a store's files."""
 
 import mmap
+import resource
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -43,6 +44,7 @@ class Shards:
     """The tar shards, whose members are found by (shard, offset, length)."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
+        _allow_open_files(len(paths))
         self._maps = []
         for path in paths:
             try:
@@ -60,3 +62,10 @@ class Shards:
             self._maps[shard].madvise(mmap.MADV_WILLNEED, offset - slack, length + slack)
             views.append(self._bytes[shard][offset : offset + length])
         return views
+
+
+def _allow_open_files(count: int) -> None:
+    """Each map keeps a descriptor, and the usual soft limit is about a thousand."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if count > 100 and 0 < soft < hard:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft + count, hard), hard))

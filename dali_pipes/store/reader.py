@@ -1,6 +1,7 @@
 """Opening and reading a store."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,26 +11,37 @@ from dali_pipes.errors import OptionError, StoreError, listing
 from dali_pipes.store import manifest
 from dali_pipes.store.manifest import Field, Skipped
 from dali_pipes.store.mapped import Ragged, Shards, map_column
+from dali_pipes.store.remote import Remote, is_url
 
 CHANNELS = {"L": 1, "RGB": 3}
 
 
 class Store:
-    """A converted dataset. Opening it maps its files and makes no object per sample."""
+    """A converted dataset. Opening it maps its files and makes no object per sample.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    A store at an fsspec URL is first fetched into the cache, and `path` is then that copy.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None
+    ) -> None:
         if not isinstance(path, str | os.PathLike):
             raise OptionError(
                 f"A store or its path is needed, not a {type(path).__name__}; "
                 "make one with dali_pipes.convert."
             )
+        if is_url(path):
+            try:
+                path = Remote(str(path), storage_options).fetch()
+            except OSError as error:
+                raise StoreError(f"{path} cannot be copied into the cache: {error}.") from error
         self.path = Path(path).expanduser().absolute()
         self._manifest = manifest.read(self.path)
         self._check_sizes()
         # All is mapped now, so that an open store stays whole when its folder is replaced.
-        self._shards = Shards([self.path / name for name in self._manifest.shards])
+        self._shards = Shards([self._file(name) for name in self._manifest.shards])
         self._columns = {
-            name.removesuffix(".npy"): map_column(self.path / name, self._rows_of(name))
+            name.removesuffix(".npy"): map_column(self._file(name), self._rows_of(name))
             for name in self._manifest.files
             if name.endswith(".npy")
         }
@@ -85,7 +97,7 @@ class Store:
         damaged = [
             name
             for name, expected in self._manifest.files.items()
-            if manifest.checksum(self.path / name) != expected
+            if manifest.checksum(self._file(name)) != expected
         ]
         if damaged:
             raise StoreError(
@@ -94,6 +106,9 @@ class Store:
             )
 
     # What follows serves the package's own loaders and is not public.
+
+    def _file(self, name: str) -> Path:
+        return self.path / self._manifest.place(name)
 
     def _row(self, i: int) -> int:
         if not -len(self) <= i < len(self):
@@ -127,14 +142,14 @@ class Store:
         """Refuse cut files now: reading past the end of a memory map is a bus error."""
         for name, expected in self._manifest.files.items():
             try:
-                size = (self.path / name).stat().st_size
+                size = (self._file(name)).stat().st_size
             except OSError as error:
                 raise StoreError(
-                    f"{self.path / name} is missing ({error.strerror}); copy the store again."
+                    f"{self._file(name)} is missing ({error.strerror}); copy the store again."
                 ) from None
             if size != expected.size:
                 raise StoreError(
-                    f"{self.path / name} has {size:,} bytes but should have {expected.size:,}; "
+                    f"{self._file(name)} has {size:,} bytes but should have {expected.size:,}; "
                     "copy the store again, or convert with overwrite=True."
                 )
 

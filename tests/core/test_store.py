@@ -9,7 +9,6 @@ import webdataset
 from nvidia.dali import Pipeline, fn
 
 import dali_pipes as dp
-from dali_pipes.converters import shards
 from tests.helpers import pixels_of
 
 
@@ -20,9 +19,10 @@ def run(count, define):
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
-def test_stock_readers_read_the_shards(jpegs, monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_BYTES", 30_000)
-    store = dp.convert("folder", Path(jpegs.filename(0, absolute=True)).parent.parent)
+def test_stock_readers_read_the_shards(jpegs):
+    store = dp.convert(
+        "folder", Path(jpegs.filename(0, absolute=True)).parent.parent, shard_size=30_000
+    )
     tars = sorted(map(str, store.path.glob("*.tar")))
     assert len(tars) > 2
     files = [Path(name).read_bytes() for name in store.filenames(absolute=True)]

@@ -38,6 +38,9 @@ WORKLOADS = {
         "coco", 8, _DETECTION, normalize=False, options={"split": "val"}, target_keys=("masks",)
     ),
     "video-frames": Workload("video-folder", 8, _CLIP, normalize=False, options={"audio": False}),
+    "video-frames-128": Workload(
+        "video-folder", 8, _CLIP, normalize=False, options={"audio": False, "short_side": 128}
+    ),
     "video-vp9": Workload(
         "video-folder", 8, _CLIP, normalize=False, options={"audio": False, "codec": "vp9"}
     ),

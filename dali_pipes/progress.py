@@ -21,7 +21,16 @@ def progress(
         console=console,
         transient=True,
         redirect_stdout=False,
-        disable=not (console.is_terminal or console.is_jupyter),
+        disable=not _is_watched(console),
     ) as bar:
         task = bar.add_task(title, total=total)
         yield lambda amount, total=None: bar.update(task, advance=amount, total=total)
+
+
+def tell(message: str) -> None:
+    if _is_watched(console := Console(stderr=True)):
+        console.print(message, markup=False, highlight=False)
+
+
+def _is_watched(console: Console) -> bool:
+    return console.is_terminal or console.is_jupyter

@@ -1,0 +1,143 @@
+"""Nothing is lost when a conversion stops, and it can run on a cluster."""
+
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+import dali_pipes as dp
+from dali_pipes.converters.shards import ShardWriter
+from tests.helpers import encoded, noise, python, write
+
+pytestmark = pytest.mark.filterwarnings("ignore::dali_pipes.DaliPipesWarning")
+SHARD = 300_000
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """Enough files for worker processes, and the manifest of converting them undisturbed."""
+    images = [encoded(noise(120, 120 + seed, seed=seed), quality=20) for seed in range(7)]
+    files = {f"{row % 3}/{row:04}.jpg": images[row % 7] for row in range(2500)} | {
+        "0/0003.jpg": b""
+    }
+    folder = tmp_path_factory.mktemp("many")
+    root = write(folder / "in", files)
+    return root, dp.convert("folder", root, folder / "out", workers=1, shard_size=SHARD)._manifest
+
+
+def command(root, out, *more):
+    return ["-m", "dali_pipes", "convert", "folder", root, out, "--shard-size", str(SHARD), *more]
+
+
+def started(root, out, *more):
+    """A conversion that has finished at least one shard."""
+    process = subprocess.Popen(
+        [sys.executable, *command(root, out, *more)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    while not (out.with_name(f".{out.name}.partial") / "checkpoint.json").exists():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.002)
+    return process
+
+
+def assert_continues(root, out, expected):
+    with pytest.raises(dp.DaliPipesError, match="does not exist"):
+        dp.Store(out)
+    inode = (out.with_name(".out.partial") / "store/shard-000000.tar").stat()
+    assert "Continuing after" in python(*command(root, out)).stderr
+    assert dp.Store(out)._manifest == expected
+    assert (out / "shard-000000.tar").stat().st_mtime_ns == inode.st_mtime_ns
+    assert os.listdir(out.parent) == ["out"]
+    dp.Store(out).verify()
+
+
+def test_after_kill_9(source, tmp_path):
+    process = started(source[0], tmp_path / "out", "--workers", "2")
+    children = psutil.Process(process.pid).children()
+    process.kill()
+    process.communicate(timeout=30)
+    _, alive = psutil.wait_procs(children, 2)
+    assert children
+    assert all(child.status() == "zombie" for child in alive)
+    assert_continues(source[0], tmp_path / "out", source[1])
+
+
+def test_after_a_dead_worker(source, tmp_path):
+    process = started(source[0], tmp_path / "out", "--workers", "2")
+    children = psutil.Process(process.pid).children()
+    next(child for child in children if "LokyProcess" in " ".join(child.cmdline())).kill()
+    assert "error: A conversion worker died" in process.communicate(timeout=60)[1]
+    assert_continues(source[0], tmp_path / "out", source[1])
+
+
+def fill_the_disk(monkeypatch):
+    original = ShardWriter._write
+
+    def write_until_full(self, data):
+        if len(self.checksums) == 2 and self.size > 5000:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        original(self, data)
+
+    monkeypatch.setattr(ShardWriter, "_write", write_until_full)
+
+
+def test_after_a_full_disk(source, tmp_path, monkeypatch):
+    fill_the_disk(monkeypatch)
+    with pytest.raises(dp.DaliPipesError, match=r"No space left.*same command"):
+        dp.convert("folder", source[0], tmp_path / "out", workers=1, shard_size=SHARD)
+    assert_continues(source[0], tmp_path / "out", source[1])
+
+
+def test_finished_shards_of_other_options_are_not_used(source, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(dp.DaliPipesError):
+        fill_the_disk(patch)
+        dp.convert(
+            "folder", source[0], tmp_path / "out", workers=1, shard_size=SHARD, short_side=99
+        )
+    with ThreadPoolExecutor(3) as pool:
+        store = dp.convert("folder", source[0], tmp_path / "out", executor=pool, shard_size=SHARD)
+    assert store._manifest == source[1]
+
+
+def test_of_several_ranks_one_converts(source, tmp_path):
+    arguments = [sys.executable, *command(source[0], tmp_path / "out", "--json")]
+    ranks = [
+        subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        for _ in range(3)
+    ]
+    outputs = [rank.communicate(timeout=100) for rank in ranks]
+    assert [json.loads(out)["samples"] for out, _ in outputs] == [2499] * 3
+    assert sum(b"were skipped" in errors for _, errors in outputs) == 1
+
+
+def test_on_a_dask_cluster_that_loses_a_worker(source, tmp_path):
+    from distributed import Client, LocalCluster
+
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        victim = next(iter(client.run(os.getpid).values()))
+        process = started(source[0], tmp_path / "out", "--dask", cluster.scheduler_address)
+        assert not psutil.Process(process.pid).children()
+        os.kill(victim, signal.SIGKILL)
+        assert process.poll() is None
+        errors = process.communicate(timeout=100)[1]
+    assert process.returncode == 0, errors
+    assert dp.Store(Path(tmp_path / "out"))._manifest == source[1]
