@@ -50,9 +50,9 @@ class View:
             self.scaled = self.size = scaled
 
     def matrices(self) -> np.ndarray:
-        """`B×2×3` maps from output to input (x, y), for a view that is not resized."""
+        """`B×3×3` maps from output to input (x, y), for a view that is not resized."""
         signs = np.where(self.flipped, -1, 1)
-        return axis_maps(signs, self.corner + self.flipped * self.size)[:, :2].astype(np.float32)
+        return axis_maps(signs, self.corner + self.flipped * self.size).astype(np.float32)
 
     def _crop(self, corner: Any, size: Any, name: str, advice: str) -> None:
         size = np.broadcast_to(size, self.size.shape)

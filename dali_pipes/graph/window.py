@@ -95,7 +95,11 @@ class Window(Stage):
                 codes = np.array([int(FILTERS[name][0]) for name in move.interpolation], "i4")
                 batch.feeds[f"{self.name}.filter"] = codes[random.integers(0, len(codes))]
         batch.sizes = view.size
-        feeds = {"matrix": view.matrices()} if batch.packed else self._arguments(view)
+        if batch.packed:
+            matrices = view.matrices()
+            feeds = {"matrix": matrices, "affine": matrices[:, :2]}
+        else:
+            feeds = self._arguments(view)
         batch.feeds.update({f"{self.name}.{key}": value for key, value in feeds.items()})
 
     def region(self, graph: Graph) -> tuple[DataNode, DataNode]:
@@ -176,14 +180,24 @@ class Window(Stage):
         )
 
     def _warp(self, graph: Graph, images: DataNode) -> DataNode:
-        """Whole-pixel shifts and flips; the one operator that takes them for each frame."""
+        """Whole-pixel shifts and flips, which only warps take for each frame.
+
+        Both operators copy the same pixels. The second is the faster one on the CPU.
+        """
+        options = {
+            "matrix": fn.per_frame(
+                graph.input(f"{self.name}.{'affine' if graph.gpu else 'matrix'}")
+            ),
+            "size": self.form.size,
+            "interp_type": types.INTERP_NN,
+        }
         constant = self.padding and self.padding.mode == "constant"
-        return fn.warp_affine(
-            images,
-            matrix=fn.per_frame(graph.input(f"{self.name}.matrix")),
-            size=self.form.size,
-            interp_type=types.INTERP_NN,
-            fill_value=self.padding.fill[0] if self.padding and constant else None,
+        fill = self.padding.fill[0] if self.padding and constant else None
+        if graph.gpu:
+            return fn.warp_affine(images, fill_value=fill, **options)
+        border = "constant" if constant else "replicate"
+        return fn.experimental.warp_perspective(
+            images, fill_value=fill, border_mode=border, **options
         )
 
     def _arguments(self, view: View) -> dict[str, np.ndarray]:
