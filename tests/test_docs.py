@@ -7,7 +7,7 @@ import pytest
 import scipy.io
 
 from dali_pipes.converters import catalog
-from tests import native
+from tests import clips, native
 from tests.helpers import REPO, idx_of, write
 
 PAGES = {path.name: path for path in [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]}
@@ -29,6 +29,7 @@ def examples_data(tmp_path_factory):
     ]
     write(root / "imagenet", dict.fromkeys(names, native.PHOTO))
     native.coco(root / "coco", [{"segmentation": native.rectangle(4, 6, 20, 10)}], images=2)
+    clips.write_video(root / "videos/a/v.mp4", clips.numbered(5))
     for prefix in ("train", "emnist-byclass-train", "emnist-byclass-test"):
         images, labels = idx_of(np.zeros((5, 28, 28))), idx_of(range(5))
         write(root, {f"{prefix}-images-idx3-ubyte": images, f"{prefix}-labels-idx1-ubyte": labels})

@@ -1,0 +1,38 @@
+"""Stores of every format version open, whole. Those in `tests/stores` are never written again."""
+
+import pytest
+import torch
+
+import dali_pipes as dp
+from dali_pipes.store import manifest
+from tests import native
+from tests.clips import numbers
+from tests.helpers import REPO, epoch, noise, pixels_of, samples_of
+
+VERSIONS = [REPO / f"tests/stores/v{version}" for version in range(1, manifest.VERSION + 1)]
+pytestmark = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+
+
+def test_every_store_is_intact(folder):
+    assert [dp.Store(path).verify() for path in folder.iterdir()] == [None] * 4
+
+
+def test_an_array(folder):
+    store = dp.Store(folder / "array")
+    assert (store.classes, store.labels.tolist()) == (["a", "b"], [1, 0])
+    assert (pixels_of(store) == [noise(4, 5, seed=seed) for seed in range(2)]).all()
+
+
+def test_objects_and_masks(folder):
+    found = samples_of(folder / "scenes", target_keys="all")
+    for (image, (objects, mask)), (_, (given, ids)) in zip(found, native.scenes(4), strict=True):
+        assert torch.equal(image[0] > 0, mask > 0)
+        assert (mask.numpy() == ids).all()
+        assert all((torch.as_tensor(objects[key]).numpy() == given[key]).all() for key in given)
+
+
+@pytest.mark.parametrize("codec", ["jpeg", "vp9"])
+def test_video(folder, codec):
+    ((clips, (sound,)),) = epoch(folder / codec, frames_per_clip=4, target="audio", dtype=torch.uint8)
+    assert (numbers(clips), sound.shape) == ([[0, 1, 2, 2]], (1, 2400))
+    assert sound.mean() == pytest.approx(0.25, abs=0.01)
