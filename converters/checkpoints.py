@@ -29,7 +29,8 @@ def path_for(folder: Path) -> Path:
 
 
 def save(folder: Path, checkpoint: Checkpoint) -> None:
-    for path in (*folder.iterdir(), folder):
+    newest = Path(max(checkpoint.shards))
+    for path in (*folder.glob("*.npy"), *folder.glob(f"{newest.stem}.*"), folder):
         flush(path)
     arriving = path_for(folder).with_suffix(".new")
     arriving.write_text(json.dumps(msgspec.to_builtins(checkpoint)))

@@ -48,7 +48,7 @@ class Prepared(NamedTuple):
     """An image as it will be stored. `pixels` is set where it may join an array instead."""
 
     extension: str
-    data: bytes
+    data: bytes | Span
     size: tuple[int, int]
     pixels: np.ndarray | None
     notes: tuple[str, ...]
@@ -86,7 +86,9 @@ def prepare(source: Any, settings: Settings) -> Prepared:
     full = image.size[::-1]
     untouched = image is original and not smaller
     if was_jpeg and untouched and settings.encoding != "raw" and plain_jpeg(data):
-        return Prepared("jpg", data, size, None, tuple(notes), full)
+        # Reading the file again costs the writer less than receiving its bytes from a process.
+        kept = source._replace(length=len(data)) if isinstance(source, Span) else data
+        return Prepared("jpg", kept, size, None, tuple(notes), full)
 
     image = _eight_bit(image)
     if smaller:

@@ -1,6 +1,7 @@
 """Writing WebDataset tar shards, each with the `.idx` file that DALI's reader takes."""
 
 import hashlib
+import os
 import tarfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import IO
 
 from dali_pipes.converters.source import Span
 from dali_pipes.store.manifest import Checksum
+
+_WRITE_BEHIND = 8 << 20
 
 
 class ShardWriter:
@@ -74,3 +77,7 @@ class ShardWriter:
         self._file.write(data)
         self._digest.update(data)
         self._size += len(data)
+        if self._size // _WRITE_BEHIND > (self._size - len(data)) // _WRITE_BEHIND:
+            # The kernel starts to write now, so that the shard's `fsync` keeps no worker waiting.
+            start = max(self._size - 2 * _WRITE_BEHIND, 0)
+            os.posix_fadvise(self._file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)

@@ -46,7 +46,10 @@ class Span(NamedTuple):
 
     def pieces(self, most: int = 1 << 20) -> Iterator[bytes]:
         for start in range(0, self.length, most):
-            yield Span(self.path, self.offset + start, min(most, self.length - start)).read()
+            length = min(most, self.length - start)
+            if len(piece := Span(self.path, self.offset + start, length).read()) != length:
+                raise SourceError(f"{self.path} has changed during the conversion; convert again.")
+            yield piece
 
 
 class Likeness(NamedTuple):

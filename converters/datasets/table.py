@@ -1,6 +1,7 @@
 """A CSV file of image paths and their labels."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from dali_pipes.converters.formats import tables
 from dali_pipes.converters.formats.tables import Table
 from dali_pipes.converters.images import is_image_name
 from dali_pipes.converters.source import Request, Source
-from dali_pipes.errors import SourceError, listing, one_of
+from dali_pipes.errors import SourceError, listing, one_of, warn
 from dali_pipes.store.manifest import Field
 
 _PATHS = ("path", "filepath", "filename", "file", "imagepath", "imagename", "image", "img")
@@ -182,6 +183,7 @@ def _named(
         }
     else:
         labels = labelling.class_map or labelling.labels(found, trained)
+        _warn_of_twins(table, found)
     for (number, _), row in zip(table.rows, rows, strict=True):
         for name in row:
             if labels.get(name, MAX_LABEL + 1) > MAX_LABEL:
@@ -200,6 +202,15 @@ def _named(
     for flags, row in zip(hot, rows, strict=True):
         flags[[labels[name] for name in row if labels[name] >= 0]] = 1
     return _multi_hot(classes), hot
+
+
+def _warn_of_twins(table: Table, names: set[str]) -> None:
+    spellings: dict[str, str] = {}
+    for name in sorted(names):
+        twin = spellings.setdefault(tables.title(unicodedata.normalize("NFKC", name)) or name, name)
+        if twin != name:
+            warn(f"{table.path} has both {twin!r} and {name!r}, which count as two classes.")
+            return
 
 
 def _name(cell: str) -> str:

@@ -1,5 +1,6 @@
 """The `dali-pipes` command. Each subcommand imports what it needs, so `--help` is quick."""
 
+import io
 import logging
 import sys
 import warnings
@@ -27,6 +28,8 @@ app.command()(bench.bench)
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {plain(message)}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names need not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("dali_pipes").setLevel(logging.INFO)
     try:

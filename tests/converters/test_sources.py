@@ -142,6 +142,12 @@ def test_an_ambiguous_table_is_explained(tmp_path, table, message):
         dp.convert("csv", write(tmp_path, IMAGES | {"x.csv": table}))
 
 
+def test_labels_that_look_like_typing_errors_are_pointed_out(tmp_path):
+    write(tmp_path, IMAGES | {"x.csv": "path,label\nimg/a.jpg,dog\nimg/c.jpg,Dog."})
+    with pytest.warns(dp.DaliPipesWarning, match=r"both 'Dog\.' and 'dog'"):
+        dp.convert("csv", tmp_path, class_order="sorted")
+
+
 def test_coco_ids_and_names_as_labelling_tools_write_them(tmp_path):
     root = native.coco(tmp_path, [{}])
     clean = dp.convert("coco", root, split="val")

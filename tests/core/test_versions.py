@@ -33,6 +33,8 @@ def test_objects_and_masks(folder):
 
 @pytest.mark.parametrize("codec", ["jpeg", "vp9"])
 def test_video(folder, codec):
-    ((clips, (sound,)),) = epoch(folder / codec, frames_per_clip=4, target="audio", dtype=torch.uint8)
+    ((clips, (sound,)),) = epoch(
+        folder / codec, frames_per_clip=4, target="audio", dtype=torch.uint8
+    )
     assert (numbers(clips), sound.shape) == ([[0, 1, 2, 2]], (1, 2400))
     assert sound.mean() == pytest.approx(0.25, abs=0.01)
