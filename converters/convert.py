@@ -10,7 +10,7 @@ from typing import Any
 from dali_pipes.cache import cache_folder
 from dali_pipes.converters import catalog, registry, writer
 from dali_pipes.converters.datasets import videos
-from dali_pipes.converters.destinations import Order, fingerprint
+from dali_pipes.converters.destinations import Conversion, fingerprint
 from dali_pipes.converters.images import Settings
 from dali_pipes.converters.objects.hugging_face import from_hugging_face, is_hugging_face
 from dali_pipes.converters.objects.pairs import from_object
@@ -76,10 +76,10 @@ def convert(
         name, found = _find(source, _absolute(root), split, download, options)
         chosen = {"short_side": settings.short_side, "encoding": encoding, **found.facts}
         origin = Origin(name, found.split, str(found.root or ""), fingerprint(found))
-        order = Order(found, origin, json.loads(json.dumps(chosen)), job, overwrite)
+        conversion = Conversion(found, origin, json.loads(json.dumps(chosen)), job, overwrite)
         if is_url(out):
-            return order.at_url(Remote(str(out), storage_options))
-        return order.in_folder(_absolute(out))
+            return conversion.at_url(Remote(str(out), storage_options))
+        return conversion.in_folder(_absolute(out))
     except OSError as error:
         where = error.filename or out or cache_folder()
         raise SourceError(

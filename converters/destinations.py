@@ -21,7 +21,7 @@ from dali_pipes.store.remote import Remote
 
 
 @dataclass(frozen=True)
-class Order:
+class Conversion:
     """What has been asked for, wherever it goes."""
 
     found: Source

@@ -56,6 +56,12 @@ def renamed_split(request: Request, name: str, value: str | None) -> str | None:
     return value or request.split
 
 
+def train_or_test(request: Request, train: bool | None) -> str:
+    """The split, for datasets whose torchvision class takes a `train` flag."""
+    flagged = None if train is None else "train" if train else "test"
+    return splits.choose(renamed_split(request, "train", flagged), ("train", "test"), request.name)
+
+
 def chosen_targets(option: str, given: Any, names: Mapping[str, str]) -> list[str]:
     """Our field names for torchvision's `target_type`, which may also be given as ours."""
     spellings = {**{name: name for name in names.values()}, **names}

@@ -8,6 +8,7 @@ import numpy as np
 
 from dali_pipes.draws import Draws
 from dali_pipes.errors import OptionError, whole_number
+from dali_pipes.store.mapped import spans
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,7 @@ class Clips:
 
     def of_videos(self, rows: np.ndarray) -> np.ndarray:
         """The numbers of all clips of these videos."""
-        counts = np.diff(self._firsts)[rows]
-        return np.asarray(
-            np.repeat(self._firsts[rows] - (np.cumsum(counts) - counts), counts)
-            + np.arange(counts.sum())
-        )
+        return spans(self._firsts, rows)[0]
 
     def cut(self, numbers: np.ndarray, random: Draws) -> tuple[np.ndarray, np.ndarray]:
         """Each clip's video, and its `B×T` frames. A short video repeats its last frame."""

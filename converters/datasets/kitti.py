@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dali_pipes.converters import layouts, splits, trees
+from dali_pipes.converters import layouts, trees
 from dali_pipes.converters.annotations import Size, floats, integers, objects_field
 from dali_pipes.converters.formats import text
 from dali_pipes.converters.source import Request, Source
@@ -45,10 +45,7 @@ _COLUMNS = {
 
 def kitti(request: Request, *, train: bool | None = None) -> Source:
     """Street scenes with 2-D and 3-D boxes; splits train and test."""
-    wanted = layouts.renamed_split(
-        request, "train", None if train is None else "train" if train else "test"
-    )
-    split = splits.choose(wanted, ("train", "test"), "kitti")
+    split = layouts.train_or_test(request, train)
     home = "https://www.cvlibs.net/datasets/kitti"
     root = layouts.locate(request, f"Kitti/raw/{split}ing", "image_2", home)
     images = [root / "image_2" / entry.name for entry in trees.walk(root / "image_2").entries]

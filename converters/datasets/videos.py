@@ -213,10 +213,7 @@ def _layout(
     request: Request, given: Any, train: bool | None, folders: Sequence[str], lists_name: str
 ) -> tuple[Path, Path, str]:
     """The videos' folder, the lists' folder, and the split."""
-    wanted = layouts.renamed_split(
-        request, "train", None if train is None else "train" if train else "test"
-    )
-    split = splits.choose(wanted, ("train", "test"), request.name)
+    split = layouts.train_or_test(request, train)
     top = request.existing_root()
     root = next((top / name for name in folders if (top / name).is_dir()), top)
     places = (

@@ -22,6 +22,14 @@ def map_column(path: Path, rows: int | None) -> np.ndarray:
     return column
 
 
+def spans(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every place from `offsets[row]` up to `offsets[row + 1]`, joined, and each row's count."""
+    starts = offsets[rows]
+    lengths = offsets[rows + 1] - starts
+    jumps = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    return jumps + np.arange(len(jumps)), lengths
+
+
 class Ragged:
     """A column whose rows differ in length: all values, and where each row starts."""
 
@@ -34,10 +42,8 @@ class Ragged:
 
     def gather(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A copy of these rows' values, joined, and the length of each row."""
-        starts = self.offsets[rows]
-        lengths = self.offsets[rows + 1] - starts
-        jumps = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-        return self.values[jumps + np.arange(len(jumps))], lengths
+        places, lengths = spans(self.offsets, rows)
+        return self.values[places], lengths
 
 
 class Shards:
