@@ -109,8 +109,8 @@ class Chain:
 
     def _add_scaling(self, scaling: Scaling) -> Scaling:
         before = self.stages[-1] if self.stages else None
-        if isinstance(before, Window) and 1 in before.flips:
-            before.mirrors_later, scaling.mirrors_for = True, before
+        if isinstance(before, Window):
+            before.ends_later, scaling.ends = True, before
         self.stages.append(scaling)
         return scaling
 

@@ -67,19 +67,18 @@ class Scaling(_Uniform):
         self.white = 1.0 if form.real else 255.0
         self.mean, self.std = by or ([0.0], [1.0])
         self.output = Output()
-        #: The stage just before, whose left-right flips cost nothing here.
-        self.mirrors_for: Window | None = None
+        #: The stage just before, whose left-right flips and trimming cost nothing here.
+        self.ends: Window | None = None
 
     def define(self, graph: Graph, images: DataNode) -> DataNode:
         white = self.white / 255 if self.output.dtype == "uint8" else self.white
-        mirrors = self.mirrors_for and not graph.packed
         return fn.crop_mirror_normalize(
             images,
             mean=[value * white for value in self.mean],
             std=[value * white for value in self.std],
-            mirror=self.mirrors_for.mirror(graph) if self.mirrors_for and mirrors else 0,
             dtype=_TYPES[self.output.dtype],
             output_layout=graph.layout.replace(
                 "HWC", "HWC" if self.output.channels_last else "CHW"
             ),
+            **(self.ends.ending(graph) if self.ends else {}),
         )

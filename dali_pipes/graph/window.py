@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
-from dali_pipes.graph.marks import axis_maps
+from dali_pipes.graph.resampling import Resampler
 from dali_pipes.graph.stage import Graph, Plan, Stage
 from dali_pipes.graph.view import View
 from dali_pipes.transforms.base import (
@@ -22,13 +21,6 @@ from dali_pipes.transforms.base import (
     Transform,
 )
 
-#: DALI's filter, and how many pixels it reaches on each side before antialiasing widens it.
-FILTERS = {
-    "nearest": (types.INTERP_NN, 1),
-    "bilinear": (types.INTERP_LINEAR, 1),
-    "bicubic": (types.INTERP_CUBIC, 2),
-    "lanczos": (types.INTERP_LANCZOS3, 3),
-}
 _BORDERS = {
     "constant": "pad",
     "edge": "clamp",
@@ -44,11 +36,11 @@ class Window(Stage):
         super().__init__(name, form)
         self.moves: list[tuple[str, Transform, Move]] = []
         self.padding: Padding | None = None
-        self.resizing: Resizing | None = None
+        self.resizing: Resampler | None = None
         self.crops_input = self.crops_resized = False
         self.flips: set[int] = set()
-        #: Set by the builder: the decoder cuts out the region; the next stage mirrors.
-        self.decodes = self.mirrors_later = False
+        #: Set by the builder: the decoder cuts out the region; the next stage mirrors and trims.
+        self.decodes = self.ends_later = False
 
     def accepts(self, move: Move) -> bool:
         if isinstance(move, Padding):  # padding after a crop must not bring pixels back
@@ -67,7 +59,7 @@ class Window(Stage):
         if isinstance(move, Padding):
             self.padding, smallest = move, self.form.smallest
         elif isinstance(move, Resizing):
-            self.resizing, smallest = move, move.smallest
+            self.resizing, smallest = Resampler(self.name, move), move.smallest
         elif self.resizing:
             self.crops_resized = True
         else:
@@ -87,39 +79,42 @@ class Window(Stage):
         return not pad or pad.mode == "edge" or (pad.mode == "constant" and len(set(pad.fill)) == 1)
 
     def plan(self, batch: Plan) -> None:
-        view = View(batch)
+        view, feeds = View(batch), {}
         for stream, transform, move in self.moves:
             random = batch.draws(stream)
             view.apply(move, random, type(transform).__name__)
-            if isinstance(move, Resizing) and len(move.interpolation) > 1:
-                codes = np.array([int(FILTERS[name][0]) for name in move.interpolation], "i4")
-                batch.feeds[f"{self.name}.filter"] = codes[random.integers(0, len(codes))]
+            if self.resizing and move is self.resizing.move:
+                feeds = self.resizing.choose(random)
         batch.sizes = view.size
         if batch.packed:
             matrices = view.matrices()
             feeds = {"matrix": matrices, "affine": matrices[:, :2]}
         else:
-            feeds = self._arguments(view)
+            feeds |= self._arguments(view)
         batch.feeds.update({f"{self.name}.{key}": value for key, value in feeds.items()})
 
     def region(self, graph: Graph) -> tuple[DataNode, DataNode]:
         return graph.input(f"{self.name}.corner"), graph.input(f"{self.name}.extent")
 
-    def mirror(self, graph: Graph) -> DataNode:
-        return graph.input(f"{self.name}.flip1")
+    def ending(self, graph: Graph) -> dict[str, Any]:
+        """The arguments with which a following `crop_mirror_normalize` finishes this window."""
+        options: dict[str, Any] = {}
+        if 1 in self.flips and not graph.packed:
+            options["mirror"] = graph.input(f"{self.name}.flip1")
+        if self.resizing and self.resizing.widens(graph):
+            options["crop"] = self.form.size or graph.input(f"{self.name}.size")
+            options["crop_pos_x"] = 0.0
+        return options
 
     def define(self, graph: Graph, images: DataNode) -> DataNode:
         if graph.packed:
             return self._warp(graph, images)
         images = self._cut(graph, images, self.padding.fill if self.padding else ())
         if self.resizing:
-            resize = partial(self._resize, graph, self.resizing)
-            if self.resizing.interpolation == ("bilinear",) and not graph.gpu:
-                images = graph.where(
-                    f"{self.name}.grows", images, partial(self._enlarge, graph), resize
-                )
-            else:
-                images = resize(images)
+            boxed = self.crops_resized or self._flips_by_resizing
+            images = self.resizing.define(graph, images, self.form.size, boxed)
+            if self.resizing.widens(graph) and not self.ends_later:
+                images = self.resizing.trim(graph, images)
         return images if self._flips_by_resizing else self._flip(graph, images, self._own_flips)
 
     def follow(self, graph: Graph, ids: DataNode, fill: int) -> DataNode:
@@ -134,13 +129,12 @@ class Window(Stage):
 
     @property
     def _own_flips(self) -> set[int]:
-        return self.flips - ({1} if self.mirrors_later else set())
+        return self.flips - ({1} if self.ends_later else set())
 
     @property
     def _flips_by_resizing(self) -> bool:
         """A region that ends before it starts comes out flipped, except for nearest's ties."""
-        smooth = self.resizing and "nearest" not in self.resizing.interpolation
-        return bool(smooth and self._own_flips)
+        return bool(self.resizing and self.resizing.smooth and self._own_flips)
 
     def _flip(self, graph: Graph, images: DataNode, axes: set[int]) -> DataNode:
         if not axes:
@@ -158,26 +152,6 @@ class Window(Stage):
                 border["fill_values"] = fill
         corner, extent = self.region(graph)
         return fn.slice(images, start=corner, shape=extent, axes=[0, 1], **border)
-
-    def _resize(self, graph: Graph, resizing: Resizing, images: DataNode) -> DataNode:
-        options: dict[str, Any] = {"antialias": resizing.antialias}
-        if self.crops_resized or self._flips_by_resizing:
-            for bound in ("roi_start", "roi_end"):
-                options[bound] = graph.input(f"{self.name}.{bound}")
-        if len(resizing.interpolation) > 1:
-            codes = graph.input(f"{self.name}.filter")
-            options["interp_type"] = fn.reinterpret(codes, dtype=types.DALIDataType.INTERP_TYPE)
-        else:
-            options["interp_type"] = FILTERS[resizing.interpolation[0]][0]
-        size: Sequence[int] | DataNode = self.form.size or graph.input(f"{self.name}.size")
-        return fn.resize(images, size=size, **options)
-
-    def _enlarge(self, graph: Graph, images: DataNode) -> DataNode:
-        """Enlarging needs no antialiasing, and on the CPU a warp does it in half the time."""
-        matrices, size = (graph.input(f"{self.name}.{key}") for key in ("zoom", "size"))
-        return fn.experimental.warp_perspective(
-            images, matrix=matrices, size=size, border_mode="replicate"
-        )
 
     def _warp(self, graph: Graph, images: DataNode) -> DataNode:
         """Whole-pixel shifts and flips, which only warps take for each frame.
@@ -208,8 +182,7 @@ class Window(Stage):
             scale = extent / view.scaled
             start, end = view.offset * scale, (view.offset + view.size) * scale
             if self.decodes and self.crops_resized:  # and the rim that the filter reaches into
-                reach = max(FILTERS[name][1] for name in self.resizing.interpolation)
-                rim = reach * np.maximum(scale, 1) + 1
+                rim = self.resizing.reach(scale) + 1
                 low = np.maximum(np.floor(start - rim), 0)
                 corner, extent = corner + low, np.minimum(np.ceil(end + rim), extent) - low
                 start, end = start - low, end - low
@@ -217,7 +190,5 @@ class Window(Stage):
             if self._flips_by_resizing:
                 swapped = view.flipped & [axis in self._own_flips for axis in (0, 1)]
                 start, end = np.where(swapped, end, start), np.where(swapped, start, end)
-            feeds["roi_start"], feeds["roi_end"] = start.astype("f4"), end.astype("f4")
-            feeds["grows"] = (scale <= 1).all(1)
-            feeds["zoom"] = axis_maps((end - start) / view.size, start).astype("f4")
+            feeds |= self.resizing.plan(start, end, view.size, extent)
         return {**feeds, "corner": corner.astype(np.int32), "extent": extent.astype(np.int32)}
