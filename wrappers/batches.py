@@ -1,123 +1,86 @@
-"""Making one batch: planning it, running it through DALI, and handing it over to torch."""
+"""Making batches: planning them, running them through DALI, and handing them over to torch."""
 
 import ctypes
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from dali_pipes.clips import Clips
-from dali_pipes.draws import Draws
-from dali_pipes.graph.program import Program
 from dali_pipes.graph.runner import Runner
 from dali_pipes.graph.stage import Plan
 from dali_pipes.graph.vp9 import ClipDecoder
 from dali_pipes.ordering import Step
-from dali_pipes.transforms.base import Form
-from dali_pipes.wrappers.targets import Targets
+from dali_pipes.wrappers.handover import Handover
+from dali_pipes.wrappers.recipe import Recipe
+from dali_pipes.wrappers.timeline import Timeline
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """All that decides what a step's batch holds."""
+class Setup:
+    """How a recipe is run, which changes no batch's contents."""
 
-    program: Program
-    targets: Targets
-    seed: int
-    dtype: torch.dtype
-    wrap: Callable[[Any, Any, Targets], tuple[Any, Any]] | None
-    clips: Clips | None
-    channels_first: bool
+    batch_size: int
+    threads: int
+    prefetch: int
+    device: torch.device
+    timeline: Timeline
+
+    @property
+    def device_id(self) -> int | None:
+        return self.device.index if self.device.type == "cuda" else None
+
+    def most_samples(self, recipe: Recipe) -> int:
+        """The largest batch that DALI sees, where a sample is a frame or a pack."""
+        if recipe.program.packed:
+            return self.threads
+        return self.batch_size * (recipe.clips.frames if recipe.clips else 1)
 
 
 class BatchMaker:
-    """Runs on the prefetching thread, and takes several steps before the first is collected."""
+    """Runs on the prefetching thread, and takes several groups before the first is collected."""
 
-    def __init__(
-        self, recipe: Recipe, batch_size: int, num_threads: int, device: torch.device
-    ) -> None:
-        self._recipe, self._device = recipe, device
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        device_id = device.index if self._stream else None
-        frames = recipe.clips.frames if recipe.clips else 1
-        self._runner = Runner(recipe.program, batch_size * frames, num_threads, device_id)
-        self._decoder = None
-        if recipe.program.source.storage == "vp9":
-            self._decoder = ClipDecoder(recipe.program.store, batch_size, num_threads, device_id)
+    def __init__(self, recipe: Recipe, setup: Setup) -> None:
+        self._recipe, self._timeline = recipe, setup.timeline
+        self._handover = Handover(recipe, setup.device)
+        most = setup.most_samples(recipe)
+        self._runner = Runner(recipe.program, most, setup.threads, setup.device_id)
+        self._decoder = clip_decoder(recipe, setup)
         self.capacity = self._runner.capacity
 
-    def submit(self, step: Step) -> Plan:
-        recipe = self._recipe
-        random = Draws._at(recipe.seed, step.epoch, step.positions)
-        rows, frames = recipe.clips.cut(step.rows, random) if recipe.clips else (step.rows, None)
-        plan = recipe.program.plan(rows, random, frames)
+    def submit(self, steps: Sequence[Step]) -> Plan:
+        with self._timeline.span("host preparation"):
+            plan = self._recipe.plan(steps, self._timeline)
         if self._decoder:
-            clips = self._decoder.decode(plan)
-            pictures = [frame for i in range(len(clips)) for frame in torch.from_dlpack(clips[i])]
-            plan.feeds["images"] = (
-                pictures if self._stream else [frame.numpy() for frame in pictures]
-            )
-        self._runner.submit(plan)
+            with self._timeline.span("decoding clips"):
+                decode_clips(self._decoder, plan)
+        with self._timeline.span("feeding DALI"):
+            self._runner.submit(plan)
         return plan
 
-    def collect(self, plan: Plan) -> tuple[Any, Any]:
-        outputs = self._runner.collect()
-        with torch.cuda.stream(self._stream) if self._stream else nullcontext():
-            batch: tuple[Any, Any] = self._assemble(plan, outputs)
-            if self._stream:
-                batch = map_tensors(batch, lambda tensor: tensor.to(self._device))
-                # DALI may reuse its buffers once `outputs` is gone, and the caller's stream knows
-                # nothing of this one. Waiting here settles both, and stalls only this thread.
-                self._stream.synchronize()
-        return batch
+    def collect(self, steps: Sequence[Step], plan: Plan) -> list[Any]:
+        with self._timeline.span("waiting for DALI"):
+            outputs = self._runner.collect()
+        with self._timeline.span("hand-over"):
+            return self._handover.batches(steps, plan, outputs)
 
     def close(self) -> None:
         self._runner.close()
         if self._decoder:
             self._decoder.close()
 
-    def _assemble(self, plan: Plan, outputs: tuple[Any, ...]) -> tuple[Any, Any]:
-        program, targets = self._recipe.program, self._recipe.targets
-        views = tuple(
-            self._as_clips(map_tensors(_tensors(output, form), self._finished))
-            for output, form in zip(outputs, program.forms, strict=False)
-        )
-        maps = {
-            ids.field: map_tensors(_tensors(output, program.trunk_form), lambda t: t.squeeze(-1))
-            for ids, output in zip(program.followers.maps, outputs[len(views) :], strict=True)
-        }
-        batch = views if program.has_views else views[0], targets.batch(plan, maps, program.mixers)
-        return self._recipe.wrap(*batch, targets) if self._recipe.wrap else batch
 
-    def _as_clips(self, frames: Any) -> Any:
-        recipe = self._recipe
-        if recipe.clips is None:
-            return frames
-        count = recipe.clips.frames
-        if isinstance(frames, list):
-            clips: Any = [
-                torch.stack(frames[at : at + count]) for at in range(0, len(frames), count)
-            ]
-        else:
-            clips = frames.unflatten(0, (-1, count))
-        if not recipe.channels_first:
-            return clips
-        clips = map_tensors(clips, lambda tensor: tensor.transpose(-4, -3))
-        return (
-            clips
-            if recipe.program.output.channels_last
-            else map_tensors(clips, torch.Tensor.contiguous)
-        )
+def clip_decoder(recipe: Recipe, setup: Setup) -> ClipDecoder | None:
+    if recipe.program.source.storage != "vp9":
+        return None
+    return ClipDecoder(recipe.program.store, setup.batch_size, setup.threads, setup.device_id)
 
-    def _finished(self, images: torch.Tensor) -> torch.Tensor:
-        if self._recipe.program.packed:
-            images = images.flatten(0, 1)
-        if self._recipe.program.output.channels_last:
-            images = images.movedim(-1, -3)
-        # On the GPU a copy moves the batch into torch's allocator, which tracks streams.
-        return images.to(self._recipe.dtype, copy=self._stream is not None)
+
+def decode_clips(decoder: ClipDecoder, plan: Plan) -> None:
+    """Put the clips' frames into the plan as its images, on the device where they are."""
+    clips = decoder.decode(plan)
+    frames = [frame for i in range(len(clips)) for frame in torch.from_dlpack(clips[i])]
+    plan.feeds["images"] = frames if frames[0].is_cuda else [frame.numpy() for frame in frames]
 
 
 def keep_torch_on_this_thread() -> None:
@@ -127,27 +90,3 @@ def keep_torch_on_this_thread() -> None:
     """
     torch.get_num_threads()  # torch sets its default at a thread's first call
     getattr(ctypes.CDLL(None), "omp_set_num_threads", lambda count: None)(1)
-
-
-def _tensors(output: Any, form: Form) -> torch.Tensor | list[torch.Tensor]:
-    if form.stacks:
-        return torch.from_dlpack(output.as_tensor())
-    return [torch.from_dlpack(output[i]) for i in range(len(output))]
-
-
-def claim(batch: Any, device: torch.device) -> None:
-    """Keep torch from reusing a batch's memory while the caller's stream still reads it."""
-    if device.type == "cuda":
-        stream = torch.cuda.current_stream(device)
-        map_tensors(batch, lambda tensor: tensor.record_stream(stream))
-
-
-def map_tensors(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:
-    if isinstance(value, torch.Tensor):
-        return function(value)
-    if isinstance(value, dict):
-        return {key: map_tensors(item, function) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [map_tensors(item, function) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return value

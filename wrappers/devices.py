@@ -1,7 +1,8 @@
-"""Choosing the device, the rank and the thread count."""
+"""Choosing the device, the rank, and the threads and decoders to use."""
 
 import functools
 import logging
+import numbers
 import os
 
 import torch
@@ -58,6 +59,12 @@ def rank_and_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if rank >= world_size:
         raise OptionError(f"rank is {rank}, but world_size is {world_size}; ranks count from 0.")
     return rank, world_size
+
+
+def checked_decoder_load(share: float | None) -> float | None:
+    if share is not None and not (isinstance(share, numbers.Real) and 0 <= share <= 1):
+        raise OptionError(f"hw_decoder_load is {share!r}; use a number from 0 to 1.")
+    return share if share is None else float(share)
 
 
 def default_threads() -> int:

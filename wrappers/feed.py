@@ -8,12 +8,12 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-
 from dali_pipes.ordering import Order, Sharding, Shuffler, Step
-from dali_pipes.wrappers.batches import BatchMaker, Recipe, claim
+from dali_pipes.wrappers.batches import BatchMaker, Setup
 from dali_pipes.wrappers.epochs import Place
+from dali_pipes.wrappers.handover import claim
 from dali_pipes.wrappers.prefetch import Prefetcher
+from dali_pipes.wrappers.recipe import Recipe
 
 #: Buffers of ever-changing sizes fragment glibc's heap, which then grows from epoch to epoch
 #: unless its free pages are handed back.
@@ -23,12 +23,10 @@ _trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda padding: None)
 class Feed:
     """A wrong guess, as after a `break` or a peek, only costs the batches made in vain."""
 
-    def __init__(
-        self, recipe: Recipe, batch_size: int, num_threads: int, device: torch.device
-    ) -> None:
-        self.device, self.process = device, os.getpid()
-        build = functools.partial(BatchMaker, recipe, batch_size, num_threads, device)
-        self._prefetcher = Prefetcher(build)
+    def __init__(self, recipe: Recipe, setup: Setup) -> None:
+        self.device, self.process = setup.device, os.getpid()
+        self._group = recipe.group(setup.batch_size)
+        self._prefetcher = Prefetcher(functools.partial(BatchMaker, recipe, setup), setup.prefetch)
         self._source: Shuffler | Order | None = None
         self._guess: tuple[Sharding, Place] | None = None
         self.close = weakref.finalize(self, self._prefetcher.close)
@@ -37,7 +35,7 @@ class Feed:
         guess, self._guess = self._guess, None  # so it stays after an error or Ctrl-C below
         if source is not self._source or guess != (sharding, place):
             self._source = source
-            self._prefetcher.start(_steps(source, sharding, place))
+            self._prefetcher.start(groups(source, sharding, place, self._group))
         step, batch = self._prefetcher.take()
         if sharding.count(len(source), step.stop):
             self._guess = sharding, Place(step.epoch, step.stop)
@@ -47,13 +45,14 @@ class Feed:
         return step, batch
 
 
-def _steps(source: Shuffler | Order, sharding: Sharding, place: Place) -> Iterator[Step]:
-    """The rest of an epoch and, where their order is known, all later ones."""
-    if isinstance(source, Order):
-        yield from sharding.steps(source, *place)
-        _trim_heap(0)
-        return
-    for epoch in itertools.count(place.epoch):
-        start = place.position if epoch == place.epoch else 0
-        yield from sharding.steps(source.order(epoch), epoch, start)
+def groups(
+    source: Shuffler | Order, sharding: Sharding, place: Place, size: int
+) -> Iterator[list[Step]]:
+    """The rest of an epoch and, where their order is known, all later ones, `size` steps a time."""
+    for epoch in [place.epoch] if isinstance(source, Order) else itertools.count(place.epoch):
+        order = source if isinstance(source, Order) else source.order(epoch)
+        steps = sharding.steps(order, epoch, place.position if epoch == place.epoch else 0)
+        while group := list(itertools.islice(steps, size)):
+            yield group
+        del order, steps  # before the next epoch's order is made
         _trim_heap(0)

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
@@ -17,11 +18,14 @@ from dali_pipes.ordering import Order, Sharding, Shuffler, checked_rows
 from dali_pipes.store.reader import CHANNELS, Store, as_store
 from dali_pipes.transforms.translate import translated
 from dali_pipes.wrappers import devices
-from dali_pipes.wrappers.batches import Recipe
+from dali_pipes.wrappers.batches import Setup
 from dali_pipes.wrappers.epochs import Epochs, Place
 from dali_pipes.wrappers.feed import Feed
+from dali_pipes.wrappers.recipe import Recipe
 from dali_pipes.wrappers.samplers import Sampled
+from dali_pipes.wrappers.stats import Stats
 from dali_pipes.wrappers.targets import Targets
+from dali_pipes.wrappers.timeline import Timeline
 
 #: What DALI produces for each type. It has no bfloat16, so torch rounds that from float32.
 _GRAPH_TYPES = {
@@ -55,6 +59,8 @@ class Loader:
         channels_last: Give batches in torch's channels-last memory format.
         mode: `"RGB"` or `"L"`. By default the store's.
         num_threads: DALI's CPU threads. By default this rank's share of the cores.
+        prefetch: How many finished batches wait for the caller.
+        hw_decoder_load: The share of JPEGs that a GPU's hardware decoder takes. By default DALI's.
         rank: By default that of `torch.distributed`, when iteration starts.
         world_size: Likewise.
         ignore_index: The id with which masks are padded.
@@ -89,6 +95,8 @@ class Loader:
         channels_last: bool = False,
         mode: str | None = None,
         num_threads: int | None = None,
+        prefetch: int = 2,
+        hw_decoder_load: float | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         ignore_index: int = 255,
@@ -119,6 +127,8 @@ class Loader:
             self._sharding()
         self._device = devices.checked_device(device)
         self._threads = None if num_threads is None else whole_number("num_threads", num_threads)
+        self._prefetch = whole_number("prefetch", prefetch)
+        self._hw_decoder_load = devices.checked_decoder_load(hw_decoder_load)
         self._dtype = one_of("dtype", dtype, _GRAPH_TYPES)
         self._output = Output(_GRAPH_TYPES[dtype], bool(channels_last))
         self._channels = CHANNELS[
@@ -132,7 +142,7 @@ class Loader:
             from dali_pipes.wrappers.tv_tensors import wrapped
 
             self._wrap = wrapped
-        self._epochs = Epochs()
+        self._epochs, self._stats, self._timeline = Epochs(), Stats(), Timeline()
         self._closed = False
         self._feed: Feed | None = None
         self._compile(transforms)
@@ -154,6 +164,11 @@ class Loader:
     def epoch(self) -> int:
         """The epoch that the next pass will deliver."""
         return self._epochs.upcoming.epoch
+
+    @property
+    def stats(self) -> Stats:
+        """Running figures, such as `samples_per_second` and `wait_fraction`."""
+        return self._stats
 
     @property
     def sampler(self) -> Epochs:
@@ -233,6 +248,7 @@ class Loader:
             transforms, str(self._dtype).removeprefix("torch."), self._targets.ignore_index
         )
         program = Program(self.store, listed, self._channels, self._output, self._targets.followers)
+        program.source.hw_decoder_load = self._hw_decoder_load
         if isinstance(self._orders, Shuffler) and len(self._orders):
             program.rehearse(self._indices)
         self._transforms, self._program = listed, program
@@ -264,7 +280,7 @@ class Loader:
 
     def _pass(self) -> Iterator[tuple[Any, Any]]:
         epochs, sharding, orders = self._epochs, self._sharding(), self._orders
-        epoch, position = epochs.upcoming
+        (epoch, position), stats, asked = epochs.upcoming, self._stats, perf_counter()
         # A sampler is the user's code, so it runs on the user's thread, and not ahead of time.
         source = orders.order(epoch) if isinstance(orders, Sampled) else orders
         if isinstance(source, Order):
@@ -272,29 +288,39 @@ class Loader:
         count = sharding.count(len(source), position)
         for taken in range(1, count + 1):
             self._check_open()
-            step, batch = self._running_feed().take(source, sharding, Place(epoch, position))
+            with self._timeline.span("waiting for data"):
+                step, batch = self._running_feed().take(source, sharding, Place(epoch, position))
             position = step.stop
             epochs.delivered = Place(epoch + 1) if taken == count else Place(epoch, position)
             if taken == 2:  # up to here it might have been a peek
                 epochs.use_up(epoch)
+            given = perf_counter()
+            stats._delivered(len(step.rows), given - asked)
             yield batch
+            asked = perf_counter()
+            stats.seconds += asked - given
         epochs.use_up(epoch)
         epochs.delivered = epochs.upcoming
 
     def _running_feed(self) -> Feed:
         if self._feed is None or self._feed.process != os.getpid():
-            recipe = Recipe(
-                self._program,
-                self._targets,
-                self._seed,
-                self._dtype,
-                self._wrap,
-                self._clips,
-                self._channels_first,
-            )
-            threads = self._threads or devices.default_threads()
-            self._feed = Feed(recipe, self.batch_size, threads, self.device)
+            self._feed = Feed(self._recipe(), self._setup())
         return self._feed
+
+    def _recipe(self) -> Recipe:
+        return Recipe(
+            self._program,
+            self._targets,
+            self._seed,
+            self._dtype,
+            self._wrap,
+            self._clips,
+            self._channels_first,
+        )
+
+    def _setup(self) -> Setup:
+        threads = self._threads or devices.default_threads()
+        return Setup(self.batch_size, threads, self._prefetch, self.device, self._timeline)
 
     def _drop_feed(self) -> None:
         feed, self._feed = self._feed, None

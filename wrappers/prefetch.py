@@ -5,15 +5,12 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
 from typing import Any
 
 from dali_pipes.ordering import Step
 from dali_pipes.wrappers.batches import BatchMaker, keep_torch_on_this_thread
-
-#: How many finished batches wait for the caller.
-READY = 2
 
 _prefetchers: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
 
@@ -21,34 +18,38 @@ _prefetchers: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
 class Prefetcher:
     """Makes the batches of a sequence of steps ahead of time, and starts over when told to.
 
+    Steps come in groups that are made together, and `ready` finished groups wait for the caller.
     It holds no reference to its loader, so a loader that is dropped gets closed.
     """
 
-    def __init__(self, build: Callable[[], BatchMaker]) -> None:
-        self._build = build
+    def __init__(self, build: Callable[[], BatchMaker], ready: int) -> None:
+        self._build, self._most_ready = build, ready
+        self._taken: deque[tuple[Step, Any]] = deque()
         self._thread: threading.Thread | None = None
         self._maker: BatchMaker | None = None
         _prefetchers.add(self)
 
-    def start(self, steps: Iterator[Step]) -> None:
+    def start(self, groups: Iterator[Sequence[Step]]) -> None:
         self._stop()
         self._stopping = self._closing = False
         # Simple queues, because unlike locks they are safe in finalizers and under Ctrl-C.
-        self._ready: SimpleQueue[tuple[Step, Any] | BaseException] = SimpleQueue()
+        self._ready: SimpleQueue[list[tuple[Step, Any]] | BaseException] = SimpleQueue()
         self._room: SimpleQueue[None] = SimpleQueue()
-        for _ in range(READY - 1):
+        for _ in range(self._most_ready - 1):
             self._room.put(None)
-        thread = threading.Thread(target=self._run, args=(steps,), name="dali-pipes", daemon=True)
+        thread = threading.Thread(target=self._run, args=(groups,), name="dali-pipes", daemon=True)
         thread.start()
         self._thread = thread
 
     def take(self) -> tuple[Step, Any]:
         """The next step with its batch, or the error that making it raised."""
-        result = self._ready.get()
-        if isinstance(result, BaseException):
-            raise result
-        self._room.put(None)
-        return result
+        if not self._taken:
+            result = self._ready.get()
+            if isinstance(result, BaseException):
+                raise result
+            self._room.put(None)
+            self._taken.extend(result)
+        return self._taken.popleft()
 
     def close(self) -> None:
         self._closing = True
@@ -57,6 +58,7 @@ class Prefetcher:
             self._drop_maker()
 
     def _stop(self) -> None:
+        self._taken.clear()
         if self._thread is None:
             return
         self._stopping = True
@@ -66,11 +68,11 @@ class Prefetcher:
             self._thread = None
             self._ready = SimpleQueue()
 
-    def _run(self, steps: Iterator[Step]) -> None:
+    def _run(self, groups: Iterator[Sequence[Step]]) -> None:
         try:
             keep_torch_on_this_thread()
             self._maker = self._maker or self._build()
-            self._produce(self._maker, steps)
+            self._produce(self._maker, groups)
         except BaseException as error:
             self._drop_maker()  # an error ends a DALI pipeline for good
             self._ready.put(error)
@@ -78,21 +80,21 @@ class Prefetcher:
             self._drop_maker()
             self._ready.put(RuntimeError("The loader was closed while a batch was awaited."))
 
-    def _produce(self, maker: BatchMaker, steps: Iterator[Step]) -> None:
-        flying: deque[tuple[Step, Any]] = deque()
+    def _produce(self, maker: BatchMaker, groups: Iterator[Sequence[Step]]) -> None:
+        flying: deque[tuple[Sequence[Step], Any]] = deque()
         failure = None
         while True:
             try:
                 while len(flying) < maker.capacity and not (failure or self._stopping):
-                    if (step := next(steps, None)) is None:
+                    if (steps := next(groups, None)) is None:
                         break
-                    flying.append((step, maker.submit(step)))
+                    flying.append((steps, maker.submit(steps)))
             except Exception as error:  # the batches before it are still delivered
                 failure = error
             if not flying:
                 break
-            step, submitted = flying.popleft()
-            self._ready.put((step, maker.collect(submitted)))
+            steps, plan = flying.popleft()
+            self._ready.put(list(zip(steps, maker.collect(steps, plan), strict=True)))
             if not self._stopping:
                 self._room.get()
         if failure:

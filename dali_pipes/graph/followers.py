@@ -27,7 +27,7 @@ class Map:
         files = graph.input(f"{self.field}:files")
         if not self.wide:
             return decode(files, region, 1, graph.gpu)
-        ids = decode(files, region, 1, graph.gpu, types.UINT16)
+        ids = decode(files, region, 1, graph.gpu, dtype=types.UINT16)
         ids = ids // graph.to_device(graph.input(f"{self.field}:stretch"))
         return fn.reinterpret(ids, dtype=types.INT16)  # which every geometric operator takes
 

@@ -34,6 +34,10 @@ class Transposing(_Uniform):
         smallest = form.smallest[::-1]
         super().__init__(name, replace(form, size=form.size and smallest, smallest=smallest))
 
+    @property
+    def parts(self) -> list[str]:
+        return ["Transpose"]
+
     def define(self, graph: Graph, images: DataNode) -> DataNode:
         order = [0, 2, 1, 3] if graph.packed else [1, 0, 2]
         return fn.transpose(images, perm=order, transpose_layout=False)
@@ -53,6 +57,10 @@ class Recolouring(_Uniform):
     def __init__(self, name: str, form: Form) -> None:
         super().__init__(name, replace(form, channels=4 - form.channels))
 
+    @property
+    def parts(self) -> list[str]:
+        return ["to RGB" if self.form.channels == 3 else "to gray"]
+
     def define(self, graph: Graph, images: DataNode) -> DataNode:
         return gray(images, 4 - self.form.channels, self.form.channels)
 
@@ -69,6 +77,11 @@ class Scaling(_Uniform):
         self.output = Output()
         #: The stage just before, whose left-right flips and trimming cost nothing here.
         self.ends: Window | None = None
+        self._normalizes = bool(by)
+
+    @property
+    def parts(self) -> list[str]:
+        return ["Normalize" if self._normalizes else f"to {self.output.dtype}"]
 
     def define(self, graph: Graph, images: DataNode) -> DataNode:
         white = self.white / 255 if self.output.dtype == "uint8" else self.white

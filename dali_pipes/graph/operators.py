@@ -24,6 +24,10 @@ class PixelStage(Stage):
         super().__init__(name, transform._form(form))
         self.transform, self.given, self.shared = transform, form, shared
 
+    @property
+    def parts(self) -> list[str]:
+        return [type(self.transform).__name__]
+
     def define(self, graph: Graph, images: DataNode) -> DataNode:
         return self.transform._define(images, Inputs(graph, f"{self.name}.", self.given))
 
@@ -60,9 +64,8 @@ class Choice(Stage):
     ) -> None:
         if len({(form.channels, form.normalized) for form in forms}) > 1:
             raise OptionError(
-                f"{name.rpartition('.')[2].rstrip('0123456789')} would give some images other "
-                "channels or units than the rest; use Grayscale(3) or RandomGrayscale, and put "
-                "Normalize after it."
+                f"{_kind(name)} would give some images other channels or units than the rest; "
+                "use Grayscale(3) or RandomGrayscale, and put Normalize after it."
             )
         heights, widths = zip(*(form.smallest for form in forms), strict=True)
         size = forms[0].size if len({form.size for form in forms}) == 1 else None
@@ -70,6 +73,11 @@ class Choice(Stage):
         super().__init__(name, replace(forms[0], size=size, smallest=smallest, even=False))
         self.options, self.shared = options, shared
         self.bounds = np.cumsum(weights)
+
+    @property
+    def parts(self) -> list[str]:
+        inner = dict.fromkeys(part for option in self.options for s in option for part in s.parts)
+        return [f"{_kind(self.name)}({', '.join(inner)})"]
 
     def define(self, graph: Graph, images: DataNode) -> DataNode:
         return self._from(0, graph, None, images)
@@ -95,3 +103,8 @@ class Choice(Stage):
             for stage in stages:
                 stage.plan(branch)
             batch.adopt(branch, chosen)
+
+
+def _kind(name: str) -> str:
+    """A stage's name without its scope and its number."""
+    return name.rpartition(".")[2].rstrip("0123456789")

@@ -1,8 +1,10 @@
 """A recipe compiled for a store: its DALI graph, and the host's work for each batch."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from nvidia.dali import Pipeline
@@ -52,9 +54,9 @@ class Program:
         stages = itertools.chain(self.trunk, *self.views)
         self.packed = self.source.storage == "array" and all(stage.packable for stage in stages)
         first = self.trunk[0] if self.trunk else None
-        self._region = None
+        self.region = None
         if isinstance(first, Window) and first.can_decode and self.source.storage == "encoded":
-            first.decodes, self._region = True, first.region
+            first.decodes, self.region = True, first.region
 
     def normalization(self, view: int) -> tuple[np.ndarray, np.ndarray]:
         """The `C×1×1` mean and std that lead from delivered images back to [0, 1]."""
@@ -72,7 +74,7 @@ class Program:
         pipeline = Pipeline(batch_size, num_threads, device_id, prefetch_queue_depth=DEPTH)
         graph = Graph(gpu, self.packed)
         with pipeline:
-            region = self._region(graph) if self._region else None
+            region = self.region(graph) if self.region else None
             images = define_all(self.trunk, graph, self.source.define(graph, region))
             outputs = [define_all(view, graph, images) for view in self.views]
             for ids in self.followers.maps:
@@ -80,24 +82,33 @@ class Program:
             pipeline.set_outputs(*outputs)
         return pipeline, list(graph.inputs)
 
-    def plan(self, rows: np.ndarray, random: Draws, frames: np.ndarray | None = None) -> Plan:
+    def plan(
+        self,
+        rows: np.ndarray,
+        random: Draws,
+        frames: np.ndarray | None = None,
+        span: Callable[[str], AbstractContextManager[Any]] = nullcontext,
+    ) -> Plan:
         """A clip's `frames` are samples of their own to DALI, and share the clip's draws."""
         if frames is not None:
             rows, random = np.repeat(rows, frames.shape[1]), random._repeated(frames.shape[1])
         batch = Plan(rows, random, self.source.sizes(rows), self.packed, np.ones(len(rows), bool))
         batch.frames, batch.marks = frames, self.followers.marks(self.store, rows)
-        self.source.plan(batch)
-        for ids in self.followers.maps:
-            ids.plan(self.store, batch)
+        with span("reading"):
+            self.source.plan(batch)
+            for ids in self.followers.maps:
+                ids.plan(self.store, batch)
         try:
             for stage in self.trunk:
-                stage.plan(batch)
+                with span(stage.title):
+                    stage.plan(batch)
             fork = replace(batch, kept=[])
             for number, view in enumerate(self.views):
                 # All views mix alike, so the first one speaks for the target.
                 branch = replace(fork, kept=[]) if number else batch
                 for stage in view:
-                    stage.plan(branch)
+                    with span(stage.title):
+                        stage.plan(branch)
         except SampleError as error:
             raise OptionError(f"{self.store.filename(rows[error.place])}: {error}.") from None
         return batch

@@ -4,6 +4,7 @@ import ctypes
 import os
 import weakref
 from collections import deque
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,20 @@ def tracked(pipeline: Pipeline) -> Pipeline:
     """Make the pipeline safe to inherit through a fork."""
     _pipelines.add(pipeline)
     return pipeline
+
+
+def feed(pipeline: Pipeline, inputs: Iterable[str], batch: Plan, most_packs: int) -> None:
+    """Give a pipeline its inputs. It reads them in place, so the plan must outlive the run."""
+    count = len(batch.rows)
+    packs = max(n for n in range(1, most_packs + 1) if count % n == 0)
+    for name in inputs:
+        if (value := batch.feeds.get(name)) is None:
+            raise OptionError(f"{name} is used by a transform's apply, but its draw lacks it.")
+        if isinstance(value, np.ndarray):
+            value = batch.feeds[name] = np.ascontiguousarray(value)
+        if batch.packed:
+            value = value.reshape(packs, count // packs, *value.shape[1:])
+        pipeline.feed_input(name, value)
 
 
 class Runner:
@@ -84,12 +99,11 @@ class _Lane:
     ) -> None:
         self.program, self._pipeline, self._inputs = program, pipeline, inputs
         self._most_packs = most_packs
-        # DALI reads the fed arrays in place, so each plan stays here until its batch is done.
         self._flying: deque[tuple[Plan, bool]] = deque()
         self._started = False
 
     def submit(self, batch: Plan, wanted: bool = True) -> None:
-        self._feed(batch)
+        feed(self._pipeline, self._inputs, batch, self._most_packs)
         self._flying.append((batch, wanted))
         if self._started or len(self._flying) == DEPTH:  # the first call schedules this many
             self._started = True
@@ -112,18 +126,6 @@ class _Lane:
         """Stop DALI's threads and free its buffers, whoever still refers to the pipeline."""
         self._pipeline._shutdown()
         self._flying.clear()
-
-    def _feed(self, batch: Plan) -> None:
-        count = len(batch.rows)
-        packs = max(n for n in range(1, self._most_packs + 1) if count % n == 0)
-        for name in self._inputs:
-            if (value := batch.feeds.get(name)) is None:
-                raise OptionError(f"{name} is used by a transform's apply, but its draw lacks it.")
-            if isinstance(value, np.ndarray):
-                value = batch.feeds[name] = np.ascontiguousarray(value)
-            if batch.packed:
-                value = value.reshape(packs, count // packs, *value.shape[1:])
-            self._pipeline.feed_input(name, value)
 
     def _explain(self, batch: Plan, error: Exception) -> DaliPipesError:
         """DALI names no file, so the batch's images are decoded again one at a time."""

@@ -7,6 +7,7 @@ from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.graph.stage import Graph, Plan
+from dali_pipes.store import ivf
 from dali_pipes.store.reader import Store
 from dali_pipes.transforms.base import Form
 
@@ -29,13 +30,16 @@ class ImageSource:
         height, width = images.smallest
         smallest = (width, height) if self.sideways else (height, width)
         self.form = Form(channels, images.size and smallest, smallest)
+        self.hw_decoder_load: float | None = None
 
     def define(self, graph: Graph, region: Region | None) -> DataNode:
         if self.storage == "vp9":  # the clip decoder's frames are on the device already
             return graph.input("images", graph.layout, "gpu" if graph.gpu else "cpu")
         if self.storage != "encoded":
             return graph.to_device(graph.input("images", graph.layout))
-        return decode(graph.input("images"), region, self.form.channels, graph.gpu)
+        share = self.hw_decoder_load if graph.gpu else None
+        options: dict[str, Any] = {} if share is None else {"hw_decoder_load": share}
+        return decode(graph.input("images"), region, self.form.channels, graph.gpu, **options)
 
     def sizes(self, rows: np.ndarray) -> np.ndarray:
         sizes = self.store._sizes(rows)
@@ -46,6 +50,11 @@ class ImageSource:
             batch.feeds["images"] = self.store._column("image").take(batch.rows, 0)
             return
         if self.storage == "vp9":
+            assert batch.frames is not None
+            firsts = batch.frames[:, :1] // ivf.GROUP * ivf.GROUP
+            excerpts = map(self._excerpt, batch.sample_rows, firsts[:, 0], batch.frames[:, -1])
+            batch.feeds["clips"] = list(excerpts)
+            batch.feeds["frames"] = (batch.frames - firsts).astype(np.int32)
             return
         if batch.frames is None:
             members = self.store._members("image", batch.rows)
@@ -61,14 +70,24 @@ class ImageSource:
             ]
         batch.feeds["images"] = members
 
+    def _excerpt(self, row: int, first: int, last: int) -> np.ndarray:
+        """An IVF file of a video's frames from a key frame on."""
+        places = self.store._ragged("video.place")[row]
+        shard, start, _ = places[first]
+        (records,) = self.store._shards.members(
+            np.array([[shard, start, places[last, 1:].sum() - start]])
+        )
+        height, width = self.store._sizes(np.array([row]))[0].tolist()
+        header = np.frombuffer(ivf.header(width, height, int(last - first + 1)), np.uint8)
+        return np.concatenate([header, records])
+
 
 def decode(
-    files: DataNode, region: Region | None, channels: int, gpu: bool, dtype: Any = types.UINT8
+    files: DataNode, region: Region | None, channels: int, gpu: bool, **options: Any
 ) -> DataNode:
-    options = {
+    options |= {
         "device": "mixed" if gpu else "cpu",
         "output_type": types.RGB if channels == 3 else types.GRAY,
-        "dtype": dtype,
         "adjust_orientation": False,  # conversion has settled it
         "jpeg_fancy_upsampling": True,  # the GPU then upsamples chroma as the CPU does
     }

@@ -1,5 +1,6 @@
 """The two sides of a stage: the graph being defined, and the batch being planned."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -105,6 +106,15 @@ class Stage(ABC):
 
     def __init__(self, name: str, form: Form) -> None:
         self.name, self.form = name, form
+
+    @property
+    def parts(self) -> list[str]:
+        """What the stage does, in the names that its user knows."""
+        return [self.name]
+
+    @functools.cached_property
+    def title(self) -> str:
+        return " + ".join(self.parts)
 
     @property
     def packable(self) -> bool:

@@ -6,13 +6,11 @@ change the size of a batch, so the frames are fed on to the image graph, on the 
 
 from typing import Any
 
-import numpy as np
 from nvidia.dali import Pipeline, fn
 
 from dali_pipes.errors import StoreError
 from dali_pipes.graph.runner import tracked
 from dali_pipes.graph.stage import Plan
-from dali_pipes.store import ivf
 from dali_pipes.store.reader import Store
 
 
@@ -36,29 +34,14 @@ class ClipDecoder:
 
     def decode(self, batch: Plan) -> Any:
         """A batch of `T×H×W×3` clips."""
-        assert batch.frames is not None
-        rows = batch.sample_rows
-        firsts = batch.frames[:, :1] // ivf.GROUP * ivf.GROUP
-        files = list(map(self._excerpt, rows, firsts[:, 0], batch.frames[:, -1]))
         try:
-            return self._pipeline.run(files=files, frames=(batch.frames - firsts).astype(np.int32))[
-                0
-            ]
+            return self._pipeline.run(files=batch.feeds["clips"], frames=batch.feeds["frames"])[0]
         except Exception as error:
+            names = ", ".join(map(self._store.filename, batch.sample_rows))
             raise StoreError(
-                f"One of the videos {', '.join(map(self._store.filename, rows))} in "
-                f"{self._store.path} cannot be decoded; Store.verify() names damaged files. {error}"
+                f"One of the videos {names} in {self._store.path} cannot be decoded; "
+                f"Store.verify() names damaged files. {error}"
             ) from error
 
     def close(self) -> None:
         self._pipeline._shutdown()
-
-    def _excerpt(self, row: int, first: int, last: int) -> np.ndarray:
-        places = self._store._ragged("video.place")[row]
-        shard, start, _ = places[first]
-        (records,) = self._store._shards.members(
-            np.array([[shard, start, places[last, 1:].sum() - start]])
-        )
-        height, width = self._store._sizes(np.array([row]))[0].tolist()
-        header = np.frombuffer(ivf.header(width, height, int(last - first + 1)), np.uint8)
-        return np.concatenate([header, records])

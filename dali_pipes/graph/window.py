@@ -1,6 +1,6 @@
 """Folding a run of pads, crops, flips and a resize into at most three operators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from dali_pipes.graph.resampling import Resampler
 from dali_pipes.graph.stage import Graph, Plan, Stage
 from dali_pipes.graph.view import View
 from dali_pipes.transforms.base import (
+    Cropping,
     Flipping,
     Form,
     Move,
@@ -66,6 +67,24 @@ class Window(Stage):
             self.crops_input = True
         even = isinstance(move, Padding) and move.evens
         self.form = replace(self.form, size=size, smallest=size or smallest, even=even)
+
+    @property
+    def parts(self) -> list[str]:
+        return self._names(lambda move: True)
+
+    @property
+    def decoded_parts(self) -> list[str]:
+        """The transforms whose crop the decoder makes."""
+        return self._names(lambda move: self.decodes and isinstance(move, Cropping | Sifting))
+
+    @property
+    def later_parts(self) -> list[str]:
+        """The transforms whose flip the next stage makes, unless the graph is packed."""
+        return self._names(lambda m: self.ends_later and isinstance(m, Flipping) and m.axis == 1)
+
+    def _names(self, wanted: Callable[[Move], bool]) -> list[str]:
+        names = (type(transform).__name__ for _, transform, move in self.moves if wanted(move))
+        return list(dict.fromkeys(names))
 
     @property
     def can_decode(self) -> bool:

@@ -14,8 +14,8 @@ import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, DataLoader, Dataset
 
-from dali_pipes.wrappers.batches import map_tensors
 from dali_pipes.wrappers.bench.workloads import MEAN, STD, Workload
+from dali_pipes.wrappers.handover import map_tensors
 
 #: Small sets are repeated to epochs of this length, so that no side is timed on restarting.
 EPOCH = 200_000

@@ -1,0 +1,50 @@
+"""Named spans of time, for Nsight, `torch.profiler` and the profiler's trace."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+import nvtx
+from torch.autograd import profiler as torch_profiler
+
+_DOMAIN = "dali-pipes"
+_NOTHING = nullcontext()
+
+
+class Span(NamedTuple):
+    name: str
+    thread: str
+    start: float
+    seconds: float
+
+
+class Timeline:
+    """Keeps its `spans` only if told to `record`, and costs next to nothing while unwatched."""
+
+    def __init__(self, record: bool = False) -> None:
+        self.spans: list[Span] = []
+        # NVTX hands out a stand-in domain unless a tool such as Nsight has started the process.
+        self._watched = record or isinstance(nvtx.get_domain(_DOMAIN), nvtx.Domain)
+        self._record = record
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Timeline, (self._record,)
+
+    def span(self, name: str) -> AbstractContextManager[Any]:
+        if self._watched or torch_profiler._is_profiler_enabled:
+            return self._span(name)
+        return _NOTHING
+
+    @contextmanager
+    def _span(self, name: str) -> Iterator[None]:
+        in_torch: AbstractContextManager[Any] = _NOTHING
+        if torch_profiler._is_profiler_enabled:
+            in_torch = torch_profiler.record_function(f"{_DOMAIN}: {name}")
+        with nvtx.annotate(name, domain=_DOMAIN), in_torch:
+            start = time.perf_counter()
+            yield
+            if self._record:
+                seconds = time.perf_counter() - start
+                self.spans.append(Span(name, threading.current_thread().name, start, seconds))
