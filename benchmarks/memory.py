@@ -7,8 +7,8 @@ import sys
 import tempfile
 
 import dali_pipes as dp
-from benchmarks.scale import private_megabytes
 from dali_pipes import transforms as T
+from dali_pipes.wrappers.profiling.usage import private_megabytes
 
 
 def main(photos: str) -> None:

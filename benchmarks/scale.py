@@ -14,14 +14,9 @@ from pathlib import Path
 import numpy as np
 
 import dali_pipes as dp
+from dali_pipes.wrappers.profiling.usage import private_megabytes
 
 SIDE = 8
-
-
-def private_megabytes() -> float:
-    """Anonymous memory. The store's mapped pages are the page cache's, which ranks share."""
-    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["RssAnon"].split()[0]) / 1024
 
 
 def generate(folder: Path, count: int) -> Path:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dali_pipes.wrappers.dataset import Dataset
     from dali_pipes.wrappers.lightning import DataModule as DataModule
     from dali_pipes.wrappers.loader import Loader
+    from dali_pipes.wrappers.profiling.run import profile
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "balanced",
     "convert",
     "loaders",
+    "profile",
     "register",
     "transforms",
 ]
@@ -41,6 +43,7 @@ _HOMES = {
     "balanced": "ordering",
     "convert": "converters.convert",
     "loaders": "_loaders",
+    "profile": "wrappers.profiling.run",
     "register": "converters.registry",
 }
 

@@ -1,9 +1,10 @@
 """Taking an epoch's order from a torch sampler."""
 
+import copy
 import random
 from collections.abc import Iterator, Sized
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,15 @@ class Sampled:
         """The (rank, world size) of a sampler that shards by itself, as `DistributedSampler`."""
         rank, world_size = (getattr(self.sampler, name, None) for name in ("rank", "num_replicas"))
         return None if rank is None or world_size is None else (rank, world_size)
+
+    def twin(self) -> "Sampled":
+        """With a copy of the sampler, which may keep a state, but not of its dataset."""
+        shared = (getattr(self.sampler, name, None) for name in ("data_source", "dataset"))
+        try:
+            sampler = copy.deepcopy(self.sampler, {id(value): value for value in shared})
+        except Exception:  # it holds a lock or an open file
+            sampler = copy.copy(self.sampler)
+        return replace(self, sampler=sampler)
 
     def __len__(self) -> int:
         return len(self.sampler) * self.repeats * self._stride

@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from dali_pipes.cli import bench, demo, preview, stores
+from dali_pipes.cli import bench, demo, preview, profile, stores
 from dali_pipes.cli.output import plain
 from dali_pipes.errors import DaliPipesError
 
@@ -23,6 +23,7 @@ app.command()(stores.convert)
 app.command()(stores.info)
 app.command()(stores.verify)
 app.command()(preview.preview)
+app.command()(profile.profile)
 app.command()(bench.bench)
 
 

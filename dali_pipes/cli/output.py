@@ -18,13 +18,10 @@ def print_json(value: Any) -> None:
 
 def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
     from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
 
-    cells = [[Text(plain(cell)) for cell in row] for row in rows]
-    columns = (Column(title, overflow="fold") for title in header or [""] * len(cells[0]))
-    table = Table(*columns, show_header=bool(header), box=None, pad_edge=False)
-    for row in cells:
-        table.add_row(*row)
-    console = Console()
-    (console if console.is_terminal else Console(width=1000)).print(table)
+    from dali_pipes.tables import as_text, table
+
+    if (console := Console()).is_terminal:
+        console.print(table(rows, header))
+    else:
+        print(as_text(rows, header))

@@ -1,29 +1,24 @@
 """The `preview` command."""
 
-import ast
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from dali_pipes.cli.output import Device, plain
+from dali_pipes.cli.recipes import USUAL, Targets, parse_recipe
 from dali_pipes.cli.stores import StorePath
-from dali_pipes.errors import OptionError, listing
 
 if TYPE_CHECKING:
     from dali_pipes.wrappers.loader import Loader
-
-_EXAMPLE = "RandomResizedCrop(224), RandomHorizontalFlip()"
 
 
 def preview(
     store: StorePath,
     out: Annotated[Path, Option("--out", "-o", help="The picture to write.")] = Path("preview.png"),
     count: Annotated[int, Option(min=1, help="How many samples to show.")] = 16,
-    transforms: Annotated[str, Option(help=f"A recipe, such as '{_EXAMPLE}'.")] = "",
-    target: Annotated[
-        list[str] | None, Option(help="Repeatable; default: the store's main target.")
-    ] = None,
+    transforms: Annotated[str, Option(help=f"A recipe, such as '{USUAL}'.")] = "",
+    target: Targets = None,
     seed: Annotated[int, Option(help="Chooses the samples and the random parameters.")] = 0,
     device: Device = "auto",
 ) -> None:
@@ -67,26 +62,3 @@ def save_batch(loader: "Loader", out: Path) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     sheet = grid(tiles, len(tiles) // len(views[0]))
     sheet.save(out, "JPEG" if out.suffix.lower() in (".jpg", ".jpeg") else "PNG")
-
-
-def parse_recipe(text: str) -> list[Any]:
-    """Calls of transforms with literal arguments. The text is read, never run."""
-    from dali_pipes import transforms
-
-    def value(node: ast.expr) -> Any:
-        if isinstance(node, ast.List | ast.Tuple):
-            return [value(item) for item in node.elts]
-        if not isinstance(node, ast.Call):
-            return ast.literal_eval(node)
-        name = ast.unparse(node.func).removeprefix("T.")
-        if name not in transforms.__all__:
-            raise ValueError(f"{name} is not among {listing(transforms.__all__, 100)}")
-        named = {str(keyword.arg): value(keyword.value) for keyword in node.keywords}
-        return getattr(transforms, name)(*map(value, node.args), **named)
-
-    try:
-        items: list[Any] = value(ast.parse(f"[{text}]", mode="eval").body)
-    except (SyntaxError, TypeError, ValueError) as error:
-        cause = str(error).rstrip(".")
-        raise OptionError(f"--transforms cannot be read: {cause}. Example: '{_EXAMPLE}'.") from None
-    return items

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from nvidia.dali import Pipeline
+from nvidia.dali.data_node import DataNode
 
 from dali_pipes.draws import Draws
 from dali_pipes.errors import OptionError
@@ -51,12 +52,12 @@ class Program:
         self.trunk, self.views = chain.stages, [view.stages for view in views] or [[]]
         self.trunk_form = chain.form
         self.forms = [view.form for view in views or [chain]]
-        stages = itertools.chain(self.trunk, *self.views)
-        self.packed = self.source.storage == "array" and all(stage.packable for stage in stages)
+        self.stages = list(itertools.chain(self.trunk, *self.views))
+        self.packed = self.source.storage == "array" and all(s.packable for s in self.stages)
         first = self.trunk[0] if self.trunk else None
-        self.region = None
+        self._region = None
         if isinstance(first, Window) and first.can_decode and self.source.storage == "encoded":
-            first.decodes, self.region = True, first.region
+            first.decodes, self._region = True, first.region
 
     def normalization(self, view: int) -> tuple[np.ndarray, np.ndarray]:
         """The `C×1×1` mean and std that lead from delivered images back to [0, 1]."""
@@ -74,13 +75,19 @@ class Program:
         pipeline = Pipeline(batch_size, num_threads, device_id, prefetch_queue_depth=DEPTH)
         graph = Graph(gpu, self.packed)
         with pipeline:
-            region = self.region(graph) if self.region else None
-            images = define_all(self.trunk, graph, self.source.define(graph, region))
+            images, *masks = self.decoded(graph)
+            images = define_all(self.trunk, graph, images)
             outputs = [define_all(view, graph, images) for view in self.views]
-            for ids in self.followers.maps:
-                outputs.append(define_all(self.trunk, graph, ids.define(graph, region), ids.fill))
+            for ids, mask in zip(self.followers.maps, masks, strict=True):
+                outputs.append(define_all(self.trunk, graph, mask, ids.fill))
             pipeline.set_outputs(*outputs)
         return pipeline, list(graph.inputs)
+
+    def decoded(self, graph: Graph) -> list[DataNode]:
+        """The images, and each map of ids that follows them."""
+        region = self._region(graph) if self._region else None
+        images = self.source.define(graph, region)
+        return [images, *(ids.define(graph, region) for ids in self.followers.maps)]
 
     def plan(
         self,

@@ -25,6 +25,23 @@ def tracked(pipeline: Pipeline) -> Pipeline:
     return pipeline
 
 
+def copied(
+    defined: Pipeline, batch_size: int, num_threads: int, device_id: int | None, depth: int
+) -> Pipeline:
+    """A pipeline to run. Unlike the defined one, it searches no operators on every feed."""
+    pipeline = Pipeline.deserialize(
+        defined.serialize(),
+        batch_size=batch_size,
+        num_threads=num_threads,
+        device_id=device_id,
+        prefetch_queue_depth=depth,
+        exec_async=True,
+        exec_pipelined=True,
+        exec_dynamic=True,  # not the default here; the other executor overwrites its outputs
+    )
+    return tracked(pipeline)
+
+
 def feed(pipeline: Pipeline, inputs: Iterable[str], batch: Plan, most_packs: int) -> None:
     """Give a pipeline its inputs. It reads them in place, so the plan must outlive the run."""
     count = len(batch.rows)
@@ -53,24 +70,9 @@ class Runner:
         shares = filter(None, halves) if device_id is None else [num_threads]
         self._defined, inputs = program.pipeline(batch_size, 1, device_id is not None, device_id)
         tracked(self._defined)
-        # Copies of one definition, which also skip a search of all operators on every feed.
-        copy = partial(
-            Pipeline.deserialize,
-            self._defined.serialize(),
-            batch_size=batch_size,
-            device_id=device_id,
-            prefetch_queue_depth=DEPTH,
-            exec_async=True,
-            exec_pipelined=True,
-            exec_dynamic=True,  # not the default here; the other executor overwrites its outputs
-        )
+        copy = partial(copied, self._defined, batch_size, device_id=device_id, depth=DEPTH)
         self._lanes = deque(
-            _Lane(
-                program,
-                tracked(copy(num_threads=threads)),
-                inputs,
-                threads if device_id is None else 1,
-            )
+            _Lane(program, copy(threads), inputs, threads if device_id is None else 1)
             for threads in shares
         )
         self._submitted: deque[_Lane] = deque()

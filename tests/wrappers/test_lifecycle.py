@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 import dali_pipes as dp
-from benchmarks.scale import private_megabytes
 from dali_pipes import transforms as T
+from dali_pipes.wrappers.profiling.usage import private_megabytes
 from tests.helpers import epoch, loader, python, rows_of
 from tests.recipes import RECIPES
 

@@ -1,0 +1,1 @@
+"""`dp.profile`: where a loader's time goes, and what to change."""

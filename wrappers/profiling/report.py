@@ -1,0 +1,81 @@
+"""The profiler's result, and the forms that it can take."""
+
+import json
+import os
+import textwrap
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from dali_pipes.errors import plain
+from dali_pipes.tables import as_text
+from dali_pipes.wrappers.profiling import page, sheets
+from dali_pipes.wrappers.profiling.figures import Memory, Pace, StageTime, Tuning, Verdict
+from dali_pipes.wrappers.timeline import Span
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """Prints as a table. `loader` is the loader's pace alone, and `training` that with a step."""
+
+    store: str
+    device: str
+    batch_size: int
+    num_threads: int
+    prefetch: int
+    cpu_cores: int
+    startup_seconds: float
+    loader: Pace
+    training: Pace | None
+    wait_fraction: float | None
+    step_ms: float | None
+    speedup: float | None
+    stages: list[StageTime]
+    memory_mb: Memory
+    verdict: Verdict
+    tuning: Tuning | None
+    _spans: list[Span] = field(compare=False)
+    _timed_from: float = field(compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, as JSON can hold it."""
+        figures = asdict(replace(self, _spans=[]))
+        return {key: value for key, value in figures.items() if not key.startswith("_")}
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write a report with charts, as one file that loads nothing else."""
+        _write(path, page.html(self))
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write what each thread did when, as JSON for Perfetto."""
+        names = dict.fromkeys(span.thread for span in self._spans)
+        threads = {name: {"pid": 1, "tid": number} for number, name in enumerate(names, 1)}
+        events: list[dict[str, Any]] = [
+            {"ph": "M", "name": "thread_name", "args": {"name": name}, **ids}
+            for name, ids in threads.items()
+        ]
+        origin = min(span.start for span in self._spans)
+        for name, thread, start, seconds in sorted(self._spans, key=lambda span: span.start):
+            times = {"ts": (start - origin) * 1e6, "dur": seconds * 1e6}
+            events.append({"ph": "X", "name": name, **times, **threads[thread]})
+        _write(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))
+
+    def __repr__(self) -> str:
+        advice = (
+            textwrap.fill(line, 100, initial_indent="- ", subsequent_indent="  ")
+            for line in self.verdict.advice
+        )
+        blocks = [
+            plain(sheets.heading(self)),
+            as_text(sheets.stages(self), sheets.STAGES),
+            as_text(sheets.totals(self)),
+            "\n".join([textwrap.fill(self.verdict.summary, 100), *advice]),
+        ]
+        if self.tuning:
+            blocks += [as_text(sheets.trials(self.tuning), sheets.TRIALS), sheets.best(self.tuning)]
+        return "\n\n".join(blocks)
+
+
+def _write(path: str | os.PathLike[str], text: str) -> None:
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text, encoding="utf-8")
