@@ -1,11 +1,19 @@
-"""What the benchmark measures. Both sides build their transforms from the same lines."""
+"""What the benchmark measures. All sides build their transforms from the same lines."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_CROP_AND_FLIP = [("RandomResizedCrop", [224]), ("RandomHorizontalFlip", [])]
+CROP_SIDE, CROP_AREA, CROP_RATIO = 224, (0.08, 1.0), (3 / 4, 4 / 3)
+OURS, BASELINE, LIMIT = "dali-pipes", "dataloader", "decoding-alone"
+#: These race only where they are installed.
+OPTIONAL = ("ffcv", "spdl")
+PEERS = (*OPTIONAL, "raw-dali", "dataloader-v2", LIMIT)
 
+_CROP_AND_FLIP: list[tuple[str, list[Any]]] = [
+    ("RandomResizedCrop", [CROP_SIDE, CROP_AREA, CROP_RATIO]),
+    ("RandomHorizontalFlip", []),
+]
 _CLIP = [("Resize", [[112, 112]])]
 _DETECTION = [("RandomShortestSize", [800, 1333]), ("RandomHorizontalFlip", [])]
 
@@ -22,10 +30,11 @@ class Workload:
     views: int = 0
     options: dict[str, Any] = field(default_factory=dict)
     target_keys: tuple[str, ...] | None = None
+    peers: tuple[str, ...] = ()
 
 
 WORKLOADS = {
-    "imagenet-train": Workload("folder", 64, _CROP_AND_FLIP),
+    "imagenet-train": Workload("folder", 64, _CROP_AND_FLIP, peers=PEERS),
     "imagenet-train-256": Workload("folder", 64, _CROP_AND_FLIP, options={"short_side": 256}),
     "imagenet-eval": Workload("folder", 64, [("Resize", [256]), ("CenterCrop", [224])], False),
     "emnist": Workload("emnist", 512, [], normalize=False, options={"variant": "balanced"}),
