@@ -34,6 +34,7 @@ def convert(
     on_error: str = "skip",
     short_side: int | None = None,
     encoding: str = "auto",
+    quality: int | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
     overwrite: bool = False,
@@ -52,6 +53,8 @@ def convert(
         on_error: `"skip"` lists unreadable samples in `store.skipped`; `"raise"` stops.
         short_side: Shrink larger images to this shorter side.
         encoding: `"auto"`, `"jpeg"` or `"raw"`.
+        quality: Of the store's JPEGs and video frames. Source JPEGs are then compressed anew,
+            where that makes them smaller, and so faster to decode.
         workers: How many images are decoded at once. By default, one for each core.
         executor: Decodes in place of this machine's own workers.
         overwrite: Convert even if `out` holds a store, and then replace it.
@@ -62,7 +65,12 @@ def convert(
     settings = Settings(
         None if short_side is None else whole_number("short_side", short_side),
         one_of("encoding", encoding, ("auto", "jpeg", "raw")),
+        None if quality is None else whole_number("quality", quality),
     )
+    if settings.quality and settings.quality > 100:
+        raise OptionError(f"quality is {quality}; it must be at most 100.")
+    if settings.quality and encoding == "raw":
+        raise OptionError("encoding='raw' does not compress, so it takes no quality; drop one.")
     job = writer.Job(
         settings,
         one_of("on_error", on_error, ("skip", "raise")),
@@ -75,6 +83,7 @@ def convert(
     try:
         name, found = _find(source, _absolute(root), split, download, options)
         chosen = {"short_side": settings.short_side, "encoding": encoding, **found.facts}
+        chosen |= {"quality": settings.quality} if settings.quality else {}
         origin = Origin(name, found.split, str(found.root or ""), fingerprint(found))
         conversion = Conversion(found, origin, json.loads(json.dumps(chosen)), job, overwrite)
         if is_url(out):

@@ -41,6 +41,7 @@ _UPRIGHT = {
 class Settings:
     short_side: int | None
     encoding: str
+    quality: int | None = None
     exif: str = "ignore"
 
 
@@ -86,6 +87,10 @@ def prepare(source: Any, settings: Settings) -> Prepared:
     full = image.size[::-1]
     untouched = image is original and not smaller
     if was_jpeg and untouched and settings.encoding != "raw" and plain_jpeg(data):
+        if settings.quality:
+            lighter = encode(_eight_bit(image), "JPEG", quality=settings.quality)
+            if len(lighter) < len(data):
+                return Prepared("jpg", lighter, size, None, (*notes, "encoded_anew"), full)
         # Reading the file again costs the writer less than receiving its bytes from a process.
         kept = source._replace(length=len(data)) if isinstance(source, Span) else data
         return Prepared("jpg", kept, size, None, tuple(notes), full)
@@ -95,7 +100,8 @@ def prepare(source: Any, settings: Settings) -> Prepared:
         image = image.resize(smaller, Image.Resampling.BICUBIC)
         notes.append("resized")
     if settings.encoding == "jpeg" or (settings.encoding == "auto" and was_jpeg and not untouched):
-        quality, chroma = (RESIZED_QUALITY, "4:2:0") if smaller else (FULL_SIZE_QUALITY, "4:4:4")
+        quality = settings.quality or (RESIZED_QUALITY if smaller else FULL_SIZE_QUALITY)
+        chroma = "4:2:0" if smaller or settings.quality else "4:4:4"
         encoded = encode(image, "JPEG", quality=quality, subsampling=chroma)
         return Prepared("jpg", encoded, size, None, (*notes, "encoded_anew"), full)
 

@@ -84,9 +84,9 @@ class Block:
 class VideoSettings(NamedTuple):
     codec: str
     frame_rate: float | None
-    quality: int
     audio: bool
     sample_rate: int | None
+    quality: int = 90
 
 
 class StoredVideo(NamedTuple):

@@ -48,7 +48,6 @@ def settings(
     *,
     codec: str = "jpeg",
     frame_rate: float | None = None,
-    quality: int = 90,
     audio: bool = True,
     sample_rate: int | None = None,
 ) -> VideoSettings:
@@ -57,12 +56,9 @@ def settings(
         raise DaliPipesError("Reading videos needs PyAV: install dali-pipes' extra 'video'.")
     if frame_rate is not None and not (isinstance(frame_rate, Real) and 0 < frame_rate < math.inf):
         raise OptionError(f"frame_rate is {frame_rate!r}; use a positive number.")
-    if whole_number("quality", quality) > 100:
-        raise OptionError(f"quality is {quality}; it must be at most 100.")
     return VideoSettings(
         one_of("codec", codec, ("jpeg", "vp9")),
         None if frame_rate is None else float(frame_rate),
-        int(quality),
         bool(audio),
         None if sample_rate is None else whole_number("sample_rate", sample_rate),
     )

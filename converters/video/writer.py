@@ -27,8 +27,10 @@ class VideoWriter(Writer):
     def _run(self) -> Generator[int, None, None]:
         if self.job.settings.encoding != "auto":
             raise OptionError("encoding= is for images; choose a video's form with codec=.")
-        assert self.contents.video
-        work = partial(_prepare, self.contents.video, self.job.settings.short_side, self.scratch)
+        video = self.contents.video
+        assert video
+        video = video._replace(quality=self.job.settings.quality or video.quality)
+        work = partial(_prepare, video, self.job.settings.short_side, self.scratch)
         yield from self._each(self.contents.samples, work, self._add_video)
 
     def _settle(self) -> Storage:

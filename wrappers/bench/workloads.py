@@ -35,6 +35,9 @@ class Workload:
 
 WORKLOADS = {
     "imagenet-train": Workload("folder", 64, _CROP_AND_FLIP, peers=PEERS),
+    "imagenet-train-q90": Workload(
+        "folder", 64, _CROP_AND_FLIP, options={"quality": 90}, peers=("ffcv",)
+    ),
     "imagenet-train-256": Workload("folder", 64, _CROP_AND_FLIP, options={"short_side": 256}),
     "imagenet-eval": Workload("folder", 64, [("Resize", [256]), ("CenterCrop", [224])], False),
     "emnist": Workload("emnist", 512, [], normalize=False, options={"variant": "balanced"}),
