@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench install
+.PHONY: demo test lint bench gpu-check install
 
 demo: install
 	$(BIN)/dali-pipes demo
@@ -18,6 +18,10 @@ lint: install
 
 bench: install
 	$(BIN)/dali-pipes bench
+
+# WITH=python3 uses an environment that is already set up, and installs nothing.
+gpu-check: $(if $(WITH),,install)
+	$(or $(WITH),$(BIN)/python) -m tests.gpu.check
 
 install: $(VENV)/.installed
 

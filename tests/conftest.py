@@ -22,7 +22,7 @@ settings.load_profile("quick")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if item.get_closest_marker("gpu") and helpers.DEVICE != "cpu" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
 
 

@@ -15,6 +15,8 @@ import dali_pipes as dp
 
 REPO = Path(__file__).parent.parent
 DATA = Path(os.environ.get("DALI_PIPES_TEST_DATA", REPO.parent / "shared" / "data"))
+#: Where the GPU tests run. "cpu" rehearses them.
+DEVICE = os.environ.get("DALI_PIPES_TEST_DEVICE", "cuda")
 
 
 def noise(height, width, channels=3, seed=0):

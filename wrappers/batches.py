@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from nvidia.dali import backend
 
 from dali_pipes.graph.runner import Runner
 from dali_pipes.graph.stage import Plan
@@ -30,6 +31,11 @@ class Setup:
     def device_id(self) -> int | None:
         return self.device.index if self.device.type == "cuda" else None
 
+    def release(self) -> None:
+        """DALI keeps a closed pipeline's GPU memory in a pool, where torch cannot use it."""
+        if self.device_id is not None:
+            backend.ReleaseUnusedMemory()
+
     def most_samples(self, recipe: Recipe) -> int:
         """The largest batch that DALI sees, where a sample is a frame or a pack."""
         if recipe.program.packed:
@@ -41,7 +47,7 @@ class BatchMaker:
     """Runs on the prefetching thread, and takes several groups before the first is collected."""
 
     def __init__(self, recipe: Recipe, setup: Setup) -> None:
-        self._recipe, self._timeline = recipe, setup.timeline
+        self._recipe, self._setup, self._timeline = recipe, setup, setup.timeline
         self._handover = Handover(recipe, setup.device)
         most = setup.most_samples(recipe)
         self._runner = Runner(recipe.program, most, setup.threads, setup.device_id)
@@ -68,6 +74,7 @@ class BatchMaker:
         self._runner.close()
         if self._decoder:
             self._decoder.close()
+        self._setup.release()
 
 
 def clip_decoder(recipe: Recipe, setup: Setup) -> ClipDecoder | None:

@@ -35,6 +35,11 @@ def checked_device(device: str | int | torch.device) -> torch.device:
     return chosen
 
 
+def torch_build() -> dict[str, object]:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return {"version": str(torch.__version__), "cuda": torch.version.cuda, "gpus": gpus}
+
+
 def with_index(device: torch.device) -> torch.device:
     if device.type == "cpu" or device.index is not None:
         return device

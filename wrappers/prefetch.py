@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
@@ -74,7 +75,8 @@ class Prefetcher:
             self._maker = self._maker or self._build()
             self._produce(self._maker, groups)
         except BaseException as error:
-            self._drop_maker()  # an error ends a DALI pipeline for good
+            with suppress(Exception):  # after a CUDA error, closing fails as well
+                self._drop_maker()  # an error ends a DALI pipeline for good
             self._ready.put(error)
         if self._closing:
             self._drop_maker()

@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from dali_pipes.cli import bench, demo, preview, profile, stores
+from dali_pipes.cli import bench, demo, doctor, preview, profile, stores
 from dali_pipes.cli.output import plain
 from dali_pipes.errors import DaliPipesError
 
@@ -25,6 +25,7 @@ app.command()(stores.verify)
 app.command()(preview.preview)
 app.command()(profile.profile)
 app.command()(bench.bench)
+app.command()(doctor.doctor)
 
 
 def main() -> None:

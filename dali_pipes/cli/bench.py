@@ -88,7 +88,7 @@ def bench(
 
 
 def _field(workload: str, chosen: list[str] | None) -> list[str]:
-    """Who races. dali-pipes runs next to the baseline, and never last or first of many."""
+    """Who races, in an order that puts dali-pipes between its two main rivals."""
     able = [BASELINE, *WORKLOADS[workload].peers]
     for name in chosen or ():
         one_of("--contender", name, [OURS, BASELINE, *PEERS])

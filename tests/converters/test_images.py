@@ -101,3 +101,21 @@ def test_only_tiny_images_of_one_size_become_an_array():
         mixed = dp.convert([(colour, 0), (other, 0)])
         assert not (mixed.path / "image.npy").exists()
         assert (images_of(mixed)[0].permute(1, 2, 0).numpy() == colour).all()
+
+
+def test_quality_compresses_jpegs_anew_only_where_they_shrink(tmp_path):
+    pixels = noise(70, 80)
+    files = {"a/heavy.jpg": encoded(pixels, quality=98), "a/light.jpg": encoded(pixels, quality=30)}
+    write(tmp_path / "in", files | {"a/lossless.png": encoded(pixels, "PNG")})
+    store = dp.convert("folder", tmp_path / "in", tmp_path / "out", quality=80)
+    heavy, light, lossless = (data for data, _ in dp.Dataset(store, load_bytes=True))
+    assert heavy == encoded(np.asarray(Image.open(tmp_path / "in/a/heavy.jpg")), quality=80)
+    assert light == files["a/light.jpg"]
+    assert lossless.startswith(b"\x89PNG")
+    for options, message in [
+        ({"quality": 70}, "quality"),
+        ({"quality": 101}, "at most 100"),
+        ({"quality": 80, "encoding": "raw"}, "takes no quality"),
+    ]:
+        with pytest.raises(dp.DaliPipesError, match=message):
+            dp.convert("folder", tmp_path / "in", tmp_path / "out", **options)

@@ -27,7 +27,7 @@ def cli(monkeypatch, capsys, tmp_path):
 def test_help_imports_neither_torch_nor_dali():
     result = python("-X", "importtime", "-m", "dali_pipes", "--help")
     assert all(
-        name in result.stdout for name in ("demo", "list", "convert", "info", "preview", "bench")
+        name in result.stdout for name in ("demo", "list", "convert", "profile", "bench", "doctor")
     )
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
@@ -85,6 +85,18 @@ def test_bench_reports_medians_and_their_ratio(cli):
         cli("bench", "--workload", "cifar", "--rounds", 3, "--seconds", 0.05, "--json")
     )
     (result,) = report["results"]
-    rates = result["images_per_second"]
-    assert {name: sorted(turns)[1] for name, turns in result["turns"].items()} == rates
-    assert result["ratio"] == rates["dali-pipes"] / rates["dataloader"]
+    ours, theirs = (result["contenders"][name] for name in ("dali-pipes", "dataloader"))
+    assert ours["samples_per_second"] == sorted(ours["turns"])[1]
+    ratios = [one / other for one, other in zip(ours["turns"], theirs["turns"], strict=True)]
+    assert theirs["ratio"] == sorted(ratios)[1]
+    assert "use one of" in cli("bench", "--contender", "other", fails=True)
+    assert "'imagenet-train'" in cli("bench", "--cold", "--workload", "cifar", fails=True)
+
+
+def test_profile_prints_a_table_or_json_and_saves_its_files(cli, jpegs, tiny, tmp_path):
+    table = cli("profile", jpegs.path, "--batch-size", 2, "--html", "a.html", "--trace", "b.json")
+    assert "fused with the crop of RandomResizedCrop" in table
+    assert "<svg" in (tmp_path / "a.html").read_text()
+    assert json.loads((tmp_path / "b.json").read_text())["traceEvents"]
+    report = json.loads(cli("profile", tiny.path, "--step-ms", 20, "--batches", 16, "--json"))
+    assert (report["verdict"]["bottleneck"], report["batch_size"]) == ("model", 64)

@@ -70,6 +70,7 @@ def time_stages(
     """For a thread of its own, as it limits torch there like the loader's."""
     keep_torch_on_this_thread()
     with ExitStack() as stack:
+        stack.callback(setup.release)
         bench = _Bench(recipe, setup, stack)
         for _ in range(_WARM_UP):
             bench.round(next(groups))

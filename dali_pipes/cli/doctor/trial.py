@@ -1,0 +1,33 @@
+"""The doctor's child process: describe torch, or load a batch on a device."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+
+def answer(question: str) -> dict[str, Any]:
+    if question == "torch":
+        from dali_pipes.wrappers.devices import torch_build
+
+        return torch_build()
+    import dali_pipes as dp
+    from dali_pipes import transforms as T
+    from dali_pipes.cli import generated
+
+    recipe = [T.RandomResizedCrop(32), T.RandomHorizontalFlip(), T.RandAugment()]
+    with tempfile.TemporaryDirectory(prefix="dali-pipes-doctor-") as scratch:
+        generated.shapes(Path(scratch), "train", 16, 0)
+        store = dp.convert("folder", f"{scratch}/train", f"{scratch}/store", workers=0)
+        with dp.Loader(store, 16, transforms=recipe, device=question) as loader:
+            images, _ = next(iter(loader))
+    return {} if images.std() > 0.01 else {"error": "the images came out blank"}
+
+
+if __name__ == "__main__":
+    try:
+        result = answer(sys.argv[1])
+    except Exception as error:
+        result = {"error": f"{type(error).__name__}: {' '.join(str(error).split()):.600}"}
+    print(json.dumps(result))

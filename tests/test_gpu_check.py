@@ -1,0 +1,33 @@
+from tests.gpu import check
+from tests.helpers import write
+
+SAMPLE = """
+import os, pytest
+def test_good(): assert os.environ["DALI_PIPES_TEST_DEVICE"] == "cpu"
+def test_bad(): assert 1 == 2
+def test_other(): pytest.skip("why")
+"""
+
+
+def test_each_outcome_is_reported(tmp_path):
+    result = check.tests("cpu", 100, write(tmp_path, {"test_sample.py": SAMPLE}))
+    assert result.pop("error").startswith("exit status 1")
+    assert result == {
+        "passed": 1,
+        "skipped": {"test_other": "why"},
+        "failed": {"test_bad": "assert 1 == 2"},
+    }
+
+
+def test_a_step_that_hangs_is_stopped():
+    _, error = check.run(["timeit", "import time; time.sleep(999)"], 0.2)
+    assert error.startswith("out of time")
+
+
+def test_aims_are_judged_only_where_measured():
+    contenders = {"dali-pipes": {"samples_per_second": 21_000}, "dataloader": {"ratio": 2.5}}
+    races = {"imagenet-train": {"results": [{"contenders": contenders}]}, "cifar": {"error": "x"}}
+    assert [(aim["measured"], aim["met"]) for aim in check.aims(races)] == [
+        (21_000, True),
+        (2.5, False),
+    ]

@@ -1,0 +1,243 @@
+"""The planted delays are many times the real work, so that a busy machine changes no verdict."""
+
+import json
+import random
+import time
+from html.parser import HTMLParser
+
+import pytest
+import torch
+from nvidia.dali import fn
+
+import dali_pipes as dp
+from dali_pipes import transforms as T
+from dali_pipes.graph.pieces import Piece, source_of, stage_of
+from dali_pipes.graph.stage import Graph
+from dali_pipes.store.mapped import Shards
+from dali_pipes.wrappers.handover import Handover
+from dali_pipes.wrappers.profiling import loops, tuning
+from tests.helpers import epoch, loader, rows_of
+from tests.recipes import JOINT, MIXING, RECIPES
+
+DELAY = 0.03
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(loops, "_LEAST_SECONDS", 0)
+
+
+def profiled(store, step=None, batches=4, tune=False, **options):
+    with loader(store, 4, train=True, **options) as made:
+        return dp.profile(made, step, batches=batches, tune=tune)
+
+
+def pause(value):
+    time.sleep(DELAY)
+    return value
+
+
+class Heavy(T.Custom):
+    def apply(self, images, inputs):
+        large = fn.gaussian_blur(fn.resize(images, size=[300, 300]), sigma=5.0)
+        return fn.resize(large, size=[24, 24])
+
+
+class SlowDraw(T.Custom):
+    def draw(self, random, sizes):
+        return pause({})
+
+    def apply(self, images, inputs):
+        return fn.flip(images)
+
+
+def test_slow_reading_is_named(jpegs, monkeypatch):
+    members = Shards.members
+    monkeypatch.setattr(Shards, "members", lambda *arguments: pause(members(*arguments)))
+    report = profiled(jpegs, lambda batch: None, transforms=RECIPES["train"]).to_dict()
+    assert (report["verdict"]["bottleneck"], report["verdict"]["kind"]) == ("reading", "reading")
+    assert "SSD" in report["verdict"]["advice"][0]
+    assert report["stages"][0]["ms_per_batch"] >= DELAY * 1000
+    assert report["wait_fraction"] > 0.8
+    assert report["speedup"] > 5
+
+
+@pytest.mark.parametrize("slow", [Heavy, SlowDraw])
+def test_a_slow_transform_is_named_among_others(jpegs, slow):
+    recipe = [T.RandomResizedCrop(24), T.RandomSolarize(99), slow(), T.Normalize([0.5], [0.2])]
+    verdict = profiled(jpegs, lambda batch: None, transforms=recipe).verdict
+    assert (verdict.bottleneck, verdict.kind) == (slow.__name__, "transform")
+    assert slow.__name__ in verdict.summary
+    assert slow.__name__ in verdict.advice[0]
+
+
+def test_a_slow_model_is_named(tiny):
+    report = profiled(tiny, pause, batches=16)
+    assert report.verdict.bottleneck == "model"
+    assert report.to_dict()["wait_fraction"] < 0.05
+    assert 1 <= report.speedup < 1.5
+    assert report.step_ms >= DELAY * 1000
+
+
+def test_a_slow_target_transform_is_named(tiny):
+    verdict = profiled(tiny, target_transform=lambda label: time.sleep(0.005) or label).verdict
+    assert verdict.bottleneck == "hand-over"
+    assert "target_transform" in verdict.advice[0]
+
+
+def test_large_photos_get_the_advice_to_shrink_them_and_to_use_all_cores(photos, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: set(range(6)))
+    recipe = [T.RandomResizedCrop(112), T.RandomHorizontalFlip(), T.Normalize([0.5], [0.2])]
+    report = profiled(photos, transforms=recipe, num_threads=1)
+    assert "short_side=128" in report.verdict.advice[0]
+    assert "num_threads is 1, and 6 cores" in report.verdict.advice[1]
+    assert [(stage.name, stage.fused) for stage in report.stages] == [
+        ("reading", []),
+        ("host preparation", []),
+        ("decoding", ["RandomResizedCrop"]),
+        ("RandomResizedCrop", []),
+        ("RandomHorizontalFlip + Normalize", ["RandomHorizontalFlip", "Normalize"]),
+        ("hand-over", []),
+    ]
+    assert report.wait_fraction is None
+    assert report.loader.p50_ms <= report.loader.p99_ms
+
+
+class Stateful:
+    def __init__(self):
+        self.random = random.Random(0)
+
+    def __len__(self):
+        return 23
+
+    def __iter__(self):
+        return iter(self.random.sample(range(23), 23))
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_the_loader_goes_on_as_if_it_had_not_been_profiled(jpegs, sampled):
+    def run(profile):
+        options = {"train": True, "target": "index", "sampler": Stateful() if sampled else None}
+        with loader(jpegs, 4, **options) as batches:
+            running = iter(batches)
+            seen = [next(running), next(running)]
+            if profile:
+                dp.profile(batches, len, batches=2)
+            facts = batches.state_dict(), batches.epoch, batches.stats.batches
+            return facts, rows_of([*seen, *running, *batches])
+
+    assert run(True) == run(False)
+
+
+def test_the_step_is_called_equally_often_however_long_it_takes(tiny):
+    calls = {0: [], 0.004: []}
+    for delay, made in calls.items():
+        profiled(tiny, lambda batch, delay=delay, made=made: made.append(time.sleep(delay)))
+    assert len(calls[0]) == len(calls[0.004]) == 14
+
+
+@pytest.mark.parametrize(
+    ("store", "recipe"),
+    [
+        *(("jpegs", RECIPES[name]) for name in ("none", "eval", "pad", "blur", "views")),
+        ("jpegs", [T.CenterCrop(9), T.RandomHorizontalFlip()]),
+        ("jpegs", MIXING["mix"]),
+        ("tiny", RECIPES["shift"]),
+        *(("scenes", recipe) for recipe in JOINT.values()),
+    ],
+)
+def test_the_stages_alone_make_the_loaders_own_batch(request, monkeypatch, store, recipe):
+    store = request.getfixturevalue(store)
+    options = {"transforms": recipe, "indices": range(4), "shuffle": False}
+    made = {}
+    batches = Handover.batches
+
+    def noting(handover, steps, plan, outputs):
+        result = batches(handover, steps, plan, outputs)
+        made.update({step.epoch: batch for step, batch in zip(steps, result, strict=True)})
+        return result
+
+    monkeypatch.setattr(Handover, "batches", noting)
+    profiled(store, batches=1, **options)
+    monkeypatch.undo()
+    with loader(store, 4, train=True, **options) as whole:
+        whole.set_epoch(max(made))  # only the stages alone come this far
+        torch.testing.assert_close(made[max(made)], next(iter(whole)), rtol=0, atol=0)
+
+
+def test_video_is_profiled(videos):
+    report = profiled(videos, batches=1, transforms=[T.Resize((8, 8))], frames_per_clip=2)
+    assert [stage.name for stage in report.stages][2:5] == ["decoding", "Resize", "to float32"]
+
+
+def test_the_stages_alone_can_be_defined_for_the_gpu(scenes):
+    program = loader(scenes, transforms=JOINT["crop"])._program
+    pieces = [Piece(source_of(program), 0, Graph(True, False))]
+    pieces += [Piece(stage_of(stage, [255]), 2, Graph(True, False)) for stage in program.trunk]
+    for piece in pieces:
+        assert piece.defined.serialize()
+        assert {node.device for node in piece.defined._graph_outputs} == {"gpu"}
+
+
+def test_tuning_finds_a_planted_best_setting(tiny, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: {0})
+    monkeypatch.setattr(tuning, "_ROUNDS", 1)
+    setups, setup = [], dp.Loader._setup
+    monkeypatch.setattr(dp.Loader, "_setup", lambda self: setups.append(setup(self)) or setups[-1])
+
+    def step(batch):
+        time.sleep(DELAY / 4 ** ((setups[-1].threads == 2) + (setups[-1].prefetch == 4)))
+
+    report = profiled(tiny, step, tune=True)
+    assert report.tuning.best == {"num_threads": 2, "prefetch": 4}
+    assert str(report).endswith("Best settings: num_threads=2, prefetch=4")
+    assert len(epoch(tiny, **report.to_dict()["tuning"]["best"])) == 5
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_table_json_page_and_trace_tell_the_same(jpegs, tmp_path):
+    (tmp_path / "<script>").symlink_to(jpegs.path)
+    report = profiled(tmp_path / "<script>", len, transforms=RECIPES["train"])
+    report.save_html(tmp_path / "new/report.html")
+    report.save_trace(tmp_path / "trace.json")
+    assert json.loads(json.dumps(report.to_dict(), allow_nan=False)) == report.to_dict()
+
+    page = Page((tmp_path / "new/report.html").read_text())
+    assert (page.tags.count("svg"), page.links, "script" in page.tags) == (2, [], False)
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    threads = {event["tid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
+    spans = {(threads[event["tid"]], event["name"]) for event in events if event["ph"] == "X"}
+    assert {("MainThread", "step"), ("dali-pipes", "waiting for DALI")} <= spans
+    for stage in report.stages:
+        assert ("stages alone_0", stage.name) in spans
+        for text in (str(report), page.text):
+            assert stage.name in text
+            assert f"{stage.ms_per_batch:,.2f}" in text
+
+
+def test_what_cannot_be_profiled_is_refused(tiny):
+    closed = loader(tiny)
+    closed.close()
+    for arguments, message in [
+        ([tiny], "needs a dali_pipes.Loader, not a Store"),
+        ([loader(tiny), 3], "step is 3"),
+        ([closed], "closed"),
+        ([loader(tiny, 41, drop_last=True)], "no batch"),
+    ]:
+        with pytest.raises(dp.DaliPipesError, match=message):
+            dp.profile(*arguments)
+    with pytest.raises(ZeroDivisionError):
+        profiled(tiny, lambda batch: 1 / 0)
