@@ -51,8 +51,14 @@ def test_examples_run(page, examples_data, tmp_path, monkeypatch):
     assert "dp" in namespace
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def test_links_lead_somewhere_and_the_catalog_is_listed():
     for path in PAGES.values():
-        for link in re.findall(r"\]\((?!http|#)([^)#]+)", path.read_text()):
-            assert (path.parent / link).exists(), f"{path.name}: {link}"
+        for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
+            assert (target := path.parent / (link or path.name)).exists(), f"{path.name}: {link}"
+            assert not anchor or anchor in anchors(target), f"{path.name}: {link}#{anchor}"
     assert all(f"`{name}`" in PAGES["datasets.md"].read_text() for name in catalog.CATALOG)

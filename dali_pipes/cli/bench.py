@@ -19,7 +19,7 @@ from typer import Option
 from dali_pipes.cli.output import AsJson, Device, print_json, print_table
 from dali_pipes.cli.racing import race
 from dali_pipes.errors import DaliPipesError, OptionError, one_of
-from dali_pipes.wrappers.bench.workloads import BASELINE, OPTIONAL, OURS, PEERS, WORKLOADS
+from dali_pipes.wrappers.bench.workloads import BASELINE, LIMIT, OPTIONAL, OURS, PEERS, WORKLOADS
 
 #: A cold run reads no file twice, so fewer photos than this are copied until there are enough.
 _COLD_PHOTOS = 16_000
@@ -44,7 +44,9 @@ def bench(
             f"installed of {', '.join(PEERS)}."
         ),
     ] = None,
-    rounds: Annotated[int, Option(min=1, help="Turns for each contender.")] = 5,
+    rounds: Annotated[
+        int | None, Option(min=1, help="Turns for each contender; default: 5, and 3 when cold.")
+    ] = None,
     seconds: Annotated[float, Option(min=0.01, help="The length of a turn.")] = 2.0,
     cold: Annotated[
         bool, Option("--cold", help="Race on imagenet-train from an empty page cache.")
@@ -58,7 +60,8 @@ def bench(
     """Time dali-pipes against other loaders, on the same files and cores."""
     known = ["imagenet-train"] if cold else list(WORKLOADS)
     names = [one_of("--workload", name, known) for name in workload or known]
-    fields = {name: _field(name, contender) for name in names}
+    fields = {name: _field(name, contender, cold) for name in names}
+    rounds = rounds or (3 if cold else 5)
     if find_spec("torchvision") is None:
         raise DaliPipesError("The benchmark needs torchvision: install dali-pipes' extra 'bench'.")
     from dali_pipes.wrappers.devices import checked_device
@@ -87,9 +90,11 @@ def bench(
     print_table((row for result in results for row in _rows(result, header)), header)
 
 
-def _field(workload: str, chosen: list[str] | None) -> list[str]:
+def _field(workload: str, chosen: list[str] | None, cold: bool) -> list[str]:
     """Who races, in an order that puts dali-pipes between its two main rivals."""
     able = [BASELINE, *WORKLOADS[workload].peers]
+    if cold and chosen is None:
+        able.remove(LIMIT)  # it would run out of unread files
     for name in chosen or ():
         one_of("--contender", name, [OURS, BASELINE, *PEERS])
         if name in OPTIONAL and not find_spec(name):

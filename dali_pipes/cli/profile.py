@@ -11,11 +11,14 @@ from dali_pipes.cli.output import AsJson, Device, plain, print_json
 from dali_pipes.cli.recipes import USUAL, Targets, parse_recipe
 from dali_pipes.cli.stores import StorePath
 
+_EVALUATION = "Resize(256), CenterCrop(224)"
+
 
 def profile(
     store: StorePath,
     transforms: Annotated[
-        str | None, Option(help=f"A recipe; default: '{USUAL}', and none for tiny images.")
+        str | None,
+        Option(help=f"Default: '{USUAL}'; with --eval '{_EVALUATION}'; for tiny images none."),
     ] = None,
     batch_size: Annotated[int | None, Option(min=1, help="Default: 64, and 8 for video.")] = None,
     train: Annotated[bool, Option("--train/--eval", help="Shuffle, or keep the order.")] = True,
@@ -37,7 +40,7 @@ def profile(
 
     opened = dp.Store(store)
     images = opened._manifest.images
-    usual = "" if images.storage == "array" else USUAL
+    usual = "" if images.storage == "array" else USUAL if train else _EVALUATION
     options: dict[str, Any] = {
         "transforms": parse_recipe(usual if transforms is None else transforms),
         "target": tuple(target) if target else None,
