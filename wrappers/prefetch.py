@@ -13,6 +13,7 @@ from typing import Any
 from dali_pipes.ordering import Step
 from dali_pipes.wrappers.batches import BatchMaker, keep_torch_on_this_thread
 
+_CLOSED = "The loader was closed while a batch was awaited."
 _prefetchers: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
 
 
@@ -27,6 +28,7 @@ class Prefetcher:
         self._build, self._most_ready = build, ready
         self._taken: deque[tuple[Step, Any]] = deque()
         self._thread: threading.Thread | None = None
+        self._running = threading.Lock()
         self._maker: BatchMaker | None = None
         _prefetchers.add(self)
 
@@ -38,9 +40,11 @@ class Prefetcher:
         self._room: SimpleQueue[None] = SimpleQueue()
         for _ in range(self._most_ready - 1):
             self._room.put(None)
-        thread = threading.Thread(target=self._run, args=(groups,), name="dali-pipes", daemon=True)
-        thread.start()
-        self._thread = thread
+        # Known before it starts, because Ctrl-C can end `start` with the thread already running.
+        self._thread = threading.Thread(
+            target=self._run, args=(groups, self._ready), name="dali-pipes", daemon=True
+        )
+        self._thread.start()
 
     def take(self) -> tuple[Step, Any]:
         """The next step with its batch, or the error that making it raised."""
@@ -65,11 +69,22 @@ class Prefetcher:
         self._stopping = True
         self._room.put(None)
         if self._thread is not threading.current_thread():  # garbage collection runs anywhere
-            self._thread.join()
-            self._thread = None
+            # Not `join` alone: under Ctrl-C it marks a running thread as ended, and the process
+            # then exits while that thread is inside DALI.
+            with self._running:
+                thread, self._thread = self._thread, None
+            if thread and thread.is_alive():
+                thread.join()
             self._ready = SimpleQueue()
 
-    def _run(self, groups: Iterator[Sequence[Step]]) -> None:
+    def _run(self, groups: Iterator[Sequence[Step]], ready: "SimpleQueue[Any]") -> None:
+        with self._running:
+            if self._thread is threading.current_thread():
+                self._serve(groups)
+            else:  # stopped before it began
+                ready.put(RuntimeError(_CLOSED))
+
+    def _serve(self, groups: Iterator[Sequence[Step]]) -> None:
         try:
             keep_torch_on_this_thread()
             self._maker = self._maker or self._build()
@@ -80,7 +95,7 @@ class Prefetcher:
             self._ready.put(error)
         if self._closing:
             self._drop_maker()
-            self._ready.put(RuntimeError("The loader was closed while a batch was awaited."))
+            self._ready.put(RuntimeError(_CLOSED))
 
     def _produce(self, maker: BatchMaker, groups: Iterator[Sequence[Step]]) -> None:
         flying: deque[tuple[Sequence[Step], Any]] = deque()
