@@ -1,14 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The tests that touch the most of Python and of the dependencies in the least time.
+QUICK := tests/converters/test_videos.py tests/converters/test_images.py \
+	tests/converters/test_convert.py tests/converters/test_arrays.py tests/core/test_geometry.py \
+	tests/core/test_versions.py tests/core/test_cli.py tests/wrappers/test_loader.py
 
-.PHONY: demo test lint bench gpu-check install
+.PHONY: demo test test-quick lint bench gpu-check install
 
-demo: install
+demo: $(VENV)/.core
 	$(BIN)/dali-pipes demo
 
 test: install
 	$(BIN)/python -m pytest
+
+test-quick: $(VENV)/.test-quick
+	$(BIN)/python -m pytest $(QUICK)
 
 lint: install
 	$(BIN)/ruff check .
@@ -16,16 +23,18 @@ lint: install
 	$(BIN)/mypy -p dali_pipes
 	$(BIN)/lint-imports --no-cache
 
-bench: install
+bench: $(VENV)/.bench
 	$(BIN)/dali-pipes bench
 
 # WITH=python3 uses an environment that is already set up, and installs nothing.
+# STEPS="tests sweep" runs only those after the doctor.
 gpu-check: $(if $(WITH),,install)
-	$(or $(WITH),$(BIN)/python) -m tests.gpu.check
+	$(or $(WITH),$(BIN)/python) -m tests.gpu.check gpu-check.json $(STEPS)
 
-install: $(VENV)/.installed
+install: $(VENV)/.test
 
-$(VENV)/.installed: pyproject.toml
+# Installs the extra that the file is named after, or none for .core.
+$(VENV)/.%: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[test]'
+	$(BIN)/python -m pip install --quiet --editable '.$(if $(filter core,$*),,[$*])'
 	touch $@

@@ -13,7 +13,7 @@ from functools import partial
 from typing import TypeVar
 
 from dali_pipes.converters.source import Sample, Span
-from dali_pipes.errors import SourceError
+from dali_pipes.errors import BUGS, SourceError, is_bug
 
 _Result = TypeVar("_Result")
 
@@ -65,11 +65,11 @@ def prepared(
 
 
 def _result(future: Future[_Result], again: Callable[[], Future[_Result]]) -> _Result:
-    """A bad sample is a result, so an error is the executor's: Dask's fails when it loses one."""
+    """A bad sample is a result. Other errors may be the executor's, as when Dask loses a task."""
     for _ in range(ATTEMPTS - 1):
         try:
             return future.result()
-        except (BrokenExecutor, MemoryError, OSError):
+        except (BrokenExecutor, MemoryError, OSError, *BUGS):
             raise
         except Exception:
             future = again()
@@ -107,10 +107,8 @@ def _prepare_all(
         except MemoryError:
             raise
         except Exception as error:  # decoders raise all sorts on bad bytes
-            if getattr(error, "errno", None) in (
-                errno.ENOSPC,
-                errno.EDQUOT,
-            ):  # no fault of the file
+            disk_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            if disk_full or is_bug(error):  # no fault of the file
                 raise
             reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
             results.append(reason.rstrip("."))

@@ -3,12 +3,18 @@
 import operator
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Collection, Iterable
 from types import FrameType
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
+
+#: What a mistake in a program raises, such as a call that does not fit a library's version.
+BUGS = (AssertionError, AttributeError, ImportError, NameError, TypeError)
+#: On damaged bytes, these packages raise any type of error.
+_PARSERS = ("PIL", "numpy", "pycocotools", "scipy")
 
 
 class DaliPipesError(Exception):
@@ -32,6 +38,13 @@ class StoreError(DaliPipesError):
 
 class DaliPipesWarning(UserWarning):
     """Something worked, but perhaps not as the user expects."""
+
+
+def is_bug(error: BaseException) -> bool:
+    """Whether the program is at fault, so that a caught error must not be blamed on a file."""
+    modules = [f.f_globals.get("__name__", "") for f, _ in traceback.walk_tb(error.__traceback__)]
+    in_parser = any(module.partition(".")[0] in _PARSERS for module in modules[-1:])
+    return isinstance(error, BUGS) and not in_parser
 
 
 def plain(value: object) -> str:

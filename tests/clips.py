@@ -41,6 +41,8 @@ def write_video(path, frames, rate=10, ticks=None, sound=None, delay=0, rotation
 
 
 def read_video(path):
-    with av.open(path, metadata_errors="ignore") as container:
+    with av.open(
+        path, **({"metadata_errors": "ignore"} if av.__version__ < "19" else {})
+    ) as container:
         frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
     return torch.from_numpy(np.stack(frames)).permute(0, 3, 1, 2)

@@ -20,7 +20,7 @@ def parse(data: bytes, name: str, dimensions: int) -> np.ndarray:
     if data.startswith(b"\x1f\x8b"):
         data = _unzipped(data, name, dimensions)
     header = 4 + 4 * dimensions
-    magic, expected = int.from_bytes(data[:4]), _UNSIGNED_BYTES + dimensions
+    magic, expected = int.from_bytes(data[:4], "big"), _UNSIGNED_BYTES + dimensions
     if len(data) >= 4 and magic != expected:
         kind = "images" if dimensions == 3 else "labels"
         raise SourceError(
@@ -50,7 +50,7 @@ def _unzipped(data: bytes, name: str, dimensions: int) -> bytes:
         with gzip.open(io.BytesIO(data)) as file:
             header = file.read(4 + 4 * dimensions)
             if (
-                header[:4] != (_UNSIGNED_BYTES + dimensions).to_bytes(4)
+                header[:4] != (_UNSIGNED_BYTES + dimensions).to_bytes(4, "big")
                 or len(header) < 4 + 4 * dimensions
             ):
                 return header + file.read(256)

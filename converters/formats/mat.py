@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dali_pipes.converters.formats.sniff import really
-from dali_pipes.errors import SourceError, listing
+from dali_pipes.errors import SourceError, is_bug, listing
 
 
 def load(
@@ -22,9 +22,9 @@ def load(
         stream.seek(0)
         try:
             found: dict[str, Any] = loadmat(stream, variable_names=variables, **options)
-        except MemoryError:
-            raise
         except Exception as error:  # SciPy raises whatever its parser runs into
+            if isinstance(error, MemoryError) or is_bug(error):
+                raise
             raise SourceError(
                 f"{name} is not a whole MAT file{really(head)}: {error}; {instead}."
             ) from None

@@ -26,5 +26,7 @@ def quick_png(pixels: np.ndarray) -> bytes:
         b"IDAT" + packer.compress(lines.data) + packer.flush(),
         b"IEND",
     ]
-    framed = ((len(c) - 4).to_bytes(4) + c + zlib.crc32(c).to_bytes(4) for c in chunks)
+    framed = (
+        (len(c) - 4).to_bytes(4, "big") + c + zlib.crc32(c).to_bytes(4, "big") for c in chunks
+    )
     return _SIGNATURE + b"".join(framed)

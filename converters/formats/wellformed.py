@@ -46,7 +46,7 @@ def plain_png(data: bytes) -> bool:
         end = at + 8 + length
         if kind not in _PLAIN_CHUNKS:
             return False
-        if zlib.crc32(view[at + 4 : end]).to_bytes(4) != data[end : end + 4]:
+        if zlib.crc32(view[at + 4 : end]).to_bytes(4, "big") != data[end : end + 4]:
             return False
         if kind == b"IEND":
             return True

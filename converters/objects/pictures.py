@@ -8,7 +8,7 @@ from PIL import Image
 
 from dali_pipes.converters.objects.targets import describe
 from dali_pipes.converters.source import Span
-from dali_pipes.errors import SourceError
+from dali_pipes.errors import SourceError, is_bug
 
 
 def picture(image: Any, name: str) -> Any:
@@ -21,6 +21,8 @@ def picture(image: Any, name: str) -> Any:
         try:
             return _unread_jpeg(image) or image.copy()
         except Exception as error:  # a lazily opened file turns out to be broken
+            if is_bug(error):
+                raise
             return SourceError(str(error))
     is_tensor = hasattr(image, "detach")
     if not (is_tensor or isinstance(image, np.ndarray)):

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dali_pipes.errors import SourceError
+from dali_pipes.errors import SourceError, is_bug
 
 _TRANSFORMS = ("transform", "target_transform", "transforms")
 
@@ -61,6 +61,8 @@ def items(dataset: Any, rows: Sequence[int] | None) -> Iterator[tuple[int, Any]]
             try:
                 yield row, dataset[row]
             except Exception as error:
+                if is_bug(error):
+                    raise
                 yield row, error
         return
     count = 0

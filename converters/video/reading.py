@@ -17,6 +17,10 @@ _OPTIONS = {
     "format_whitelist": "avi,mov,matroska,mpeg,mpegts,flv,asf,ogg,ivf",
     "protocol_whitelist": "file",
 }
+#: Before version 19, PyAV refuses a file whose tags are not UTF-8.
+_ANY_METADATA: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
 #: AVI files give frames in the right order but with the time stamps of up to this many mixed up.
 _REORDER = 4
 #: How far a video may fall short of its header's length, in seconds, before it counts as cut.
@@ -34,7 +38,7 @@ class Timed(NamedTuple):
 @contextmanager
 def opened(path: str) -> Iterator[Any]:
     try:
-        container = av.open(f"file:{path}", container_options=_OPTIONS, metadata_errors="ignore")
+        container = av.open(f"file:{path}", container_options=_OPTIONS, **_ANY_METADATA)
     except av.FFmpegError:
         raise SourceError(f"it is not a whole video file{really_at(path)}") from None
     with container:

@@ -119,8 +119,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def checksum(path: Path) -> Checksum:
+    digest = hashlib.sha256()
     with path.open("rb") as file:
-        return Checksum(path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
+        while block := file.read(1 << 18):
+            digest.update(block)
+    return Checksum(path.stat().st_size, digest.hexdigest())
 
 
 def dumps(manifest: Manifest) -> bytes:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dali_pipes.errors import StoreError
+from dali_pipes.errors import StoreError, is_bug
 
 
 def map_column(path: Path, rows: int | None) -> np.ndarray:
@@ -16,6 +16,8 @@ def map_column(path: Path, rows: int | None) -> np.ndarray:
         # A plain view, because slicing the `memmap` subclass costs microseconds each time.
         column = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
     except Exception as error:  # NumPy's header parser raises half a dozen types
+        if is_bug(error):
+            raise
         raise StoreError(f"{path} cannot be read: {error}. Convert again.") from None
     if rows is not None and column.shape[:1] != (rows,):
         raise StoreError(f"{path} has shape {column.shape}, not {rows:,} rows. Convert again.")

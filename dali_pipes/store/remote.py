@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from dali_pipes.cache import cache_folder, flush, locked
-from dali_pipes.errors import DaliPipesError, StoreError
+from dali_pipes.errors import DaliPipesError, StoreError, is_bug
 from dali_pipes.progress import progress
 from dali_pipes.store import manifest
 from dali_pipes.store.manifest import Checksum, Manifest
@@ -132,6 +132,8 @@ class Remote:
             except (DaliPipesError, FileNotFoundError):
                 raise
             except Exception as error:  # each file system has errors of its own
+                if is_bug(error):
+                    raise
                 if attempt == ATTEMPTS or isinstance(error, PermissionError):
                     raise StoreError(
                         f"{self.url}/{name} failed {attempt} times: {error}."

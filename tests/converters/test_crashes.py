@@ -10,11 +10,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
+from PIL import Image
 
 import dali_pipes as dp
 from dali_pipes.converters.shards import ShardWriter
+from dali_pipes.errors import is_bug
 from tests.helpers import encoded, noise, python, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::dali_pipes.DaliPipesWarning")
@@ -141,3 +144,25 @@ def test_on_a_dask_cluster_that_loses_a_worker(source, tmp_path):
         errors = process.communicate(timeout=100)[1]
     assert process.returncode == 0, errors
     assert dp.Store(Path(tmp_path / "out"))._manifest == source[1]
+
+
+@pytest.mark.parametrize("error", [TypeError, AttributeError, NameError, ImportError])
+def test_a_programming_error_is_not_reported_as_a_bad_sample(tmp_path, monkeypatch, error):
+    def fail(*_):
+        raise error("a slip")
+
+    class Slipping(list):
+        def __getitem__(self, row):
+            return fail() if row == 30 else (noise(4, 4), 0)
+
+    with pytest.raises(error, match="a slip"):
+        dp.convert(Slipping(range(40)))
+    monkeypatch.setattr("dali_pipes.converters.images.shrunk_size", fail)
+    with pytest.raises(error, match="a slip"):
+        dp.convert("folder", write(tmp_path, {"a/a.jpg": encoded()}))
+
+
+def test_what_a_parser_raises_on_bad_bytes_is_no_programming_error():
+    with pytest.raises(TypeError) as raised:
+        Image.fromarray(np.zeros((2, 2, 7), np.uint8))
+    assert not is_bug(raised.value)

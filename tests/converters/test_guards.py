@@ -128,7 +128,7 @@ def test_archive_members_stay_inside(tmp_path):
 def test_limits(tmp_path):
     png = bytearray(encoded(form="PNG"))
     png[16:24] = struct.pack(">II", 13_300, 13_300)
-    png[29:33] = zlib.crc32(png[12:29]).to_bytes(4)
+    png[29:33] = zlib.crc32(png[12:29]).to_bytes(4, "big")
     nested = tar_of({"a/1.jpg": native.PHOTO})
     for _ in range(limits.NESTING):
         nested = tar_of({"inner.tar": nested})

@@ -17,7 +17,8 @@ def test_every_awkward_file_loads_as_pillow_shows_it(data, encoding):
     store = dp.convert("folder", data / "awkward", encoding=encoding, on_error="raise")
     assert len(store) == sum(path.is_file() for path in (data / "awkward").rglob("*"))
     for name, image in zip(store.filenames(absolute=True), images_of(store), strict=True):
-        with Image.open(name) as original, warnings.catch_warnings(action="ignore"):
+        with Image.open(name) as original, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             upright = ImageOps.exif_transpose(original)
             deep = upright.mode.startswith("I")
             expected = np.asarray(upright)[..., None] / 257 if deep else upright.convert("RGB")

@@ -9,6 +9,7 @@ from torch.utils.data import Subset
 from torchvision import datasets
 
 import dali_pipes as dp
+from dali_pipes.converters.video import reading
 from tests.clips import numbered, numbers, read_video, write_video
 from tests.helpers import encoded, epoch, noise, samples_of, write
 
@@ -190,4 +191,18 @@ def test_the_expected_size_is_told_early(tmp_path, caplog):
 def test_without_pyav_the_error_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(dp.DaliPipesError, match="extra 'video'"):
+        dp.convert("video-folder", tmp_path)
+
+
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
+    path = write_video(tmp_path / "a/v.avi", numbered(4))
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"L\xe4vf"))
+    assert b"L\xe4vf" in path.read_bytes()
+    assert len(dp.convert("video-folder", tmp_path, on_error="raise")) == 1
+
+
+def test_a_call_that_does_not_fit_pyav_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+    write_video(tmp_path / "a/v.mp4", numbered(4))
+    monkeypatch.setattr(reading, "_ANY_METADATA", {"no_such_argument": 1})
+    with pytest.raises(TypeError, match="no_such_argument"):
         dp.convert("video-folder", tmp_path)
