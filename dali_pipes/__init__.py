@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dali_pipes.ordering import balanced
     from dali_pipes.store.reader import Store
     from dali_pipes.wrappers.dataset import Dataset
+    from dali_pipes.wrappers.explain import explain
     from dali_pipes.wrappers.lightning import DataModule as DataModule
     from dali_pipes.wrappers.loader import Loader
     from dali_pipes.wrappers.profiling.run import profile
@@ -29,6 +30,7 @@ __all__ = [
     "Store",
     "balanced",
     "convert",
+    "explain",
     "loaders",
     "profile",
     "register",
@@ -42,6 +44,7 @@ _HOMES = {
     "Store": "store.reader",
     "balanced": "ordering",
     "convert": "converters.convert",
+    "explain": "wrappers.explain",
     "loaders": "_loaders",
     "profile": "wrappers.profiling.run",
     "register": "converters.registry",

@@ -15,14 +15,14 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 def digest(*parts: object) -> int:
     """64 bits that differ for any two lists of parts, unlike sums such as `seed + epoch`."""
-    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest())
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "big")
 
 
 def _scramble(bits: np.ndarray) -> np.ndarray:
     """The finalizer of SplitMix64."""
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    return bits ^ (bits >> 31)
 
 
 class Draws:
@@ -56,6 +56,12 @@ class Draws:
         """One sample's numbers, of which it may then use as many as it needs."""
         return Draws(self._keys[sample : sample + 1])
 
+    def _among(self, samples: np.ndarray) -> "Draws":
+        """The numbers that some samples would draw from here on."""
+        some = Draws(self._keys[samples])
+        some._used = self._used
+        return some
+
     def __len__(self) -> int:
         return len(self._keys)
 
@@ -64,7 +70,8 @@ class Draws:
         count = math.prod(shape)
         counters = np.arange(self._used + 1, self._used + count + 1, dtype=np.uint64)
         self._used += count
-        bits = _scramble(self._keys[:, None] + counters * _GOLDEN) >> np.uint64(12)
+        bits = _scramble(self._keys[:, None] + counters * _GOLDEN) >> 12
+        bits = bits.view(np.int64)  # which converts to floats several times as fast
         unit = (bits.reshape(len(self), *shape) + 0.5) * 2.0**-52  # never exactly 0 or 1
         values: np.ndarray = low + unit * (high - low)
         return values

@@ -1,3 +1,7 @@
+import json
+
+import pytest
+
 from tests.gpu import check
 from tests.helpers import write
 
@@ -31,3 +35,23 @@ def test_aims_are_judged_only_where_measured():
         (21_000, True),
         (2.5, False),
     ]
+
+
+def test_a_decoders_warning_fails_a_step():
+    _, error = check.run(["timeit", "-n1", "-r1", "print('[WARNING] [nvjpeg] no')"], 60)
+    assert error.startswith("the decoder complains: [WARNING] [nvjpeg] no")
+
+
+def test_a_run_cut_short_keeps_its_results(tmp_path, monkeypatch):
+    def step(name, device, seconds):
+        if name == "cifar":
+            raise KeyboardInterrupt
+        return {"error": "slow"} if name == "sweep" else {"passed": 3}
+
+    monkeypatch.setattr(check, "answer", lambda *_: {"checks": []})
+    monkeypatch.setattr(check, "step", step)
+    with pytest.raises(KeyboardInterrupt):
+        check.main(tmp_path / "out.json", "tests", "sweep", "cifar")
+    report = json.loads((tmp_path / "out.json").read_text())
+    assert (report["ok"], report["failed"], report["pending"]) == (False, ["sweep"], ["cifar"])
+    assert (report["tests"], report["rehearsal"]) == ({"passed": 3}, True)

@@ -78,9 +78,11 @@ class BatchMaker:
 
 
 def clip_decoder(recipe: Recipe, setup: Setup) -> ClipDecoder | None:
-    if recipe.program.source.storage != "vp9":
+    program = recipe.program
+    if program.source.storage != "vp9":
         return None
-    return ClipDecoder(recipe.program.store, setup.batch_size, setup.threads, setup.device_id)
+    device_id = setup.device_id if program.source.clips_device(program.backend) == "gpu" else None
+    return ClipDecoder(program.store, setup.batch_size, setup.threads, device_id)
 
 
 def decode_clips(decoder: ClipDecoder, plan: Plan) -> None:
@@ -90,10 +92,14 @@ def decode_clips(decoder: ClipDecoder, plan: Plan) -> None:
     plan.feeds["images"] = frames if frames[0].is_cuda else [frame.numpy() for frame in frames]
 
 
-def keep_torch_on_this_thread() -> None:
-    """OpenMP helpers would spin on the cores that DALI needs.
+def prepare_thread(device: torch.device) -> None:
+    """The first call on every thread that makes batches.
 
-    OpenMP's own setting holds for the calling thread alone, unlike `torch.set_num_threads`.
+    A new thread starts on GPU 0, where its first CUDA call would open a context of about half a
+    gigabyte. And torch's OpenMP helpers would spin on the cores that DALI needs; OpenMP's own
+    setting holds for the calling thread alone, unlike `torch.set_num_threads`.
     """
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     torch.get_num_threads()  # torch sets its default at a thread's first call
     getattr(ctypes.CDLL(None), "omp_set_num_threads", lambda count: None)(1)

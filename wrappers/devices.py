@@ -11,8 +11,8 @@ import torch.distributed as dist
 from dali_pipes.errors import OptionError, whole_number
 
 
-def checked_device(device: str | int | torch.device) -> torch.device:
-    """The CPU or a GPU that exists. A GPU's index may be left for `with_index` to choose."""
+def named_device(device: str | int | torch.device) -> torch.device:
+    """The CPU or a GPU, whether or not it exists."""
     if device == "auto":
         if torch.cuda.is_available():
             return torch.device("cuda")
@@ -24,6 +24,12 @@ def checked_device(device: str | int | torch.device) -> torch.device:
         chosen = torch.device("meta")
     if chosen.type not in ("cpu", "cuda"):
         raise OptionError(f"device is {device!r}; use 'auto', 'cpu', 'cuda' or 'cuda:N'.")
+    return chosen
+
+
+def checked_device(device: str | int | torch.device) -> torch.device:
+    """The CPU or a GPU that exists. A GPU's index may be left for `with_index` to choose."""
+    chosen = named_device(device)
     if chosen.type == "cuda":
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
         if (chosen.index or 0) >= count:
@@ -72,7 +78,12 @@ def checked_decoder_load(share: float | None) -> float | None:
     return share if share is None else float(share)
 
 
-def default_threads() -> int:
+def default_threads(device: torch.device) -> int:
+    """A GPU's decoder reserves 16 MiB of device memory and of pinned memory for each thread."""
+    return min(own_cores(), 16) if device.type == "cuda" else own_cores()
+
+
+def own_cores() -> int:
     """This process's share of the cores that it may use."""
     cores = len(os.sched_getaffinity(0))
     return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))

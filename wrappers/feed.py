@@ -26,7 +26,8 @@ class Feed:
     def __init__(self, recipe: Recipe, setup: Setup) -> None:
         self.device, self.process = setup.device, os.getpid()
         self._group = recipe.group(setup.batch_size)
-        self._prefetcher = Prefetcher(functools.partial(BatchMaker, recipe, setup), setup.prefetch)
+        build = functools.partial(BatchMaker, recipe, setup)
+        self._prefetcher = Prefetcher(build, setup.prefetch, setup.device)
         self._source: Shuffler | Order | None = None
         self._guess: tuple[Sharding, Place] | None = None
         self.close = weakref.finalize(self, self._prefetcher.close)

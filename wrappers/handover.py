@@ -1,6 +1,6 @@
 """Handing a finished batch over from DALI to torch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -11,6 +11,7 @@ from dali_pipes.graph.stage import Plan
 from dali_pipes.ordering import Step
 from dali_pipes.transforms.base import Form
 from dali_pipes.wrappers.recipe import Recipe
+from dali_pipes.wrappers.transfer import map_tensors, to_device
 
 
 class Handover:
@@ -22,8 +23,6 @@ class Handover:
         """The `(images, targets)` of each step, complete also on the GPU."""
         with torch.cuda.stream(self._stream) if self._stream else nullcontext():
             whole = self._assemble(plan, outputs)
-            if self._stream:
-                whole = map_tensors(whole, lambda tensor: tensor.to(self._device))
             counts = [len(step.rows) for step in steps]
             batches = self._split(whole, counts) if len(steps) > 1 else [whole]
             if self._stream:
@@ -42,7 +41,10 @@ class Handover:
             ids.field: map_tensors(_tensors(output, program.trunk_form), lambda t: t.squeeze(-1))
             for ids, output in zip(program.followers.maps, outputs[len(views) :], strict=True)
         }
-        batch = views if program.has_views else views[0], targets.batch(plan, maps, program.mixers)
+        values = targets.batch(plan, maps, program.mixers)
+        if self._stream:
+            values = to_device(values, self._device)
+        batch = views if program.has_views else views[0], values
         return self._recipe.wrap(*batch, targets) if self._recipe.wrap else batch
 
     def _split(self, whole: Any, counts: list[int]) -> list[Any]:
@@ -96,14 +98,3 @@ def claim(batch: Any, device: torch.device) -> None:
     if device.type == "cuda":
         stream = torch.cuda.current_stream(device)
         map_tensors(batch, lambda tensor: tensor.record_stream(stream))
-
-
-def map_tensors(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:
-    if isinstance(value, torch.Tensor):
-        return function(value)
-    if isinstance(value, dict):
-        return {key: map_tensors(item, function) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [map_tensors(item, function) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return value

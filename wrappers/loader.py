@@ -5,17 +5,20 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from time import perf_counter
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
+from typing_extensions import Self
 
 from dali_pipes.clips import Clips
 from dali_pipes.errors import OptionError, one_of, whole_number
+from dali_pipes.graph.backend import Backend
 from dali_pipes.graph.layout import Output
 from dali_pipes.graph.program import Program
 from dali_pipes.ordering import Order, Sharding, Shuffler, checked_rows
 from dali_pipes.store.reader import CHANNELS, Store, as_store
+from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.translate import translated
 from dali_pipes.wrappers import devices
 from dali_pipes.wrappers.batches import Setup
@@ -47,7 +50,8 @@ class Loader:
         transforms: A list of `dali_pipes.transforms`, or a torchvision `Compose`.
         target: A field name, or a tuple of names. By default the dataset's main target.
         target_keys: Further keys for the dicts of the target `objects`.
-        target_transform: Called on each sample's target, as in torchvision.
+        target_transform: Called on each sample's target, as in torchvision. Its tensors are on
+            the CPU on any device, and those that it returns are moved to the device.
         shuffle: Overrides what `train` says about the order.
         drop_last: Leave out a last global batch that is not full.
         sampler: Any torch sampler, in place of `shuffle`.
@@ -58,9 +62,13 @@ class Loader:
         dtype: float32, float16 or bfloat16 in [0, 1] until `Normalize`, or uint8 in 0..255.
         channels_last: Give batches in torch's channels-last memory format.
         mode: `"RGB"` or `"L"`. By default the store's.
-        num_threads: DALI's CPU threads. By default this rank's share of the cores.
+        num_threads: DALI's CPU threads. By default this rank's share of the cores, and on a GPU
+            at most 16.
         prefetch: How many finished batches wait for the caller.
         hw_decoder_load: The share of JPEGs that a GPU's hardware decoder takes. By default DALI's.
+            At 0, a sample's pixels do not depend on its place in the batch.
+        region_decoding: Decode only the part of an image that a crop keeps. Turn it off where a
+            GPU's decoder fails on regions.
         rank: By default that of `torch.distributed`, when iteration starts.
         world_size: Likewise.
         ignore_index: The id with which masks are padded.
@@ -97,6 +105,7 @@ class Loader:
         num_threads: int | None = None,
         prefetch: int = 2,
         hw_decoder_load: float | None = None,
+        region_decoding: bool = True,
         rank: int | None = None,
         world_size: int | None = None,
         ignore_index: int = 255,
@@ -128,7 +137,8 @@ class Loader:
         self._device = devices.checked_device(device)
         self._threads = None if num_threads is None else whole_number("num_threads", num_threads)
         self._prefetch = whole_number("prefetch", prefetch)
-        self._hw_decoder_load = devices.checked_decoder_load(hw_decoder_load)
+        share = devices.checked_decoder_load(hw_decoder_load)
+        self._backend = Backend(self._device.type == "cuda", share, bool(region_decoding))
         self._dtype = one_of("dtype", dtype, _GRAPH_TYPES)
         self._output = Output(_GRAPH_TYPES[dtype], bool(channels_last))
         self._channels = CHANNELS[
@@ -247,11 +257,14 @@ class Loader:
         listed = translated(
             transforms, str(self._dtype).removeprefix("torch."), self._targets.ignore_index
         )
-        program = Program(self.store, listed, self._channels, self._output, self._targets.followers)
-        program.source.hw_decoder_load = self._hw_decoder_load
+        program = self._program_for(listed, self._backend)
         if isinstance(self._orders, Shuffler) and len(self._orders):
             program.rehearse(self._indices)
         self._transforms, self._program = listed, program
+
+    def _program_for(self, transforms: Sequence[Transform], backend: Backend) -> Program:
+        followers = self._targets.followers
+        return Program(self.store, transforms, self._channels, self._output, followers, backend)
 
     @functools.cached_property
     def _facts(self) -> dict[str, Any]:
@@ -319,7 +332,7 @@ class Loader:
         )
 
     def _setup(self) -> Setup:
-        threads = self._threads or devices.default_threads()
+        threads = self._threads or devices.default_threads(self._device)
         return Setup(self.batch_size, threads, self._prefetch, self.device, self._timeline)
 
     def _drop_feed(self) -> None:

@@ -10,8 +10,10 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
+import torch
+
 from dali_pipes.ordering import Step
-from dali_pipes.wrappers.batches import BatchMaker, keep_torch_on_this_thread
+from dali_pipes.wrappers.batches import BatchMaker, prepare_thread
 
 _CLOSED = "The loader was closed while a batch was awaited."
 _prefetchers: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
@@ -24,8 +26,8 @@ class Prefetcher:
     It holds no reference to its loader, so a loader that is dropped gets closed.
     """
 
-    def __init__(self, build: Callable[[], BatchMaker], ready: int) -> None:
-        self._build, self._most_ready = build, ready
+    def __init__(self, build: Callable[[], BatchMaker], ready: int, device: torch.device) -> None:
+        self._build, self._most_ready, self._device = build, ready, device
         self._taken: deque[tuple[Step, Any]] = deque()
         self._thread: threading.Thread | None = None
         self._running = threading.Lock()
@@ -86,7 +88,7 @@ class Prefetcher:
 
     def _serve(self, groups: Iterator[Sequence[Step]]) -> None:
         try:
-            keep_torch_on_this_thread()
+            prepare_thread(self._device)
             self._maker = self._maker or self._build()
             self._produce(self._maker, groups)
         except BaseException as error:

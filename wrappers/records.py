@@ -11,10 +11,10 @@ import torch
 from dali_pipes.graph.marks import Marks
 from dali_pipes.store.manifest import Field
 from dali_pipes.store.reader import Store
+from dali_pipes.wrappers.transfer import to_device
 
 #: A field's transformed map of ids: `B×H×W`, or a list of `H×W`.
 Maps = Mapping[str, Any]
-_BITS = torch.tensor([1 << bit for bit in range(8)], dtype=torch.uint8)
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,9 @@ class Records:
 
     def _planes(self, name: str, field: Field) -> Any:
         tables = self.store._ragged(f"{name}.table")
-        planes = [
-            _looked_up(tables[row].reshape(field.shape[0], -1), ids)
-            for row, ids in zip(self.rows, self.maps[name], strict=True)
-        ]
+        rows = [torch.tensor(tables[row].reshape(field.shape[0], -1)) for row in self.rows]
+        maps = self.maps[name]
+        planes = list(map(_looked_up, to_device(rows, maps[0].device), maps))
         return planes if isinstance(self.maps[name], list) else torch.stack(planes)
 
     def _objects(self, name: str, field: Field) -> Any:
@@ -109,13 +108,18 @@ class Records:
         if "original_size" in self.keys:
             split["original_size"] = list(self._label(f"{name}.original_size", field))
         if "masks" in self.keys:
-            tables = self.store._ragged(f"{name}.table")
-            split["masks"] = [
-                _binary(tables[row], alive[owners == sample], self.maps[name][sample])
-                for sample, row in enumerate(self.rows)
-            ]
+            split["masks"] = self._masks(name, [alive[owners == i] for i in range(len(self.rows))])
         return [
             dict(zip(split, values, strict=True)) for values in zip(*split.values(), strict=True)
+        ]
+
+    def _masks(self, name: str, alive: list[np.ndarray]) -> list[torch.Tensor]:
+        """The living objects' masks. One lookup serves eight of them, a bit each."""
+        tables, maps = self.store._ragged(f"{name}.table"), self.maps[name]
+        packed = [_packed(tables[row], kept) for row, kept in zip(self.rows, alive, strict=True)]
+        return [
+            _unpacked(_looked_up(table, ids), int(kept.sum()))
+            for table, ids, kept in zip(to_device(packed, maps[0].device), maps, alive, strict=True)
         ]
 
     def _keypoints(self, stored: np.ndarray) -> np.ndarray:
@@ -135,9 +139,8 @@ def _ids(stored: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return stored.to(dtype) & 0xFFFF if stored.dtype == torch.int16 else stored.to(dtype)
 
 
-def _looked_up(table: np.ndarray, ids: torch.Tensor) -> torch.Tensor:
-    """`table[:, ids]`, a row at a time, which torch does much faster."""
-    rows = torch.tensor(table, device=ids.device)
+def _looked_up(rows: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    """`rows[:, ids]`, a row at a time, which torch does much faster."""
     index = _ids(ids, torch.int32).flatten()
     planes = torch.empty(len(rows), len(index), dtype=torch.uint8, device=ids.device)
     for row, plane in zip(rows, planes, strict=True):
@@ -145,12 +148,14 @@ def _looked_up(table: np.ndarray, ids: torch.Tensor) -> torch.Tensor:
     return planes.view(len(rows), *ids.shape)
 
 
-def _binary(table: np.ndarray, alive: np.ndarray, ids: torch.Tensor) -> torch.Tensor:
-    """The living objects' masks. One lookup serves eight of them, a bit each."""
-    masks = torch.empty(int(alive.sum()), *ids.shape, dtype=torch.uint8, device=ids.device)
-    if len(masks):
-        packed = np.packbits(table.reshape(len(alive), -1)[alive], 0, bitorder="little")
-        bits = _BITS.to(ids.device)[:, None, None]
-        for plane, eight in zip(_looked_up(packed, ids), masks.split(8), strict=True):
-            torch.bitwise_and(plane, bits[: len(eight)], out=eight).clamp_(max=1)
+def _packed(table: np.ndarray, alive: np.ndarray) -> torch.Tensor:
+    rows = table.reshape(len(alive), -1)[alive] if len(alive) else np.zeros((0, 1), np.uint8)
+    return torch.from_numpy(np.packbits(rows, 0, bitorder="little"))
+
+
+def _unpacked(planes: torch.Tensor, count: int) -> torch.Tensor:
+    masks = planes.new_empty(count, *planes.shape[1:])
+    bits = 1 << torch.arange(8, dtype=torch.uint8, device=planes.device)[:, None, None]
+    for plane, eight in zip(planes, masks.split(8), strict=False):
+        torch.bitwise_and(plane, bits[: len(eight)], out=eight).clamp_(max=1)
     return masks

@@ -13,6 +13,7 @@ from dali_pipes.store.reader import Store
 from dali_pipes.transforms.mixing import Mixer
 from dali_pipes.wrappers.records import Maps, Records
 from dali_pipes.wrappers.soft_labels import softened
+from dali_pipes.wrappers.transfer import map_tensors
 
 _ALWAYS = ("boxes", "labels", "image_id")
 
@@ -67,6 +68,8 @@ class Targets:
         return values[0] if self.single else tuple(values)
 
     def batch(self, plan: Plan, maps: Maps, mixers: Sequence[Mixer]) -> Any:
+        if self.transform:  # which sees the CPU's tensors on any device, as in torchvision
+            maps = map_tensors(maps, torch.Tensor.cpu)
         targets = self.read(
             Records(self.store, plan.sample_rows, plan.marks, maps, self.keys, plan.frames)
         )

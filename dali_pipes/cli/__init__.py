@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from dali_pipes.cli import bench, demo, doctor, preview, profile, stores
+from dali_pipes.cli import bench, demo, doctor, explain, preview, profile, stores
 from dali_pipes.cli.output import plain
 from dali_pipes.errors import DaliPipesError
 
@@ -24,6 +24,7 @@ app.command()(stores.info)
 app.command()(stores.verify)
 app.command()(preview.preview)
 app.command()(profile.profile)
+app.command()(explain.explain)
 app.command()(bench.bench)
 app.command()(doctor.doctor)
 

@@ -60,6 +60,11 @@ def bench(
     """Time dali-pipes against other loaders, on the same files and cores."""
     known = ["imagenet-train"] if cold else list(WORKLOADS)
     names = [one_of("--workload", name, known) for name in workload or known]
+    if "timm" in names and not find_spec("timm"):
+        if workload:
+            raise OptionError("The workload timm needs timm; install dali-pipes' extra 'bench'.")
+        print("Leaving out the workload timm, as timm is not installed.", file=sys.stderr)
+        names.remove("timm")
     fields = {name: _field(name, contender, cold) for name in names}
     rounds = rounds or (3 if cold else 5)
     if find_spec("torchvision") is None:

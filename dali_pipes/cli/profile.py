@@ -8,20 +8,15 @@ from typing import Annotated, Any
 from typer import Option
 
 from dali_pipes.cli.output import AsJson, Device, plain, print_json
-from dali_pipes.cli.recipes import USUAL, Targets, parse_recipe
+from dali_pipes.cli.recipes import Targets, Train, Transforms, recipe_for
 from dali_pipes.cli.stores import StorePath
-
-_EVALUATION = "Resize(256), CenterCrop(224)"
 
 
 def profile(
     store: StorePath,
-    transforms: Annotated[
-        str | None,
-        Option(help=f"Default: '{USUAL}'; with --eval '{_EVALUATION}'; for tiny images none."),
-    ] = None,
+    transforms: Transforms = None,
     batch_size: Annotated[int | None, Option(min=1, help="Default: 64, and 8 for video.")] = None,
-    train: Annotated[bool, Option("--train/--eval", help="Shuffle, or keep the order.")] = True,
+    train: Train = True,
     target: Targets = None,
     num_threads: Annotated[int | None, Option(min=1, help="Default: one a core.")] = None,
     prefetch: Annotated[int, Option(min=1, help="Finished batches kept ready.")] = 2,
@@ -40,9 +35,8 @@ def profile(
 
     opened = dp.Store(store)
     images = opened._manifest.images
-    usual = "" if images.storage == "array" else USUAL if train else _EVALUATION
     options: dict[str, Any] = {
-        "transforms": parse_recipe(usual if transforms is None else transforms),
+        "transforms": recipe_for(opened, transforms, train),
         "target": tuple(target) if target else None,
         "num_threads": num_threads,
         "prefetch": prefetch,

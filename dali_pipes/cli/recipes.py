@@ -1,14 +1,30 @@
 """Transforms and targets, as the command line names them."""
 
 import ast
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from dali_pipes.errors import OptionError, listing
 
+if TYPE_CHECKING:
+    from dali_pipes.store.reader import Store
+
 USUAL = "RandomResizedCrop(224), RandomHorizontalFlip()"
+_EVALUATION = "Resize(256), CenterCrop(224)"
+Transforms = Annotated[
+    str | None,
+    Option(help=f"Default: '{USUAL}'; with --eval '{_EVALUATION}'; for tiny images none."),
+]
+Train = Annotated[bool, Option("--train/--eval", help="Shuffle, or keep the order.")]
 Targets = Annotated[list[str] | None, Option(help="Repeatable; default: the store's main target.")]
+
+
+def recipe_for(store: "Store", text: str | None, train: bool) -> list[Any]:
+    """The transforms that were given, or else the usual ones for this store."""
+    if text is None and store._manifest.images.storage != "array":
+        text = USUAL if train else _EVALUATION
+    return parse_recipe(text or "")
 
 
 def parse_recipe(text: str) -> list[Any]:

@@ -62,6 +62,8 @@ class Chain:
         if not isinstance(last, Scaling):
             last = self._add_scaling(Scaling(self.name("output"), self.form))
         last.output = output
+        if last.ends:
+            last.ends.encoding = last.encoding
 
     def _add_moves(self, name: str, transform: Geometry) -> None:
         for number, move in enumerate(transform._moves(self.form)):
@@ -110,7 +112,7 @@ class Chain:
     def _add_scaling(self, scaling: Scaling) -> Scaling:
         before = self.stages[-1] if self.stages else None
         if isinstance(before, Window):
-            before.ends_later, scaling.ends = True, before
+            before.ends_later, before.encoding, scaling.ends = True, scaling.encoding, before
         self.stages.append(scaling)
         return scaling
 

@@ -7,6 +7,7 @@ import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
+from dali_pipes.graph.backend import Backend
 from dali_pipes.graph.marks import Marks, Points
 from dali_pipes.graph.source import Region, decode
 from dali_pipes.graph.stage import Graph, Plan
@@ -24,10 +25,11 @@ class Map:
     wide: bool
 
     def define(self, graph: Graph, region: Region | None) -> DataNode:
+        """PNG decodes on the CPU in any case, and a mixed decoder would reserve GPU memory."""
         files = graph.input(f"{self.field}:files")
         if not self.wide:
-            return decode(files, region, 1, graph.gpu)
-        ids = decode(files, region, 1, graph.gpu, dtype=types.UINT16)
+            return graph.to_device(decode(files, region, 1, Backend()))
+        ids = graph.to_device(decode(files, region, 1, Backend(), dtype=types.UINT16))
         ids = ids // graph.to_device(graph.input(f"{self.field}:stretch"))
         return fn.reinterpret(ids, dtype=types.INT16)  # which every geometric operator takes
 

@@ -7,6 +7,7 @@ import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
+from dali_pipes.graph.resampling import Encoding
 from dali_pipes.graph.stage import Graph, Plan, Stage
 from dali_pipes.graph.window import Window
 from dali_pipes.transforms.base import Form
@@ -75,7 +76,7 @@ class Scaling(_Uniform):
         self.white = 1.0 if form.real else 255.0
         self.mean, self.std = by or ([0.0], [1.0])
         self.output = Output()
-        #: The stage just before, whose left-right flips and trimming cost nothing here.
+        #: The stage just before, whose left-right flips cost nothing here.
         self.ends: Window | None = None
         self._normalizes = bool(by)
 
@@ -83,12 +84,28 @@ class Scaling(_Uniform):
     def parts(self) -> list[str]:
         return ["Normalize" if self._normalizes else f"to {self.output.dtype}"]
 
+    @property
+    def encoding(self) -> Encoding | None:
+        """The same work as a fused resize takes it, which cannot write float16."""
+        if self.output.dtype == "float16":
+            return None
+        # In float32, as DALI's operator has them, so that both give the same bits.
+        mean, std = (np.array([self.mean, self.std]) * self._unit).astype(np.float32)
+        floats, channels_first = self.output.dtype == "float32", not self.output.channels_last
+        return Encoding(floats, channels_first, (1 / std).tolist(), mean.tolist())
+
+    @property
+    def _unit(self) -> float:
+        """The input that becomes 1 before `mean` and `std` apply."""
+        return self.white / 255 if self.output.dtype == "uint8" else self.white
+
     def define(self, graph: Graph, images: DataNode) -> DataNode:
-        white = self.white / 255 if self.output.dtype == "uint8" else self.white
+        if self.ends and self.ends.normalizes(graph.backend):
+            return images
         return fn.crop_mirror_normalize(
             images,
-            mean=[value * white for value in self.mean],
-            std=[value * white for value in self.std],
+            mean=[value * self._unit for value in self.mean],
+            std=[value * self._unit for value in self.std],
             dtype=_TYPES[self.output.dtype],
             output_layout=graph.layout.replace(
                 "HWC", "HWC" if self.output.channels_last else "CHW"

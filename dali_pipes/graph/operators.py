@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 from nvidia.dali.data_node import DataNode
 
+from dali_pipes.draws import Draws
 from dali_pipes.errors import OptionError
 from dali_pipes.graph.stage import Graph, Plan, Stage, define_all
 from dali_pipes.transforms.base import Form
-from dali_pipes.transforms.pixels import Inputs, Pixels
-
-#: DALI's operators take their arguments in 32 bits.
-_NARROWER = {np.dtype(np.float64): np.float32, np.dtype(np.int64): np.int32}
+from dali_pipes.transforms.pixels import Custom, Inputs, Pixels, narrowed
 
 
 class PixelStage(Stage):
@@ -29,6 +27,8 @@ class PixelStage(Stage):
         return [type(self.transform).__name__]
 
     def define(self, graph: Graph, images: DataNode) -> DataNode:
+        if graph.backend.gpu and not isinstance(self.transform, Custom):  # whose shapes may vary
+            graph.stack(self._example(graph))
         return self.transform._define(images, Inputs(graph, f"{self.name}.", self.given))
 
     def follow(self, graph: Graph, ids: DataNode, fill: int) -> DataNode:
@@ -39,10 +39,18 @@ class PixelStage(Stage):
         for key, value in self.transform._plan(random, batch, self.given).items():
             batch.feeds[f"{self.name}.{key}"] = self._checked(key, value, len(random))
 
+    def _example(self, graph: Graph) -> dict[str, Any]:
+        """The feeds for one made-up sample."""
+        rows, sizes = np.zeros(1, np.int64), np.array([self.given.smallest])
+        batch = Plan(rows, Draws._at(0, 0, rows), sizes, False, np.zeros(1, bool), graph.backend)
+        self.plan(batch)
+        return batch.feeds
+
     def _checked(self, key: str, value: Any, count: int) -> Any:
+        if not isinstance(self.transform, Custom):
+            return narrowed(value)
         if not (isinstance(value, list) and value and isinstance(value[0], np.ndarray)):
-            value = np.asarray(value)
-            value = value.astype(_NARROWER.get(value.dtype, value.dtype), copy=False)
+            value = narrowed(np.asarray(value))
         if getattr(value, "ndim", 1) == 0 or len(value) != count:
             raise OptionError(
                 f"{type(self.transform).__name__}.draw must give {key!r} as an array with one row "

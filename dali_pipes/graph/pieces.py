@@ -8,7 +8,7 @@ from nvidia.dali import Pipeline
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.graph.program import Program
-from dali_pipes.graph.runner import copied, feed, tracked
+from dali_pipes.graph.runner import feed, tracked
 from dali_pipes.graph.stage import Graph, Plan, Stage
 
 #: From the images and the masks that follow them, to the same after a stage.
@@ -33,36 +33,40 @@ def _through(
 class Piece:
     """Takes the `width` outputs of the piece before. One that is `empty` has been fused away."""
 
-    def __init__(self, definition: Definition, width: int, graph: Graph) -> None:
-        self._gpu = graph.gpu
-        with Pipeline(1, 1, None) as self.defined:
-            device = "gpu" if graph.gpu else "cpu"
+    def __init__(
+        self,
+        definition: Definition,
+        width: int,
+        graph: Graph,
+        batch_size: int,
+        num_threads: int,
+        device_id: int | None,
+    ) -> None:
+        self.pipeline = tracked(
+            Pipeline(batch_size, num_threads, device_id, prefetch_queue_depth=1)
+        )
+        with self.pipeline:
+            device = graph.backend.device
             given = [graph.input(f"<{place}>", device=device) for place in range(width)]
-            self._planned = set(graph.inputs)
             nodes = definition(graph, given)
             self._changed = [
                 place for place, node in enumerate(nodes) if not given or node is not given[place]
             ]
-            self.defined.set_outputs(*(nodes[place] for place in self._changed))
-        self._planned = set(graph.inputs) - self._planned
+            self.pipeline.set_outputs(*(nodes[place] for place in self._changed))
+        self._planned = dict(list(graph.inputs.items())[width:])
         self.empty = not self._changed
-        self._pipeline: Any = None
-
-    def start(self, batch_size: int, num_threads: int, device_id: int | None) -> None:
-        self._most_packs = 1 if self._gpu else num_threads
-        if not self.empty:
-            self._pipeline = copied(tracked(self.defined), batch_size, num_threads, device_id, 1)
+        self._most_packs = num_threads if device_id is None else 1
 
     def feed(self, batch: Plan) -> None:
-        feed(self._pipeline, self._planned, batch, self._most_packs)
+        self.pipeline.build()
+        feed(self.pipeline, self._planned, batch, self._most_packs)
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         """The outputs, complete also on the GPU."""
         for place in self._changed if values else ():
-            self._pipeline.feed_input(f"<{place}>", values[place])
-        changed = dict(zip(self._changed, self._pipeline.run(), strict=True))
+            self.pipeline.feed_input(f"<{place}>", values[place])
+        changed = dict(zip(self._changed, self.pipeline.run(), strict=True))
         return list((dict(enumerate(values)) | changed).values())
 
     def close(self) -> None:
-        if self._pipeline:
-            self._pipeline._shutdown()
+        self.pipeline._shutdown()

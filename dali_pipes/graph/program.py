@@ -12,6 +12,7 @@ from nvidia.dali.data_node import DataNode
 
 from dali_pipes.draws import Draws
 from dali_pipes.errors import OptionError
+from dali_pipes.graph.backend import Backend
 from dali_pipes.graph.compiler import Chain, branch_out, check_followers, mixers
 from dali_pipes.graph.followers import Followers
 from dali_pipes.graph.layout import Output, Recolouring, Scaling, Transposing
@@ -33,10 +34,11 @@ class Program:
         channels: int,
         output: Output,
         followers: Followers,
+        backend: Backend,
     ) -> None:
         check_followers(transforms, followers)
         self.store, self.output, self.followers = store, output, followers
-        self.source = ImageSource(store, channels)
+        self.source, self.backend = ImageSource(store, channels), backend
         white = 255 if output.dtype == "uint8" else 1
         chain = Chain("", replace(self.source.form, white=white))
         if self.source.sideways:
@@ -56,8 +58,13 @@ class Program:
         self.packed = self.source.storage == "array" and all(s.packable for s in self.stages)
         first = self.trunk[0] if self.trunk else None
         self._region = None
-        if isinstance(first, Window) and first.can_decode and self.source.storage == "encoded":
+        by_region = backend.region_decoding and self.source.storage == "encoded"
+        if by_region and isinstance(first, Window) and first.can_decode:
             first.decodes, self._region = True, first.region
+
+    @property
+    def decodes_regions(self) -> bool:
+        return self._region is not None
 
     def normalization(self, view: int) -> tuple[np.ndarray, np.ndarray]:
         """The `C×1×1` mean and std that lead from delivered images back to [0, 1]."""
@@ -69,11 +76,11 @@ class Program:
         return mean, std
 
     def pipeline(
-        self, batch_size: int, num_threads: int, gpu: bool, device_id: int | None
-    ) -> tuple[Pipeline, list[str]]:
-        """The defined pipeline, and the names of the inputs that it must be fed."""
+        self, batch_size: int, num_threads: int, device_id: int | None
+    ) -> tuple[Pipeline, dict[str, list[str]]]:
+        """A new pipeline, and the `Graph.inputs` that it must be fed."""
         pipeline = Pipeline(batch_size, num_threads, device_id, prefetch_queue_depth=DEPTH)
-        graph = Graph(gpu, self.packed)
+        graph = Graph(self.backend, self.packed)
         with pipeline:
             images, *masks = self.decoded(graph)
             images = define_all(self.trunk, graph, images)
@@ -81,7 +88,7 @@ class Program:
             for ids, mask in zip(self.followers.maps, masks, strict=True):
                 outputs.append(define_all(self.trunk, graph, mask, ids.fill))
             pipeline.set_outputs(*outputs)
-        return pipeline, list(graph.inputs)
+        return pipeline, graph.inputs
 
     def decoded(self, graph: Graph) -> list[DataNode]:
         """The images, and each map of ids that follows them."""
@@ -99,7 +106,8 @@ class Program:
         """A clip's `frames` are samples of their own to DALI, and share the clip's draws."""
         if frames is not None:
             rows, random = np.repeat(rows, frames.shape[1]), random._repeated(frames.shape[1])
-        batch = Plan(rows, random, self.source.sizes(rows), self.packed, np.ones(len(rows), bool))
+        sizes, active = self.source.sizes(rows), np.ones(len(rows), bool)
+        batch = Plan(rows, random, sizes, self.packed, active, self.backend)
         batch.frames, batch.marks = frames, self.followers.marks(self.store, rows)
         with span("reading"):
             self.source.plan(batch)

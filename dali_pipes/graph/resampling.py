@@ -1,15 +1,15 @@
-"""A window's resize: one operator on the GPU, and the quickest way to its pixels on the CPU."""
+"""A window's resize: DALI's operator, or on the CPU one that also flips and normalizes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.draws import Draws
-from dali_pipes.graph.marks import axis_maps
+from dali_pipes.graph.dali_internals import numba_function
 from dali_pipes.graph.stage import Graph
 from dali_pipes.transforms.base import Resizing, Size
 
@@ -20,6 +20,15 @@ _FILTERS = {
     "bicubic": (types.INTERP_CUBIC, 2),
     "lanczos": (types.INTERP_LANCZOS3, 3),
 }
+
+
+class Encoding(NamedTuple):
+    """How the fused operator writes a level from 0 to 255: as `(level - mean) * scale`."""
+
+    floats: bool = False
+    channels_first: bool = False
+    scale: Sequence[float] = (1,)
+    mean: Sequence[float] = (0,)
 
 
 @dataclass(frozen=True)
@@ -38,79 +47,62 @@ class Resampler:
         reach = max(_FILTERS[name][1] for name in self.move.interpolation)
         return reach * (np.maximum(scale, 1) if self.move.antialias else np.ones_like(scale))
 
-    def choose(self, random: Draws) -> dict[str, np.ndarray]:
-        """Each sample's filter, where there is a choice."""
-        if len(self.move.interpolation) == 1:
-            return {}
-        codes = np.array([int(_FILTERS[name][0]) for name in self.move.interpolation], "i4")
-        return {"filter": codes[random.integers(0, len(codes))]}
+    def choose(self, random: Draws) -> np.ndarray:
+        """Each sample's filter, as its place among the interpolations."""
+        count = len(self.move.interpolation)
+        return random.integers(0, count) if count > 1 else np.zeros(len(random), np.int64)
 
-    def plan(
-        self, start: np.ndarray, end: np.ndarray, size: np.ndarray, extent: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        """The feeds to resize the box from `start` to `end`, of an input `extent`, to `size`."""
-        step = (end - start) / size
-        wide = np.column_stack([size[:, 0], self._wider(np.abs(step), size, extent[:, 1])])
-        feeds = {
-            "roi_start": start,
-            "roi_end": end,
-            "wide_end": np.where(wide == size, end, start + step * wide),
-            "wide": wide,
-            "zoom": axis_maps(step, start),
-        }
-        feeds = {key: value.astype(np.float32) for key, value in feeds.items()}
-        return {**feeds, "grows": (np.abs(step) <= 1).all(1), "kept": size.astype(np.int32)}
-
-    def widens(self, graph: Graph) -> bool:
-        """Whether the output can have spare columns on its right, for `trim` to cut off."""
-        return self.smooth and not graph.gpu
+    def plan(self, start: np.ndarray, end: np.ndarray, filters: np.ndarray) -> dict[str, Any]:
+        """The feeds with which `define` resizes the boxes from `start` to `end`."""
+        codes = np.array([int(_FILTERS[name][0]) for name in self.move.interpolation], np.int32)
+        box = {"roi_start": start.astype(np.float32), "roi_end": end.astype(np.float32)}
+        return {**box, "filter": codes[filters]}
 
     def define(self, graph: Graph, images: DataNode, size: Size | None, boxed: bool) -> DataNode:
         """`boxed` tells whether the planned box can differ from the whole input."""
-        if not self.widens(graph):
-            bounds = ("roi_start", "roi_end") if boxed else ()
-            box = {bound: self._input(graph, bound) for bound in bounds}
-            return self._resize(graph, images, size=size or self._input(graph, "size"), **box)
-        shrink = partial(self._resize_rows_first, graph)
-        if self.move.interpolation != ("bilinear",):
-            return shrink(images)
-        return graph.where(f"{self.name}.grows", images, partial(self._enlarge, graph), shrink)
-
-    def trim(self, graph: Graph, images: DataNode) -> DataNode:
-        return fn.slice(images, start=[0, 0], shape=self._input(graph, "kept"), axes=[0, 1])
-
-    def _input(self, graph: Graph, key: str) -> DataNode:
-        return graph.input(f"{self.name}.{key}")
-
-    def _resize(self, graph: Graph, images: DataNode, **options: Any) -> DataNode:
+        if graph.backend.gpu:
+            example = self.plan(np.zeros((1, 2)), np.zeros((1, 2)), np.zeros(1, np.int64))
+            graph.stack({f"{self.name}.{key}": value for key, value in example.items()})
         kind = _FILTERS[self.move.interpolation[0]][0]
         if len(self.move.interpolation) > 1:
             codes = self._input(graph, "filter")
             kind = fn.reinterpret(codes, dtype=types.DALIDataType.INTERP_TYPE)
-        return fn.resize(images, interp_type=kind, antialias=self.move.antialias, **options)
+        box = {key: self._input(graph, key) for key in ("roi_start", "roi_end") if boxed}
+        sizes = size or self._input(graph, "size")
+        return fn.resize(images, size=sizes, interp_type=kind, antialias=self.move.antialias, **box)
 
-    def _resize_rows_first(self, graph: Graph, images: DataNode) -> DataNode:
-        size, start, end = (self._input(graph, key) for key in ("wide", "roi_start", "wide_end"))
-        return self._resize(graph, images, size=size, roi_start=start, roi_end=end)
+    def plan_fused(
+        self,
+        box: np.ndarray,
+        filters: np.ndarray,
+        shapes: np.ndarray,
+        encoding: Encoding,
+    ) -> dict[str, Any]:
+        """The feeds for `define_fused`: boxes (top, left, bottom, right), to `shapes` (H, W, C)."""
+        settings = np.empty((len(box), 14))
+        settings[:, :4] = box
+        settings[:, 4] = np.array([_FILTERS[name][1] for name in self.move.interpolation])[filters]
+        settings[:, 5:8] = self.move.antialias, encoding.floats, encoding.channels_first
+        settings[:, 8:11], settings[:, 11:] = encoding.scale, encoding.mean
+        # The operator sizes its outputs by its inputs' shapes alone, so empty arrays carry them.
+        shapes = shapes[:, [2, 0, 1]] if encoding.channels_first else shapes
+        if (shapes == shapes[0]).all():
+            return {"settings": settings, "shape": np.empty((len(box), *shapes[0], 0), np.uint8)}
+        return {"settings": settings, "shape": [np.empty((*s, 0), np.uint8) for s in shapes]}
 
-    def _wider(self, scale: np.ndarray, size: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The output width at which DALI resizes vertically first, where that pays.
+    def define_fused(self, graph: Graph, images: DataNode, encoding: Encoding) -> DataNode:
+        """For uint8 images on the CPU. A box that ends before it starts comes out flipped."""
+        from dali_pipes.graph import resize_kernel  # imports numba, which a GPU does not need
 
-        DALI orders the two passes by a cost model that suits GPUs. On the CPU its horizontal pass
-        is by far the slowest, above all when it comes first, on bytes and on all the input's rows.
-        A few more output columns at the same scale tip the model, and are cut off again. Should
-        the model change, the pixels stay the same.
-        """
-        taps = np.ceil(2 * self.reach(scale))
-        down, across = taps[:, 0] + 3, 1.4 * taps[:, 1] + 3  # the model's cost of a pixel
-        rows, width = scale[:, 0], size[:, 1]  # `rows` of the input for each of the output
-        tipping = down * columns / np.maximum(across * (rows - 1) + down, 1e-3)
-        wider = (tipping // 8 + 1) * 8
-        return np.where((tipping >= width) & (wider < 1.5 * rows * width), wider, width)
+        inputs = [
+            (images, types.UINT8, 3),
+            (self._input(graph, "settings"), types.FLOAT64, 1),
+            (self._input(graph, "shape"), types.UINT8, 4),
+        ]
+        output = types.FLOAT if encoding.floats else types.UINT8, 3
+        addresses = (function.address for function in resize_kernel.callbacks())
+        images = numba_function(inputs, output, *addresses)
+        return fn.reshape(images, layout="CHW" if encoding.channels_first else "HWC")
 
-    def _enlarge(self, graph: Graph, images: DataNode) -> DataNode:
-        """Enlarging needs no antialiasing, and on the CPU a warp does it in half the time."""
-        matrices, size = (self._input(graph, key) for key in ("zoom", "size"))
-        return fn.experimental.warp_perspective(
-            images, matrix=matrices, size=size, border_mode="replicate"
-        )
+    def _input(self, graph: Graph, key: str) -> DataNode:
+        return graph.input(f"{self.name}.{key}")

@@ -4,14 +4,15 @@ import ctypes
 import os
 import weakref
 from collections import deque
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from nvidia.dali import Pipeline, fn
 
 from dali_pipes.errors import DaliPipesError, OptionError, StoreError
+from dali_pipes.graph.backend import Backend
+from dali_pipes.graph.dali_internals import feed_input, is_broadcast
 from dali_pipes.graph.program import DEPTH, Program
 from dali_pipes.graph.source import decode
 from dali_pipes.graph.stage import Plan
@@ -25,35 +26,27 @@ def tracked(pipeline: Pipeline) -> Pipeline:
     return pipeline
 
 
-def copied(
-    defined: Pipeline, batch_size: int, num_threads: int, device_id: int | None, depth: int
-) -> Pipeline:
-    """A pipeline to run. Unlike the defined one, it searches no operators on every feed."""
-    pipeline = Pipeline.deserialize(
-        defined.serialize(),
-        batch_size=batch_size,
-        num_threads=num_threads,
-        device_id=device_id,
-        prefetch_queue_depth=depth,
-        exec_async=True,
-        exec_pipelined=True,
-        exec_dynamic=True,  # not the default here; the other executor overwrites its outputs
-    )
-    return tracked(pipeline)
-
-
-def feed(pipeline: Pipeline, inputs: Iterable[str], batch: Plan, most_packs: int) -> None:
+def feed(
+    pipeline: Pipeline, inputs: Mapping[str, Sequence[str]], batch: Plan, most_packs: int
+) -> None:
     """Give a pipeline its inputs. It reads them in place, so the plan must outlive the run."""
     count = len(batch.rows)
     packs = max(n for n in range(1, most_packs + 1) if count % n == 0)
-    for name in inputs:
-        if (value := batch.feeds.get(name)) is None:
+    value: Any
+    for name, stacked in inputs.items():
+        if stacked:
+            value = _stack([batch.feeds[part] for part in stacked])
+        elif (value := batch.feeds.get(name)) is None:
             raise OptionError(f"{name} is used by a transform's apply, but its draw lacks it.")
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray) and (batch.packed or not is_broadcast(value)):
             value = batch.feeds[name] = np.ascontiguousarray(value)
         if batch.packed:
             value = value.reshape(packs, count // packs, *value.shape[1:])
-        pipeline.feed_input(name, value)
+        feed_input(pipeline, name, value)
+
+
+def _stack(feeds: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate([rows if rows.ndim > 1 else rows[:, None] for rows in feeds], 1)
 
 
 class Runner:
@@ -68,13 +61,7 @@ class Runner:
     ) -> None:
         halves = [(num_threads + 1) // 2, num_threads // 2]
         shares = filter(None, halves) if device_id is None else [num_threads]
-        self._defined, inputs = program.pipeline(batch_size, 1, device_id is not None, device_id)
-        tracked(self._defined)
-        copy = partial(copied, self._defined, batch_size, device_id=device_id, depth=DEPTH)
-        self._lanes = deque(
-            _Lane(program, copy(threads), inputs, threads if device_id is None else 1)
-            for threads in shares
-        )
+        self._lanes = deque(_Lane(program, batch_size, threads, device_id) for threads in shares)
         self._submitted: deque[_Lane] = deque()
         self.capacity = DEPTH * len(self._lanes)
 
@@ -90,17 +77,18 @@ class Runner:
     def close(self) -> None:
         for lane in self._lanes:
             lane.close()
-        self._defined._shutdown()
 
 
 class _Lane:
     """One pipeline. Each batch is fed before it is scheduled, so DALI never waits for an input."""
 
     def __init__(
-        self, program: Program, pipeline: Pipeline, inputs: list[str], most_packs: int
+        self, program: Program, batch_size: int, num_threads: int, device_id: int | None
     ) -> None:
-        self.program, self._pipeline, self._inputs = program, pipeline, inputs
-        self._most_packs = most_packs
+        self.program = program
+        self._pipeline, self._inputs = program.pipeline(batch_size, num_threads, device_id)
+        tracked(self._pipeline).build()
+        self._most_packs = num_threads if device_id is None else 1
         self._flying: deque[tuple[Plan, bool]] = deque()
         self._started = False
 
@@ -135,7 +123,7 @@ class _Lane:
         if self.program.source.storage == "encoded":
             probe = Pipeline(1, 1, None, prefetch_queue_depth=1)
             with probe:
-                probe.set_outputs(decode(fn.external_source(name="file"), None, 3, gpu=False))
+                probe.set_outputs(decode(fn.external_source(name="file"), None, 3, Backend()))
             for row, member in zip(batch.rows, batch.feeds["images"], strict=True):
                 try:
                     shape = tuple(probe.run(file=[member])[0].shape()[0][:2])
@@ -146,9 +134,11 @@ class _Lane:
                         f"{store.filename(row)} (sample {row} of {store.path}) cannot be decoded, "
                         "so the store has been damaged; Store.verify() names the files."
                     )
-        return DaliPipesError(
-            f"DALI failed on the batch that starts with {store.filename(batch.rows[0])}: {error}"
-        )
+        advice = ""
+        if self.program.backend.gpu and self.program.decodes_regions:
+            advice = "\nIf the GPU's decoder is what failed, try region_decoding=False."
+        first = store.filename(batch.rows[0])
+        return DaliPipesError(f"DALI failed on the batch that starts with {first}: {error}{advice}")
 
 
 def _abandon_inherited() -> None:

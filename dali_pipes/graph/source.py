@@ -6,6 +6,7 @@ import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
+from dali_pipes.graph.backend import Backend
 from dali_pipes.graph.stage import Graph, Plan
 from dali_pipes.store import ivf
 from dali_pipes.store.reader import Store
@@ -13,6 +14,8 @@ from dali_pipes.transforms.base import Form
 
 #: The (corner, size) to decode, where the rest is not needed.
 Region = tuple[DataNode, DataNode]
+#: The shortest and the longest side of a VP9 video that NVDEC decodes.
+_NVDEC_SIDES = 128, 8192
 
 
 class ImageSource:
@@ -30,16 +33,19 @@ class ImageSource:
         height, width = images.smallest
         smallest = (width, height) if self.sideways else (height, width)
         self.form = Form(channels, images.size and smallest, smallest)
-        self.hw_decoder_load: float | None = None
+
+    def clips_device(self, backend: Backend) -> str:
+        """Where VP9 is decoded. One video that NVDEC refuses moves the whole store to the CPU."""
+        sizes = self.store._sizes(np.arange(len(self.store)))
+        fits = _NVDEC_SIDES[0] <= sizes.min() and sizes.max() <= _NVDEC_SIDES[1]
+        return backend.device if fits else "cpu"
 
     def define(self, graph: Graph, region: Region | None) -> DataNode:
-        if self.storage == "vp9":  # the clip decoder's frames are on the device already
-            return graph.input("images", graph.layout, "gpu" if graph.gpu else "cpu")
-        if self.storage != "encoded":
-            return graph.to_device(graph.input("images", graph.layout))
-        share = self.hw_decoder_load if graph.gpu else None
-        options: dict[str, Any] = {} if share is None else {"hw_decoder_load": share}
-        return decode(graph.input("images"), region, self.form.channels, graph.gpu, **options)
+        if self.storage == "encoded":
+            return decode(graph.input("images"), region, self.form.channels, graph.backend)
+        if self.storage == "vp9" and self.clips_device(graph.backend) == "gpu":
+            return graph.input("images", graph.layout, "gpu")
+        return graph.to_device(graph.input("images", graph.layout))
 
     def sizes(self, rows: np.ndarray) -> np.ndarray:
         sizes = self.store._sizes(rows)
@@ -83,14 +89,19 @@ class ImageSource:
 
 
 def decode(
-    files: DataNode, region: Region | None, channels: int, gpu: bool, **options: Any
+    files: DataNode, region: Region | None, channels: int, backend: Backend, **options: Any
 ) -> DataNode:
     options |= {
-        "device": "mixed" if gpu else "cpu",
+        "device": "cpu",
         "output_type": types.RGB if channels == 3 else types.GRAY,
         "adjust_orientation": False,  # conversion has settled it
-        "jpeg_fancy_upsampling": True,  # the GPU then upsamples chroma as the CPU does
     }
+    if backend.device == "gpu":
+        # Fancy upsampling interpolates chroma as the CPU does. Before nvJPEG 13.2, asking for it
+        # together with a region sends every 4:2:0 and 4:2:2 file to the CPU's decoder.
+        options |= {"device": "mixed", "jpeg_fancy_upsampling": region is None}
+        if backend.hw_decoder_load is not None:
+            options["hw_decoder_load"] = backend.hw_decoder_load
     if region is None:
         return fn.decoders.image(files, **options)
     return fn.decoders.image_slice(files, start=region[0], shape=region[1], axes=[0, 1], **options)

@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,10 +11,13 @@ from nvidia.dali import fn
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.draws import Draws
+from dali_pipes.graph.backend import Backend
 from dali_pipes.graph.marks import Marks
 from dali_pipes.transforms.base import Form
 
 Part = Callable[[DataNode], DataNode]
+#: The most numbers that a sample has in a feed that is worth copying into a stack.
+_STACKED_SIZE = 64
 
 
 @dataclass
@@ -23,12 +26,18 @@ class Graph:
 
     In a `packed` graph one DALI sample holds many images, as the frames of a sequence. DALI's
     cost per sample outweighs the pixel work on tiny images, and packing pays it once.
+
+    Feeding an input takes the Python thread as long whatever it holds, and on a GPU that thread
+    can set the pace. There, small feeds of one type are stacked into one input.
     """
 
-    gpu: bool
+    backend: Backend
     packed: bool
-    #: The pipeline's external sources by name.
-    inputs: dict[str, DataNode] = field(default_factory=dict)
+    #: The name of each external source, with the names of the plan's feeds that it stacks, if any.
+    inputs: dict[str, list[str]] = field(default_factory=dict)
+    #: One sample's value of each feed that is stacked.
+    _examples: dict[str, np.ndarray] = field(default_factory=dict)
+    _nodes: dict[str, DataNode] = field(default_factory=dict)
     #: For each enclosing `where`: its condition, which side of it, and the inputs split so far.
     _branches: list[tuple[DataNode, int, dict[str, DataNode]]] = field(default_factory=list)
 
@@ -36,18 +45,37 @@ class Graph:
     def layout(self) -> str:
         return "FHWC" if self.packed else "HWC"
 
+    def stack(self, example: Mapping[str, np.ndarray]) -> None:
+        """Stack the small ones of these feeds. Every batch must give them this type and shape."""
+        self._examples |= {k: v[0] for k, v in example.items() if v[0].size <= _STACKED_SIZE}
+
     def input(self, name: str, layout: str | None = None, device: str = "cpu") -> DataNode:
         """What `plan` feeds under this name. Operators take their arguments from the CPU."""
-        if name not in self.inputs:
-            self.inputs[name] = fn.external_source(
-                name=name, layout=layout, device=device, no_copy=True
-            )
-        node = self.inputs[name]
+        if name not in self._examples:
+            node = self._source(name, layout=layout, device=device)
+        elif (node := self._nodes.get(name)) is None:
+            node = self._nodes[name] = self._unstacked(name)
         for condition, side, parts in self._branches:
             if name not in parts:
                 parts[name] = fn._conditional.split(node, predicate=condition)[side]
             node = parts[name]
         return node
+
+    def _unstacked(self, name: str) -> DataNode:
+        """A stack joins its feeds along each sample's first axis. Booleans travel as bytes."""
+        example = self._examples[name]
+        stack = f"arguments:{np.promote_types(example.dtype, np.uint8)}"
+        stack += "".join(f"x{side}" for side in example.shape[1:])
+        source, parts = self._source(stack), self.inputs[stack]
+        start = sum(len(np.atleast_1d(self._examples[part])) for part in parts)
+        parts.append(name)
+        return source[start : start + len(example)] if example.ndim else source[start]
+
+    def _source(self, name: str, **options: Any) -> DataNode:
+        if name not in self.inputs:
+            self.inputs[name] = []
+            self._nodes[name] = fn.external_source(name=name, no_copy=True, **options)
+        return self._nodes[name]
 
     def where(self, name: str, images: DataNode, then: Part, otherwise: Part | None) -> DataNode:
         """Split the batch by fed booleans, and merge it again.
@@ -63,7 +91,7 @@ class Graph:
         return fn._conditional.merge(*results, predicate=condition)
 
     def to_device(self, node: DataNode) -> DataNode:
-        return node.gpu() if self.gpu else node
+        return node.gpu() if self.backend.device == "gpu" else node
 
 
 @dataclass
@@ -79,6 +107,7 @@ class Plan:
     sizes: np.ndarray
     packed: bool
     active: np.ndarray
+    backend: Backend
     feeds: dict[str, Any] = field(default_factory=dict)
     kept: list[float] = field(default_factory=list)
     marks: Marks | None = None

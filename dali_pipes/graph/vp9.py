@@ -1,7 +1,7 @@
 """Decoding VP9 clips, in a pipeline of their own.
 
 DALI's video decoder gives one sample a clip, and the transforms take one a frame. No operator can
-change the size of a batch, so the frames are fed on to the image graph, on the same device.
+change the size of a batch, so the frames are fed on to the image graph, on their device.
 """
 
 from typing import Any

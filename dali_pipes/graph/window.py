@@ -8,7 +8,8 @@ import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
-from dali_pipes.graph.resampling import Resampler
+from dali_pipes.graph.backend import Backend
+from dali_pipes.graph.resampling import Encoding, Resampler
 from dali_pipes.graph.stage import Graph, Plan, Stage
 from dali_pipes.graph.view import View
 from dali_pipes.transforms.base import (
@@ -40,8 +41,10 @@ class Window(Stage):
         self.resizing: Resampler | None = None
         self.crops_input = self.crops_resized = False
         self.flips: set[int] = set()
-        #: Set by the builder: the decoder cuts out the region; the next stage mirrors and trims.
+        #: Set by the builder: the decoder cuts out the region; the next stage can mirror.
         self.decodes = self.ends_later = False
+        #: Set by the builder: what the next stage would do, where a fused resize can do it.
+        self.encoding: Encoding | None = None
 
     def accepts(self, move: Move) -> bool:
         if isinstance(move, Padding):  # padding after a crop must not bring pixels back
@@ -77,10 +80,18 @@ class Window(Stage):
         """The transforms whose crop the decoder makes."""
         return self._names(lambda move: self.decodes and isinstance(move, Cropping | Sifting))
 
-    @property
-    def later_parts(self) -> list[str]:
+    def later_parts(self, backend: Backend) -> list[str]:
         """The transforms whose flip the next stage makes, unless the graph is packed."""
-        return self._names(lambda m: self.ends_later and isinstance(m, Flipping) and m.axis == 1)
+        later = self.flips - self._own_flips(backend)
+        return self._names(lambda move: isinstance(move, Flipping) and move.axis in later)
+
+    def is_fused(self, backend: Backend) -> bool:
+        """Whether the CPU's fused operator resizes and flips."""
+        return bool(self.resizing and self.resizing.smooth and not (backend.gpu or self.form.real))
+
+    def normalizes(self, backend: Backend) -> bool:
+        """Whether that operator also does all of the next stage's work."""
+        return self.encoding is not None and self.is_fused(backend)
 
     def _names(self, wanted: Callable[[Move], bool]) -> list[str]:
         names = (type(transform).__name__ for _, transform, move in self.moves if wanted(move))
@@ -98,18 +109,18 @@ class Window(Stage):
         return not pad or pad.mode == "edge" or (pad.mode == "constant" and len(set(pad.fill)) == 1)
 
     def plan(self, batch: Plan) -> None:
-        view, feeds = View(batch), {}
+        view, filters = View(batch), np.zeros(0, np.int64)
         for stream, transform, move in self.moves:
             random = batch.draws(stream)
             view.apply(move, random, type(transform).__name__)
             if self.resizing and move is self.resizing.move:
-                feeds = self.resizing.choose(random)
+                filters = self.resizing.choose(random)
         batch.sizes = view.size
         if batch.packed:
             matrices = view.matrices()
             feeds = {"matrix": matrices, "affine": matrices[:, :2]}
         else:
-            feeds |= self._arguments(view)
+            feeds = self._arguments(view, filters, batch.backend)
         batch.feeds.update({f"{self.name}.{key}": value for key, value in feeds.items()})
 
     def region(self, graph: Graph) -> tuple[DataNode, DataNode]:
@@ -117,24 +128,21 @@ class Window(Stage):
 
     def ending(self, graph: Graph) -> dict[str, Any]:
         """The arguments with which a following `crop_mirror_normalize` finishes this window."""
-        options: dict[str, Any] = {}
-        if 1 in self.flips and not graph.packed:
-            options["mirror"] = graph.input(f"{self.name}.flip1")
-        if self.resizing and self.resizing.widens(graph):
-            options["crop"] = self.form.size or graph.input(f"{self.name}.size")
-            options["crop_pos_x"] = 0.0
-        return options
+        if 1 in self.flips - self._own_flips(graph.backend) and not graph.packed:
+            return {"mirror": graph.input(f"{self.name}.flip1")}
+        return {}
 
     def define(self, graph: Graph, images: DataNode) -> DataNode:
         if graph.packed:
             return self._warp(graph, images)
         images = self._cut(graph, images, self.padding.fill if self.padding else ())
-        if self.resizing:
-            boxed = self.crops_resized or self._flips_by_resizing
+        by_resizing = self._flips_by_resizing(graph.backend)
+        if self.resizing and self.is_fused(graph.backend):
+            images = self.resizing.define_fused(graph, images, self.encoding or Encoding())
+        elif self.resizing:
+            boxed = self.crops_resized or bool(by_resizing)
             images = self.resizing.define(graph, images, self.form.size, boxed)
-            if self.resizing.widens(graph) and not self.ends_later:
-                images = self.resizing.trim(graph, images)
-        return images if self._flips_by_resizing else self._flip(graph, images, self._own_flips)
+        return self._flip(graph, images, self._own_flips(graph.backend) - by_resizing)
 
     def follow(self, graph: Graph, ids: DataNode, fill: int) -> DataNode:
         ids = self._cut(graph, ids, [fill])
@@ -146,14 +154,12 @@ class Window(Stage):
             ids = fn.resize(ids, size=size, roi_start=start, roi_end=end, **options)
         return self._flip(graph, ids, self.flips)
 
-    @property
-    def _own_flips(self) -> set[int]:
-        return self.flips - ({1} if self.ends_later else set())
+    def _own_flips(self, backend: Backend) -> set[int]:
+        return self.flips - ({1} if self.ends_later and not self.is_fused(backend) else set())
 
-    @property
-    def _flips_by_resizing(self) -> bool:
+    def _flips_by_resizing(self, backend: Backend) -> set[int]:
         """A region that ends before it starts comes out flipped, except for nearest's ties."""
-        return bool(self.resizing and self.resizing.smooth and self._own_flips)
+        return self._own_flips(backend) if self.resizing and self.resizing.smooth else set()
 
     def _flip(self, graph: Graph, images: DataNode, axes: set[int]) -> DataNode:
         if not axes:
@@ -179,21 +185,21 @@ class Window(Stage):
         """
         options = {
             "matrix": fn.per_frame(
-                graph.input(f"{self.name}.{'affine' if graph.gpu else 'matrix'}")
+                graph.input(f"{self.name}.{'affine' if graph.backend.gpu else 'matrix'}")
             ),
             "size": self.form.size,
             "interp_type": types.INTERP_NN,
         }
         constant = self.padding and self.padding.mode == "constant"
         fill = self.padding.fill[0] if self.padding and constant else None
-        if graph.gpu:
+        if graph.backend.gpu:
             return fn.warp_affine(images, fill_value=fill, **options)
         border = "constant" if constant else "replicate"
         return fn.experimental.warp_perspective(
             images, fill_value=fill, border_mode=border, **options
         )
 
-    def _arguments(self, view: View) -> dict[str, np.ndarray]:
+    def _arguments(self, view: View, filters: np.ndarray, backend: Backend) -> dict[str, Any]:
         feeds = {f"flip{axis}": view.flipped[:, axis].astype(np.int32) for axis in self.flips}
         corner, extent = view.corner, view.extent
         if self.resizing and view.scaled is not None:
@@ -206,8 +212,15 @@ class Window(Stage):
                 corner, extent = corner + low, np.minimum(np.ceil(end + rim), extent) - low
                 start, end = start - low, end - low
             feeds["start"], feeds["end"] = start.astype("f4"), end.astype("f4")  # for masks
-            if self._flips_by_resizing:
-                swapped = view.flipped & [axis in self._own_flips for axis in (0, 1)]
+            if axes := self._flips_by_resizing(backend):
+                swapped = view.flipped & [axis in axes for axis in (0, 1)]
                 start, end = np.where(swapped, end, start), np.where(swapped, start, end)
-            feeds |= self.resizing.plan(start, end, view.size, extent)
+            if self.is_fused(backend):
+                box, shapes = (
+                    np.hstack([start, end]),
+                    np.insert(view.size, 2, self.form.channels, 1),
+                )
+                feeds |= self.resizing.plan_fused(box, filters, shapes, self.encoding or Encoding())
+            else:
+                feeds |= self.resizing.plan(start, end, filters)
         return {**feeds, "corner": corner.astype(np.int32), "extent": extent.astype(np.int32)}

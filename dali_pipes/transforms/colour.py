@@ -11,7 +11,7 @@ from nvidia.dali.data_node import DataNode
 from dali_pipes.draws import Draws
 from dali_pipes.transforms import arguments, kernels
 from dali_pipes.transforms.base import Form
-from dali_pipes.transforms.layers import Layer
+from dali_pipes.transforms.layers import define_one, plan_one
 from dali_pipes.transforms.pixels import Inputs, Pixels, within
 
 if TYPE_CHECKING:
@@ -39,22 +39,35 @@ class ColorJitter(Pixels):
     def _names(self, channels: int) -> list[str]:
         return kernels.useful([name for name in _JITTERS if getattr(self, name)], channels)
 
+    def _slots(self, channels: int) -> list[str]:
+        """Kernels in a row, among which every order can be found, such as `a b a c a b a`.
+
+        Each name stands between two copies of the slots before it. `_names` lists the cheap
+        kernels first, so the dearest one is in the graph only once.
+        """
+        slots: list[str] = []
+        for name in self._names(channels):
+            slots = [*slots, name, *slots]
+        return slots
+
     def _plan(self, random: Draws, batch: "Plan", form: Form) -> Mapping[str, Any]:
         names = self._names(form.channels)
         low, high = np.reshape([getattr(self, name) for name in names], (-1, 2)).T
-        order = random.uniform(shape=(len(names),)).argsort(1)
-        values = np.take_along_axis(random.uniform(low, high, (len(names),)), order, 1)
-        layer = Layer(names, form.channels)
+        times = random.uniform(shape=(len(names),))  # sorted, they give a sample's order
+        values = random.uniform(low, high, (len(names),))
+        taken = {}
+        for i, name in enumerate(names):  # to the right of each dearer kernel that comes earlier
+            earlier = times[:, i + 1 :] < times[:, i : i + 1]
+            taken[name] = 2**i - 1 + earlier @ 2 ** np.arange(i + 1, len(names))
         feeds: dict[str, Any] = {}
-        for turn in range(len(names)):
-            chosen = np.array(names)[order[:, turn]]
-            feeds |= within(str(turn), layer.plan(random, chosen, values[:, turn], batch.sizes))
+        for slot, name in enumerate(self._slots(form.channels)):
+            own = plan_one(name, taken[name] == slot, values[:, names.index(name)], batch, form)
+            feeds |= within(str(slot), own)
         return feeds
 
     def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
-        names = self._names(inputs.channels)
-        for turn in range(len(names)):
-            images = Layer(names, inputs.channels).define(images, inputs._within(str(turn)))
+        for slot, name in enumerate(self._slots(inputs.channels)):
+            images = define_one(name, images, inputs._within(str(slot)))
         return images
 
 
@@ -115,12 +128,11 @@ class RandomSolarize(Pixels):
         arguments.number(self, "p", 0, 1)
 
     def _plan(self, random: Draws, batch: "Plan", form: Form) -> Mapping[str, Any]:
-        chosen = np.where(random.chance(self.p), "solarize", "")
-        values = np.full(len(chosen), arguments.levels([self.threshold])[0])
-        return Layer(["solarize"], form.channels).plan(random, chosen, values, batch.sizes)
+        values = np.full(len(random), arguments.levels([self.threshold])[0])
+        return plan_one("solarize", random.chance(self.p), values, batch, form)
 
     def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
-        return Layer(["solarize"], inputs.channels).define(images, inputs)
+        return define_one("solarize", images, inputs)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from nvidia.dali.data_node import DataNode
 from dali_pipes.draws import Draws
 from dali_pipes.transforms import arguments
 from dali_pipes.transforms.base import Form, Geometry, Move, Padding, Resizing, Sifting
-from dali_pipes.transforms.layers import IDLE, Layer
+from dali_pipes.transforms.layers import define_one, plan_one
 from dali_pipes.transforms.pixels import Inputs, Pixels, within
 
 if TYPE_CHECKING:
@@ -232,13 +232,8 @@ class RandomPhotometricDistort(Pixels):
         applied[:, 1] &= early
         applied[:, 4] &= ~early
         for turn, name in enumerate(_DISTORTIONS):
-            chosen, values = (
-                np.where(applied[:, turn], name, IDLE),
-                random.uniform(*getattr(self, name)),
-            )
-            feeds |= within(
-                str(turn), Layer([name], form.channels).plan(random, chosen, values, batch.sizes)
-            )
+            values = random.uniform(*getattr(self, name))
+            feeds |= within(str(turn), plan_one(name, applied[:, turn], values, batch, form))
         return feeds
 
     def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
@@ -248,5 +243,5 @@ class RandomPhotometricDistort(Pixels):
             return fn.transpose(planes, perm=[1, 2, 0], output_layout="HWC")
 
         for turn, name in enumerate(_DISTORTIONS):
-            images = Layer([name], inputs.channels).define(images, inputs._within(str(turn)))
+            images = define_one(name, images, inputs._within(str(turn)))
         return images if inputs.channels == 1 else inputs.where("shuffled", images, shuffle)

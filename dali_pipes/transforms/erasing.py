@@ -59,28 +59,38 @@ class RandomErasing(Pixels):
         return form
 
     def _plan(self, random: Draws, batch: "Plan", form: Form) -> Mapping[str, Any]:
-        sizes, channels = batch.sizes, form.channels
-        feeds: dict[str, Any] = {}
+        count, channels = len(random), form.channels
         counts = random.chance(self.p) * random.integers(1, self.max_count + 1)
+        (rows,) = np.nonzero(counts)  # only these samples draw boxes
+        random, sizes, counts = random._among(rows), batch.sizes[rows], counts[rows]
+
+        def for_all(values: np.ndarray) -> np.ndarray:
+            whole = np.zeros((count, *values.shape[1:]), values.dtype)
+            whole[rows] = values
+            return whole
+
+        feeds: dict[str, Any] = {}
         for box in range(self.max_count):
-            areas = sizes.prod(1) / np.maximum(counts, 1)
-            tried = random_extents(random, areas, self.scale, self.ratio)
-            extents, found = first_fit(tried, (tried < sizes[:, None]).all(2))
+            tried = random_extents(random, sizes.prod(1) / counts, self.scale, self.ratio)
+            extents, found = first_fit(tried, tried < sizes[:, None])
             chosen = found & (box < counts) & extents.all(1)
             extents = np.where(chosen[:, None], extents, 1)
             corners = random.integers(0, sizes - extents + 1, (2,))
+            own: dict[str, Any] = {"chosen": for_all(chosen)}
             if self.value == "random":
-                anchors = np.stack([np.zeros_like(corners), corners], 1)
-                own = {
-                    "anchors": anchors,
-                    "size": sizes,
-                    "noise": _noise(random, extents, channels),
-                }
+                own["anchors"] = for_all(np.stack([np.zeros_like(corners), corners], 1))
+                own["size"] = batch.sizes
+                shapes = np.insert(extents, 2, channels, 1)
+                starts, lengths = random.integers(0, _NOISE_STARTS), shapes.prod(1)
+                own |= {"start": for_all(starts), "end": for_all(starts + lengths)}
+                own["shape"] = for_all(shapes)
+                noise = _noise(int(lengths.max(initial=0)) // _NOISE_STARTS + 2)
+                own["noise"] = np.broadcast_to(noise, (count, len(noise)))
             else:
-                own = {"corner": corners.astype(np.float32), "extent": extents.astype(np.float32)}
+                own["corner"], own["extent"] = (for_all(x.astype("f4")) for x in (corners, extents))
                 if self.value == "colour":
-                    own["colour"] = random.normal(shape=(channels,))
-            feeds |= within(str(box), {"chosen": chosen, **own})
+                    own["colour"] = for_all(random.normal(shape=(channels,)))
+            feeds |= within(str(box), own)
         return feeds
 
     def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
@@ -91,7 +101,8 @@ class RandomErasing(Pixels):
 
     def _erase(self, inputs: Inputs, images: DataNode) -> DataNode:
         if self.value == "random":
-            noise = fn.reshape(inputs.on_device("noise"), layout="HWC")
+            noise = inputs["noise"][inputs["start"] : inputs["end"]]
+            noise = fn.reshape(inputs._graph.to_device(noise), shape=inputs["shape"], layout="HWC")
             return fn.multi_paste(
                 images, noise, out_anchors=inputs["anchors"], output_size=inputs["size"]
             )
@@ -109,18 +120,10 @@ class RandomErasing(Pixels):
         )
 
 
-def _noise(random: Draws, extents: np.ndarray, channels: int) -> list[np.ndarray]:
-    """Stretches of one fixed sequence of noise, since the host could not draw it fast enough."""
-    lengths = extents.prod(1) * channels
-    sequence = _sequence(int(lengths.max()) // _NOISE_STARTS + 2)
-    starts = random.integers(0, _NOISE_STARTS)
-    return [
-        sequence[start : start + length].reshape(*extent, channels)
-        for start, length, extent in zip(starts, lengths, extents, strict=True)
-    ]
-
-
 @functools.lru_cache(maxsize=2)
-def _sequence(blocks: int) -> np.ndarray:
-    """A longer one starts with the same numbers."""
+def _noise(blocks: int) -> np.ndarray:
+    """Boxes get stretches of one fixed sequence, since the host could not draw noise fast enough.
+
+    A longer sequence starts with the same numbers.
+    """
     return np.random.RandomState(0).standard_normal(blocks * _NOISE_STARTS).astype(np.float32)

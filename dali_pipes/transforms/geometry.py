@@ -177,7 +177,7 @@ class RandomResizedCrop(Geometry):
 
     def _boxes(self, random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         tried = random_extents(random, sizes.prod(1), self.scale, self.ratio)[..., ::-1]
-        chosen, found = first_fit(tried, ((tried > 0) & (tried <= sizes[:, None])).all(2))
+        chosen, found = first_fit(tried, (tried > 0) & (tried <= sizes[:, None]))
         # Where no attempt fits, the largest centred box of an allowed ratio stands in.
         height, width = sizes.T
         widest = np.stack([width / self.ratio[0], height * self.ratio[1]], 1)
@@ -242,9 +242,11 @@ def random_extents(
     return np.rint(np.sqrt(np.stack([area * aspect, area / aspect], 2))).astype(np.int64)
 
 
-def first_fit(tried: np.ndarray, fits: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each sample's first attempt that fits, and whether there is one."""
-    return tried[np.arange(len(tried)), fits.argmax(1)], np.asarray(fits.any(1))
+def first_fit(tried: np.ndarray, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's first attempt of which both sides fit, and whether there is one."""
+    both = fits[..., 0] & fits[..., 1]  # several times as fast as `all` over so short an axis
+    first = np.arange(len(tried)), both.argmax(1)
+    return tried[first], both[first]
 
 
 def _resize_to(size: Size, interpolation: tuple[str, ...], antialias: bool | None) -> Resizing:

@@ -1,7 +1,8 @@
-"""Pillow's image operations, built from DALI operators that are fast on the CPU too.
+"""Pillow's image operations, built from DALI operators that are fast on the CPU.
 
 DALI's own colour operators compute other formulas, and crash on one channel. Each kernel has a
-host side, from a value for each sample to its feeds, and a graph side.
+host side, from a value for each sample to its feeds, and a graph side. `gpu_kernels` replaces
+some of them.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,7 +21,7 @@ _WHITE = types.Constant(255, types.UINT8)
 #: result in the low bits.
 _ROUNDER = np.float32(1.5 * 2**23)
 #: The hue circle has six sectors, each of this many steps.
-_SECTOR = 255
+SECTOR = 255
 
 
 class Kernel(NamedTuple):
@@ -70,7 +71,7 @@ def _nothing(values: np.ndarray, sizes: np.ndarray) -> Feeds:
     return {}
 
 
-def _as(dtype: Any) -> Callable[[np.ndarray, np.ndarray], Feeds]:
+def value_as(dtype: Any) -> Callable[[np.ndarray, np.ndarray], Feeds]:
     return lambda values, sizes: {"value": values.astype(dtype)}
 
 
@@ -97,9 +98,10 @@ def _contrast(images: DataNode, inputs: Inputs) -> DataNode:
 
 
 def _sharpness_feeds(values: np.ndarray, sizes: np.ndarray) -> Feeds:
-    kernels = np.tile(((1 - values) / 13)[:, None, None], (1, 3, 3))
+    kernels = np.repeat((1 - values) / 13, 9).reshape(-1, 3, 3)
     kernels[:, 1, 1] = kernels[:, 1, 1] * 5 + values
-    return {"kernel": kernels, "size": sizes, "at": np.tile([[0, 0], [1, 1]], (len(sizes), 1, 1))}
+    anchors = np.repeat(np.array([[[0, 0], [1, 1]]], np.int32), len(sizes), 0)
+    return {"kernel": kernels, "size": sizes, "at": anchors}
 
 
 def _sharpness(images: DataNode, inputs: Inputs) -> DataNode:
@@ -130,7 +132,7 @@ def _autocontrast(images: DataNode, inputs: Inputs) -> DataNode:
 
 
 def _equalize_feeds(values: np.ndarray, sizes: np.ndarray) -> Feeds:
-    return {"small": sizes.prod(1) < 255 * 255 / 2}
+    return {"small": sizes[:, 0] * sizes[:, 1] < 255 * 255 / 2}
 
 
 def _equalize(images: DataNode, inputs: Inputs) -> DataNode:
@@ -158,10 +160,20 @@ def _equalize(images: DataNode, inputs: Inputs) -> DataNode:
     return in_whole_steps(images) if small else spread(images)
 
 
-def _hue_feeds(values: np.ndarray, sizes: np.ndarray) -> Feeds:
+def hue_offsets(values: np.ndarray) -> np.ndarray:
     """The turn, plus where each channel's dip starts; one more lap keeps the sums positive."""
-    sectors = values[:, None] * 6 + np.array([5, 3, 1]) + 6
-    return {"value": np.rint(sectors * _SECTOR).astype(np.int16)}
+    return np.asarray(np.rint((values[:, None] * 6 + np.array([5, 3, 1]) + 6) * SECTOR))
+
+
+def hue_dips(places: DataNode) -> DataNode:
+    """How far below the brightest a channel lies at these places on the circle, from 0 to 1."""
+    sectors = np.arange(20 * SECTOR) / SECTOR % 6
+    dips = np.minimum(sectors, 4 - sectors).clip(0, 1).tolist()
+    return fn.lookup_table(places, keys=list(range(len(dips))), values=dips)
+
+
+def _hue_feeds(values: np.ndarray, sizes: np.ndarray) -> Feeds:
+    return {"value": hue_offsets(values).astype(np.int16)}
 
 
 def _hue(images: DataNode, inputs: Inputs) -> DataNode:
@@ -178,11 +190,8 @@ def _hue(images: DataNode, inputs: Inputs) -> DataNode:
         + by_green * (2 * chroma + blue - red)
         + (by_red == by_green) * (4 * chroma + red - green)
     )
-    hue = fn.cast(arc * _SECTOR // math.max(chroma, 1), dtype=types.INT16)
-    places = np.arange(20 * _SECTOR) / _SECTOR % 6
-    dips = np.minimum(places, 4 - places).clip(0, 1).tolist()
-    dip = fn.lookup_table(hue + inputs.on_device("value"), keys=list(range(len(dips))), values=dips)
-    return _to_bytes(top - chroma * dip)
+    hue = fn.cast(arc * SECTOR // math.max(chroma, 1), dtype=types.INT16)
+    return _to_bytes(top - chroma * hue_dips(hue + inputs.on_device("value")))
 
 
 def _box_blur_feeds(values: np.ndarray, sizes: np.ndarray) -> Feeds:
@@ -194,12 +203,12 @@ def _box_blur_feeds(values: np.ndarray, sizes: np.ndarray) -> Feeds:
     )
     box = np.clip(reach + 1 + end - np.abs(np.arange(-2, 3)), 0, 1)  # enough for a radius of 2
     box /= box.sum(1, keepdims=True)
-    kernels = np.stack([np.convolve(np.convolve(row, row), row) for row in box])
+    kernels = np.fft.irfft(np.fft.rfft(box, 13) ** 3, 13)  # three convolutions of each row
     return separable_feeds(kernels, kernels)
 
 
 KERNELS = {
-    "brightness": Kernel(_as(np.float32), _brightness),
+    "brightness": Kernel(value_as(np.float32), _brightness),
     "saturation": Kernel(_mixing_feeds, _saturation),
     "contrast": Kernel(_mixing_feeds, _contrast),
     "hue": Kernel(_hue_feeds, _hue),
@@ -208,7 +217,7 @@ KERNELS = {
         _posterize_feeds, lambda images, inputs: images & inputs.on_device("value")
     ),
     "solarize": Kernel(lambda values, sizes: {"value": np.ceil(values).astype("i2")}, _solarize),
-    "solarize_add": Kernel(_as(np.uint8), _solarize_add),
+    "solarize_add": Kernel(value_as(np.uint8), _solarize_add),
     "autocontrast": Kernel(_nothing, _autocontrast),
     "equalize": Kernel(_equalize_feeds, _equalize),
     "blur": Kernel(_box_blur_feeds, lambda images, inputs: separable(images, inputs, "clamp")),

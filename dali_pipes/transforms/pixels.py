@@ -13,6 +13,8 @@ from dali_pipes.transforms.base import Form, Transform
 if TYPE_CHECKING:
     from dali_pipes.graph.stage import Graph, Part, Plan
 
+_NARROWER = {np.dtype(np.float64): np.float32, np.dtype(np.int64): np.int32}
+
 
 class Inputs:
     """The values that a transform drew on the host, as DALI nodes with one value a sample."""
@@ -38,6 +40,11 @@ class Inputs:
     ) -> DataNode:
         """Run `then` on the samples whose boolean `name` is true, and `otherwise` on the rest."""
         return self._graph.where(self._prefix + name, images, then, otherwise)
+
+    @property
+    def _gpu(self) -> bool:
+        """Whether to choose the operators that suit a GPU."""
+        return self._graph.backend.gpu
 
     def _within(self, scope: str) -> "Inputs":
         return Inputs(self._graph, f"{self._prefix}{scope}.", self._form)
@@ -86,3 +93,8 @@ class Custom(Pixels):
 def within(scope: str, values: Mapping[str, Any]) -> dict[str, Any]:
     """The host's side of `Inputs._within`."""
     return {f"{scope}.{name}": value for name, value in values.items()}
+
+
+def narrowed(values: np.ndarray) -> np.ndarray:
+    """DALI's operators take their arguments in 32 bits."""
+    return values.astype(_NARROWER[values.dtype]) if values.dtype in _NARROWER else values

@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.draws import Draws
-from dali_pipes.transforms import arguments, kernels, warps
+from dali_pipes.transforms import arguments, gpu_kernels, kernels, warps
 from dali_pipes.transforms.base import Form
-from dali_pipes.transforms.layers import IDLE, Layer
-from dali_pipes.transforms.pixels import Inputs, Pixels, within
+from dali_pipes.transforms.layers import Layer
+from dali_pipes.transforms.pixels import Inputs, Pixels, narrowed
 
 if TYPE_CHECKING:
     from dali_pipes.graph.stage import Plan
@@ -62,45 +63,63 @@ class Policy(Pixels, ABC):
         self._set(interpolation=filters, fill=arguments.fill(self))
 
     def _form(self, form: Form) -> Form:
-        self._layer(form)
+        arguments.fill_for(self, form)
         return form
 
-    def _layer(self, form: Form) -> Layer:
+    def _layer(self, form: Form, gpu: bool) -> Layer:
         names = [operation.name for operation in self._operations.values()]
-        return Layer(names, form.channels, self.interpolation, arguments.fill_for(self, form))
+        return Layer(names, form.channels, gpu, self.interpolation, arguments.fill_for(self, form))
 
-    def _chain(self, random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`B×N` operation names and values."""
-        picks = self._pick(random)
-        signs = np.where(random.chance(0.5, (self._depth,)), -1.0, 1.0)
-        values = np.zeros(picks.indices.shape)
-        for index, operation in enumerate(self._operations.values()):
-            at = np.nonzero(picks.indices == index)
-            values[at] = operation.value(picks.strengths[at], signs[at], sizes[at[0]])
-        names = np.array([*(operation.name for operation in self._operations.values()), IDLE])
-        return names[picks.indices], values
+    def _chains(
+        self, random: Draws, sizes: np.ndarray, layer: Layer
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The arguments of `Layer.plan`, with the batch repeated for each turn of each chain.
+
+        NumPy's cost is mostly for each call, so one long batch is far cheaper than many.
+        """
+        width, _ = self._blend() or (1, 0)
+        drawn = [
+            (
+                *self._pick(random),
+                np.where(random.chance(0.5, (self._depth,)), -1.0, 1.0),
+                layer.choose_filters(random, self._depth),
+            )
+            for _ in range(width)
+        ]
+        chosen, strengths, signs, filters = (
+            np.hstack(part).T.ravel() for part in zip(*drawn, strict=True)
+        )
+        sizes, values = np.tile(sizes, (width * self._depth, 1)), np.zeros(len(chosen))
+        order = chosen.argsort(kind="stable")  # each operation's picks in one run
+        bounds = np.searchsorted(chosen[order], np.arange(len(self._operations) + 1)).tolist()
+        ranked = strengths[order], signs[order], sizes[order]
+        for operation, (low, high) in zip(self._operations.values(), pairwise(bounds), strict=True):
+            values[order[low:high]] = operation.value(*[column[low:high] for column in ranked])
+        return chosen, values, sizes, filters
 
     def _plan(self, random: Draws, batch: "Plan", form: Form) -> Mapping[str, Any]:
-        layer = self._layer(form)
-        feeds: dict[str, Any] = {}
+        gpu, count = batch.backend.gpu, len(random)
+        layer = self._layer(form, gpu)
         width, alpha = self._blend() or (1, 0)
-        for chain in range(width):
-            names, values = self._chain(random, batch.sizes)
-            for turn in range(self._depth):
-                planned = layer.plan(random, names[:, turn], values[:, turn], batch.sizes)
-                feeds |= within(f"{chain}.{turn}", planned)
+        feeds: dict[str, Any] = {}
+        for name, planned in layer.plan(*self._chains(random, batch.sizes, layer)).items():
+            turns = narrowed(planned).reshape(width * self._depth, count, *planned.shape[1:])
+            feeds |= {f"{turn}.{name}": rows for turn, rows in enumerate(turns)}
         if self._blend():
-            feeds |= kernels.blend_feeds(blend_weights(random, width, alpha), batch.sizes)
+            weights = blend_weights(random, width, alpha)
+            feeds |= (gpu_kernels if gpu else kernels).blend_feeds(weights, batch.sizes)
         return feeds
 
     def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
-        layer, results = self._layer(inputs._form), [images]
+        layer, results = self._layer(inputs._form, inputs._gpu), [images]
         width, _ = self._blend() or (1, 0)
         for chain in range(width):
             results.append(images)
-            for turn in range(self._depth):
-                results[-1] = layer.define(results[-1], inputs._within(f"{chain}.{turn}"))
-        return kernels.blend(results, inputs) if self._blend() else results[-1]
+            for turn in range(chain * self._depth, (chain + 1) * self._depth):
+                results[-1] = layer.define(results[-1], inputs._within(str(turn)))
+        if not self._blend():
+            return results[-1]
+        return (gpu_kernels if inputs._gpu else kernels).blend(results, inputs)
 
 
 def blend_weights(random: Draws, width: int, alpha: float) -> np.ndarray:

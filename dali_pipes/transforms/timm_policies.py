@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -125,6 +125,9 @@ class TimmPolicy(Policy):
 
     @property
     def _operations(self) -> Mapping[str, Operation]:
+        return _listed_once(self)
+
+    def _listed(self) -> Mapping[str, Operation]:
         family, settings = self._family, self._settings
         if family == "augmix":
             space, names = _space(True, 0.3), ["AutoContrast", "Equalize", *_GRADED, *_GEOMETRIC]
@@ -175,3 +178,7 @@ class TimmPolicy(Policy):
             radii = random.uniform(0.1, 2 * strengths, shape)
             strengths = np.where(indices == names.index("Blur"), radii, strengths)
         return Picks(indices, strengths)
+
+
+#: Kept apart from the policy, which must stay picklable.
+_listed_once = lru_cache(maxsize=16)(TimmPolicy._listed)

@@ -26,6 +26,8 @@ FILTERS = {
     "bilinear": types.INTERP_LINEAR,
     "bicubic": types.INTERP_CUBIC,
 }
+_IDENTITY = np.eye(3)[None]
+_NUDGE = np.array([[0, 0, 2e-4], [0, 0, 2e-4], [0, 0, 0]])
 
 
 def warp(
@@ -44,18 +46,22 @@ def warp(
 
 def for_dali(matrices: np.ndarray) -> np.ndarray:
     """The nudge makes a point on the line between two pixels fall where Pillow puts it."""
-    return (shifts(np.full((1, 2), 2e-4)) @ matrices).astype(np.float32)
+    return (matrices + _NUDGE).astype(np.float32)
+
+
+def _identities(count: int) -> np.ndarray:
+    return _IDENTITY.repeat(count, 0)
 
 
 def shifts(offsets: np.ndarray) -> np.ndarray:
-    matrices = np.tile(np.eye(3), (len(offsets), 1, 1))
+    matrices = _identities(len(offsets))
     matrices[:, :2, 2] = offsets
     return matrices
 
 
 def shears(values: np.ndarray, axis: int) -> np.ndarray:
     """x grows with y for axis 0, and y with x for axis 1."""
-    matrices = np.tile(np.eye(3), (len(values), 1, 1))
+    matrices = _identities(len(values))
     matrices[:, axis, 1 - axis] = values
     return matrices
 
@@ -63,7 +69,7 @@ def shears(values: np.ndarray, axis: int) -> np.ndarray:
 def turns(degrees: np.ndarray) -> np.ndarray:
     """The image turns anticlockwise around the origin."""
     angles = np.radians(degrees)
-    matrices = np.tile(np.eye(3), (len(angles), 1, 1))
+    matrices = _identities(len(angles))
     matrices[:, 0, 0] = matrices[:, 1, 1] = np.cos(angles).round(15)
     matrices[:, 1, 0] = np.sin(angles).round(15)
     matrices[:, 0, 1] = -matrices[:, 1, 0]

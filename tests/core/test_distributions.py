@@ -16,6 +16,7 @@ from torchvision.transforms.functional import _get_inverse_affine_matrix
 import dali_pipes as dp
 from dali_pipes import transforms as T
 from dali_pipes.draws import Draws
+from dali_pipes.graph.backend import Backend
 from dali_pipes.graph.marks import Marks, Points
 from dali_pipes.graph.stage import Plan
 from dali_pipes.transforms.base import Form
@@ -39,7 +40,7 @@ def draws():
 
 
 def planned(transform):
-    batch = Plan(np.arange(COUNT), draws(), SIZES, False, np.ones(COUNT, bool))
+    batch = Plan(np.arange(COUNT), draws(), SIZES, False, np.ones(COUNT, bool), Backend())
     return transform._plan(draws(), batch, Form(3, (HEIGHT, WIDTH), (HEIGHT, WIDTH)))
 
 
@@ -85,10 +86,9 @@ def test_random_erasing():
 
 def test_colour_jitter_and_blur():
     feeds = planned(T.ColorJitter(1.4, 0.2, 0.3))
-    turns = np.stack([feeds[f"{turn}.brightness"] for turn in range(3)])
-    assert (turns.sum(0) == 1).all()
-    assert stats.chisquare(turns.sum(1)).pvalue > 1e-3
-    factors = sum(feeds[f"{turn}.brightness.value"] for turn in range(3))
+    slots = range(0, 7, 2)
+    assert (sum(feeds[f"{slot}.brightness"] for slot in slots) == 1).all()
+    factors = sum(feeds[f"{slot}.brightness.value"] for slot in slots)
     assert_alike(factors, their(v2.ColorJitter(1.4), "brightness_factor"))
     row = planned(T.GaussianBlur(3, (0.5, 2)))["row"][:, 0]
     assert_alike(
@@ -105,7 +105,9 @@ def test_mixing_shares():
 
 def assert_same_operations(policy, theirs):
     """`theirs` lists the values of each operation over `COUNT` chains."""
-    names, values = policy._chain(draws(), SIZES)
+    layer = policy._layer(Form(3, None, (1, 1)), gpu=False)
+    chosen, values, *_ = policy._chains(draws(), SIZES, layer)
+    names = np.array([*layer.operations, ""])[chosen]
     assert set(names.ravel()) - {""} == set(theirs)
     for name, expected in theirs.items():
         ours = values[names == name]

@@ -1,4 +1,5 @@
 import json
+import os
 from dataclasses import replace
 
 import pytest
@@ -51,6 +52,12 @@ def test_a_healthy_machine_needs_no_fix():
         ({"missing": {NVJPEG: ["libnvjpeg.so.12"]}}, "nvJPEG", "problem", "nvidia-nvjpeg-cu12"),
         ({"missing": {NPP: ["libnppc.so.12"]}}, "NPP", "note", "nvidia-npp-cu12"),
         ({"trials": {"cuda": "the process died"}}, "a batch on cuda", "problem", "reinstall"),
+        (
+            {"trials": {"cuda": "the process died", machine.WHOLE_IMAGES: None}},
+            "a batch on cuda",
+            "problem",
+            "region_decoding=False",
+        ),
     ],
 )
 def test_each_fault_gets_its_fix(change, name, status, fix):
@@ -63,6 +70,17 @@ def test_libraries_are_found_in_nvidias_wheels_and_on_the_system(tmp_path):
     write(tmp_path, {"npp/lib/libmadeup.so.1": ""})
     names = ("libmadeup.so.1", "libc.so.6", "libmadeup.so.2")
     assert [machine._exists(name, tmp_path) for name in names] == [True, True, False]
+
+
+def test_decoding_on_the_cpu_and_warnings_are_read_from_dalis_log():
+    env = {**os.environ, "DALI_NVIMGCODEC_LOG_LEVEL": "3"}
+    log = python("-m", "dali_pipes.cli.doctor.trial", "cpu", env=env).stderr
+    log = "\n".join(line for line in log.splitlines() if "[INFO]" in line)
+    assert machine.complaint(log) == "JPEGs fell back to the CPU's libjpeg_turbo_decoder"
+    log = log.replace("libjpeg_turbo_decoder process", "nvjpeg_hw_decoder process")
+    assert machine.complaint(log) is None
+    warning = "\n\x1b[0;33m[WARNING] \x1b[0m[nvjpeg] why"
+    assert machine.complaint(log + warning) == "the decoder complains: [WARNING] [nvjpeg] why"
 
 
 def test_the_doctor_describes_this_machine():

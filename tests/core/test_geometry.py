@@ -1,5 +1,3 @@
-from unittest import mock
-
 import numpy as np
 import pytest
 import torch
@@ -10,8 +8,6 @@ from torchvision.transforms import v2
 import dali_pipes as dp
 from benchmarks.parity import CASES, Case, differences
 from dali_pipes import transforms as T
-from dali_pipes.draws import Draws
-from dali_pipes.graph.resampling import Resampler
 from tests.helpers import epoch, images_of, loader, noise, pixels_of
 
 
@@ -60,27 +56,10 @@ def test_chains_around_a_resize_are_close(tiny, jpegs, before, size, after, more
         assert found[:, 0].max() < 3
 
 
-@given(
-    st.tuples(st.integers(20, 260), st.integers(20, 340)),
-    st.sampled_from(["bilinear", "bicubic"]),
-    st.lists(
-        st.sampled_from(
-            [T.RandomHorizontalFlip(), T.RandomVerticalFlip(), T.RandomSolarize(255, 0)]
-        )
-    ),
-)
-def test_spare_columns_change_no_pixel(photos, size, interpolation, after):
-    options = {"transforms": [T.Resize(size, interpolation), *after], "indices": range(3)}
-    widened = pixels_of(photos, **options)
-    with mock.patch.object(Resampler, "_wider", lambda self, scale, size, columns: size[:, 1]):
-        assert np.abs(pixels_of(photos, **options) - widened.astype(int)).max() <= 1
-
-
-def test_landscape_frames_get_spare_columns(photos):
-    program = loader(photos, transforms=[T.Resize((224, 224))])._program
-    plan = program.plan(np.arange(12), Draws._at(0, 0, np.arange(12)))
-    heights, widths = photos._sizes(np.arange(12)).T
-    assert ((plan.feeds["window1.wide"][:, 1] > 224) == (widths > heights)).all()
+@pytest.mark.parametrize("recipe", [[T.RandomResizedCrop(40)], [T.Resize(60), T.CenterCrop(40)]])
+def test_whole_image_decoding_gives_the_same_pixels(photos, recipe):
+    regions, whole = (pixels_of(photos, transforms=recipe, region_decoding=on) for on in (1, 0))
+    assert np.abs(regions - whole.astype(int)).max() <= 1
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,18 @@
-"""Every GPU graph is defined, serialized and walked, which needs no GPU."""
+"""What `explain` says of every GPU graph, which needs no GPU."""
+
+import json
 
 import pytest
 import torch
 from nvidia.dali import Pipeline, backend, fn
 
 import dali_pipes as dp
+from benchmarks.host_ceiling import RECIPES as USUAL
 from dali_pipes import transforms as T
-from dali_pipes.graph import vp9
-from tests.helpers import loader, noise
+from dali_pipes.graph import dali_internals
+from dali_pipes.wrappers.explain import program_on
+from tests import clips
+from tests.helpers import loader, noise, python
 from tests.recipes import JOINT, MIXING, RECIPES
 
 REGISTERED = {
@@ -15,28 +20,32 @@ REGISTERED = {
     "gpu": set(backend.RegisteredGPUOps()),
     "mixed": set(backend.RegisteredMixedOps()),
 }
-#: What may run on the host: feeding, and routing fed arguments into branches.
-HOST = {"ExternalSource", "_conditional__Split", "PerFrame", "Reinterpret"}
+#: What may run on the host: feeding, taking stacked arguments apart, and routing them.
+HOST = {"ExternalSource", "_TensorSubscript", "_conditional__Split", "PerFrame", "Reinterpret"}
 
 
-def operators(pipeline):
-    """The (name, device) of each operator, after checking that all pixel work is on the GPU."""
-    assert pipeline.serialize()
-    found = []
-    for operator in pipeline._ops:
-        name, device = type(operator._op).__name__, operator._op.device
-        name = getattr(operator._op, "schema_name", name)
-        assert name in REGISTERED[device], f"{name} has no {device} form"
-        if device == "cpu":
-            assert name in HOST, f"{name} runs on the CPU"
-            assert all(node.device == "cpu" for node in operator.inputs), "a copy back"
-        found.append((name, device))
+def checked(operators):
+    """The operators, after checking that all pixel work is on the GPU. PNGs of ids are excused."""
+    devices = {output: op["device"] for op in operators for output in op["outputs"]}
+    for op in operators:
+        assert op["name"] in REGISTERED[op["device"]], f"{op['name']} has no {op['device']} form"
+        if op["device"] == "cpu":
+            decodes_ids = op["inputs"] and op["inputs"][0].endswith(":files")
+            assert op["name"] in HOST or decodes_ids, f"{op['name']} runs on the CPU"
+            assert all(devices[name] == "cpu" for name in op["inputs"]), "a copy back"
+    return operators
+
+
+def on_gpu(store, **options):
+    made = loader(store, **options)
+    pipeline, _ = program_on(made, "cuda").pipeline(4, 1, None)
+    assert pipeline.serialize()  # which checks each operator's arguments and inputs
     assert {node.device for node in pipeline._graph_outputs} == {"gpu"}
-    return found
+    return checked(dp.explain(made, device="cuda").to_dict()["operators"])
 
 
-def gpu_graph(store, **options):
-    return loader(store, **options)._program.pipeline(4, 1, gpu=True, device_id=None)[0]
+def names(operators, *devices):
+    return [op["name"] for op in operators if op["device"] in devices]
 
 
 @pytest.fixture(scope="module")
@@ -50,22 +59,27 @@ def raw(stores):
 def test_every_recipe_stays_on_the_gpu(jpegs, tiny, raw, name):
     for store in (jpegs, tiny, raw):
         for mode in ("RGB", "L"):
-            found = operators(gpu_graph(store, transforms=(RECIPES | MIXING)[name], mode=mode))
-            assert sum(device == "mixed" for _, device in found) == (store is jpegs)
+            found = on_gpu(store, transforms=(RECIPES | MIXING)[name], mode=mode)
+            assert len(names(found, "mixed")) == (store is jpegs)
 
 
 @pytest.mark.parametrize("name", JOINT)
-def test_masks_stay_on_the_gpu(scenes, name):
-    found = operators(gpu_graph(scenes, transforms=JOINT[name], target_keys=["masks"]))
-    assert sum(device == "mixed" for _, device in found) == 3
+def test_masks_decode_on_the_cpu_and_move_on_the_gpu(scenes, name):
+    found = on_gpu(scenes, transforms=JOINT[name], target_keys=["masks"])
+    assert [op["device"] for op in found if "decoders" in op["name"]] == ["mixed", "cpu", "cpu"]
 
 
-def test_video_stays_on_the_gpu(videos):
-    found = operators(gpu_graph(videos, transforms=RECIPES["train"]))
-    if videos._manifest.images.storage == "vp9":
-        assert ("ExternalSource", "gpu") in found
-        found = operators(vp9.pipeline(2, 1, gpu=True, device_id=None))
-    assert sum(device == "mixed" for _, device in found) == 1
+@pytest.mark.parametrize(
+    ("codec", "height", "device"),
+    [("jpeg", 48, "mixed"), ("vp9", 128, "mixed"), ("vp9", 126, "cpu")],
+)
+def test_video_decodes_on_the_gpu_where_its_decoder_can(tmp_path, codec, height, device):
+    clips.write_video(tmp_path / "a/v.mp4", clips.numbered(3, height, 160))
+    made = loader(dp.convert("video-folder", tmp_path, codec=codec), transforms=RECIPES["train"])
+    found = dp.explain(made, "cuda").operators
+    assert [op["device"] for op in found if "decoders" in op["name"]] == [device]
+    rest = checked([op for op in found if (op["name"], op["device"]) != ("decoders__Video", "cpu")])
+    assert ("ExternalSource" in names(rest, "gpu")) == (height == 128)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.uint8])
@@ -74,19 +88,50 @@ def test_video_stays_on_the_gpu(videos):
     [[T.RandomResizedCrop(24), T.RandomHorizontalFlip()], [T.Resize(28), T.CenterCrop(24)]],
 )
 def test_a_usual_recipe_is_three_operators_and_decodes_only_its_crop(jpegs, recipe, dtype):
-    found = operators(gpu_graph(jpegs, transforms=recipe, dtype=dtype, channels_last=True))
-    assert [pair for pair in found if pair[1] != "cpu"] == [
-        ("decoders__ImageSlice", "mixed"),
-        ("Resize", "gpu"),
-        ("CropMirrorNormalize", "gpu"),
-    ]
+    found = on_gpu(jpegs, transforms=recipe, dtype=dtype, channels_last=True)
+    assert names(found, "mixed", "gpu") == ["decoders__ImageSlice", "Resize", "CropMirrorNormalize"]
+
+
+@pytest.mark.parametrize(
+    ("regions", "name"), [(True, "decoders__ImageSlice"), (False, "decoders__Image")]
+)
+def test_a_region_is_never_decoded_with_fancy_upsampling(jpegs, regions, name):
+    options = {"region_decoding": regions, "hw_decoder_load": 0.9}
+    (decoder,) = (
+        op
+        for op in on_gpu(jpegs, transforms=RECIPES["train"], **options)
+        if op["device"] == "mixed"
+    )
+    assert (decoder["name"], decoder["arguments"]["hw_decoder_load"]) == (name, 0.9)
+    assert decoder["arguments"]["jpeg_fancy_upsampling"] is not regions
+
+
+@pytest.mark.parametrize("name", USUAL)
+def test_the_usual_recipes_have_few_inputs(photos, name):
+    graph = dp.explain(loader(photos, transforms=USUAL[name]), "cuda").to_dict()
+    assert len(graph["inputs"]) <= 10
+    assert "ColorJitter" not in name or len(names(graph["operators"], "gpu", "mixed")) <= 60
+
+
+def test_explain_prints_a_table_and_gives_json(jpegs):
+    made = loader(jpegs, transforms=RECIPES["train"])
+    lines = [line.split() for line in str(dp.explain(made, "cuda:7")).splitlines()]
+    assert ["Resize", "gpu", "size=[24,", "24],"] in [line[:4] for line in lines]
+    own = json.loads(json.dumps(dp.explain(made).to_dict()))
+    assert (own["device"], own["inputs"][0]) == ("cpu", "images")
+    assert names(own["operators"], "gpu", "mixed") == []
+    printed = python("-m", "dali_pipes", "explain", jpegs.path, "--json").stdout
+    assert names(json.loads(printed)["operators"], "mixed") == ["decoders__ImageSlice"]
+    for arguments, message in (([made, "tpu"], "device is 'tpu'"), ([jpegs], "not a Store")):
+        with pytest.raises(dp.DaliPipesError, match=message):
+            dp.explain(*arguments)
 
 
 def test_the_check_notices_a_forgotten_mixed_decoder():
     with Pipeline(1, 1, None) as pipeline:
         pipeline.set_outputs(fn.decoders.image(fn.external_source(name="x")).gpu())
     with pytest.raises(AssertionError, match="runs on the CPU"):
-        operators(pipeline)
+        checked(list(dali_internals.operators(pipeline)))
 
 
 def test_the_recipes_cover_every_transform():

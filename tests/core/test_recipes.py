@@ -31,7 +31,8 @@ def by_row(store, batch_size, **options):
 def test_pixels_do_not_depend_on_batches_threads_or_ranks(jpegs, tiny, name, mode):
     store = jpegs if mode == "RGB" else tiny
     options = {"transforms": RECIPES[name], "mode": mode, "indices": range(22)}
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         whole = by_row(store, 22, num_threads=3, **options)
     halves = [
         by_row(store, 2, rank=rank, world_size=2, num_threads=1, **options) for rank in (0, 1)
@@ -67,7 +68,8 @@ def test_a_compose_is_translated(library):
     theirs, ours = (
         [getattr(space, name)(*values) for name, values in calls] for space in (library, T)
     )
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         ending = [
             library.ToTensor(),
             library.RandomSolarize(0.2),

@@ -1,6 +1,6 @@
-"""`make gpu-check`: the doctor, the GPU tests and the benchmark, into one JSON file.
+"""`make gpu-check`: the doctor, the GPU tests, training and the benchmarks, into one JSON file.
 
-python -m tests.gpu.check [OUT.json]
+python -m tests.gpu.check [OUT.json [STEP ...]]
 
 Without a GPU it is a rehearsal: the same steps run on the CPU, which shows only that they run.
 """
@@ -15,16 +15,26 @@ import time
 from pathlib import Path
 from xml.etree import ElementTree
 
+from dali_pipes.cli.doctor.machine import complaint
+
 REPO = Path(__file__).parents[2]
 #: The seconds for everything, and the most that the tests may take of them.
-BUDGET, TESTS_BUDGET = 465, 290
+BUDGET, TESTS_BUDGET = 570, 240
 #: For an H100 with 16 cores: (workload, contender, figure, at least).
 AIMS = [
     ("imagenet-train", "dali-pipes", "samples_per_second", 20_000),
     ("imagenet-train", "dataloader", "ratio", 3),
     ("cifar", "dali-pipes", "samples_per_second", 500_000),
 ]
-RACES = {"imagenet-train": ["dataloader", "raw-dali"], "cifar": ["dataloader"]}
+RACES = {
+    "imagenet-train": ["dataloader", "raw-dali"],
+    "cifar": ["dataloader"],
+    "timm": ["dataloader"],
+    "coco-masks": ["dataloader"],
+    "video-frames": ["dataloader"],
+    "video-vp9": ["dataloader"],
+}
+STEPS = ("tests", "resnet50", "sweep", *RACES)
 
 
 def run(arguments, seconds, **variables):
@@ -41,13 +51,15 @@ def run(arguments, seconds, **variables):
             if isinstance(stop, KeyboardInterrupt):
                 raise
             (out, err), ending = process.communicate(), "out of time"
+    ending = ending or complaint(out + err)
     return out, f"{ending}: {out[-4000:]}{err[-4000:]}" if ending else None
 
 
-def cli(arguments, seconds):
-    out, error = run(["dali_pipes", *arguments, "--json"], seconds)
+def answer(arguments, seconds):
+    """The JSON that a module prints, with an `error` if anything went wrong."""
+    out, error = run(arguments, seconds)
     try:
-        return json.loads(out)
+        return json.loads(out) | ({"error": error} if error else {})
     except ValueError:
         return {"error": error or f"not JSON: {out[-4000:]}"}
 
@@ -72,47 +84,54 @@ def tests(device, seconds, selection="tests/gpu"):
 def aims(races):
     found = []
     for workload, contender, figure, least in AIMS:
-        for result in races[workload].get("results", ()):
+        for result in races.get(workload, {}).get("results", ()):
             value = result["contenders"][contender][figure]
             names = {"workload": workload, "contender": contender, "figure": figure}
             found.append({**names, "aim": least, "measured": value, "met": value >= least})
     return found
 
 
-def main(out="gpu-check.json"):
-    start = time.monotonic()
+def step(name, device, seconds):
+    if name == "tests":
+        return tests(device, min(seconds, TESTS_BUDGET))
+    if name not in RACES:
+        return answer(["tests.gpu.measure", name, device], seconds)
+    arguments = ["bench", "--workload", name, "--rounds", 3, "--seconds", 1, "--device", device]
+    arguments += [word for contender in RACES[name] for word in ("--contender", contender)]
+    return answer(["dali_pipes", *arguments, "--json"], seconds)
 
-    def left(doing):
-        print(f"[{time.monotonic() - start:3.0f} s] {doing} ...", flush=True)
-        return start + BUDGET - time.monotonic()
 
-    doctor = cli(["doctor"], min(left("The doctor"), 60))
-    trials = {check["name"] for check in doctor.get("checks", ())}
-    device = "cuda" if "a batch on cuda" in trials else "cpu"
-    tested = tests(device, min(left(f"The GPU tests, on {device}"), TESTS_BUDGET))
-    races = {}
-    for workload, names in RACES.items():
-        arguments = ["bench", "--workload", workload, "--rounds", 3, "--device", device]
-        arguments += [word for name in names for word in ("--contender", name)]
-        races[workload] = cli(arguments, left(f"The benchmark {workload}"))
-
-    parts = {"doctor": doctor, "tests": tested, **races}
-    failed = [name for name, part in parts.items() if "error" in part or part.get("ok") is False]
-    report = {
-        "ok": not failed,
-        "device": device,
-        "rehearsal": device == "cpu",
-        "seconds": time.monotonic() - start,
-        "aims": aims(races) if device == "cuda" else None,
-        "doctor": doctor,
-        "tests": tested,
-        "benchmarks": races,
-    }
-    Path(out).write_text(json.dumps(report, indent=2) + "\n")
-    print(", ".join([f"{tested['passed']} tests passed", *(f"{name} FAILED" for name in failed)]))
-    print(
-        f"Wrote {out}." + " No GPU was found, so none of this is a GPU result." * (device == "cpu")
-    )
+def main(out="gpu-check.json", *steps):
+    if unknown := set(steps) - set(STEPS):
+        sys.exit(f"There is no step {min(unknown)}; the steps are {', '.join(STEPS)}.")
+    start, pending, failed = time.monotonic(), ["doctor", *(steps or STEPS)], []
+    report = {"device": "cpu", "benchmarks": {}}
+    while pending:
+        name, spent = pending.pop(0), time.monotonic() - start
+        print(f"[{spent:3.0f} s] {name} ...", flush=True)
+        if name == "doctor":
+            result = answer(["dali_pipes", "doctor", "--json"], 120)
+            if "a batch on cuda" in {check["name"] for check in result.get("checks", ())}:
+                report["device"] = "cuda"
+        else:
+            result = step(name, report["device"], BUDGET - spent)
+        (report["benchmarks"] if name in RACES else report)[name] = result
+        failed += [name] * ("error" in result)
+        rehearsal = report["device"] == "cpu"
+        report |= {
+            "ok": not (failed or pending),
+            "failed": failed,
+            "pending": pending,
+            "rehearsal": rehearsal,
+            "seconds": time.monotonic() - start,
+            "aims": None if rehearsal else aims(report["benchmarks"]),
+        }
+        # After each step, and whole or not at all, so that a run cut short keeps its results.
+        Path(f"{out}.part").write_text(json.dumps(report, indent=2) + "\n")
+        os.replace(f"{out}.part", out)
+    print(f"Wrote {out}. " + (f"FAILED: {', '.join(failed)}." if failed else "No step failed."))
+    if rehearsal:
+        print("No GPU was found, so none of this is a GPU result.")
     return len(failed)
 
 

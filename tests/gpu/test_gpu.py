@@ -4,20 +4,32 @@ With DALI_PIPES_TEST_DEVICE=cpu they are a rehearsal, of the CPU's threads again
 """
 
 import gc
+import io
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import dali_pipes as dp
+from benchmarks.parity import CASES
 from dali_pipes import transforms as T
 from dali_pipes.cli import generated
+from dali_pipes.cli.doctor.machine import complaint
 from dali_pipes.wrappers.profiling.usage import gpu_megabytes, private_megabytes
-from tests.helpers import DEVICE, epoch, loader, noise, samples_of
+from tests import clips
+from tests.helpers import DEVICE, epoch, loader, noise, python, samples_of
 from tests.recipes import JOINT, MIXING, RECIPES
 
 pytestmark = pytest.mark.gpu
 needs_cuda = pytest.mark.skipif(DEVICE == "cpu", reason="has no meaning on the CPU")
 SIDES = [{"device": "cpu"}, {"device": DEVICE, "num_threads": 1}]
+
+
+@pytest.fixture(autouse=True)
+def no_decoder_warns(capfd):
+    yield
+    assert complaint("".join(capfd.readouterr())) is None
 
 
 def pairs(cpu, gpu):
@@ -31,16 +43,66 @@ def pairs(cpu, gpu):
 
 
 def assert_alike(store, levels, batch_size=8, **options):
+    """`levels` bounds each batch's mean difference, on the 0..255 scale before any Normalize."""
+    _, std = loader(store, **options)._program.normalization(0)
     for one, other in pairs(*(epoch(store, batch_size, **side, **options) for side in SIDES)):
-        assert (one - other).abs().mean() < levels / 255
+        assert (one - other).abs().mean() * std.mean() < levels / 255
 
 
 @pytest.mark.parametrize("name", RECIPES | MIXING)
 @pytest.mark.parametrize("mode", ["RGB", "L"])
 def test_the_gpu_gives_what_the_cpu_gives(photos, tiny, name, mode):
+    """From whole images, whose chroma the GPU upsamples as the CPU does."""
     options = {"train": True, "transforms": (RECIPES | MIXING)[name], "mode": mode}
     for store in (photos, tiny):
-        assert_alike(store, 2 / 0.25, 5, **options)  # two levels, once normalized
+        assert_alike(store, 2, 6, region_decoding=False, **options)
+
+
+def jpeg_of(kind, seed):
+    """Smooth colours under sharp detail in brightness, so a shift by one pixel would show."""
+    colours = np.asarray(Image.fromarray(noise(4, 5, seed=seed)).resize((160, 128), 3))
+    image = Image.fromarray(colours // 2 + noise(128, 160, 1, seed)[..., None] // 2)
+    options = {"subsampling": kind if kind in ("4:4:4", "4:2:2") else "4:2:0"}
+    file = io.BytesIO()
+    image.convert({"cmyk": "CMYK", "gray": "L"}.get(kind, "RGB")).save(
+        file, "JPEG", quality=90, progressive=kind == "progressive", **options
+    )
+    data = bytearray(file.getvalue())
+    if kind == "4:1:1":  # which Pillow cannot write, but which has as many blocks as 4:2:0
+        data[data.index(b"\xff\xc0") + 11] = 0x41
+    return bytes(data)
+
+
+@pytest.mark.parametrize("region_decoding", [True, False])
+@pytest.mark.parametrize(
+    "kind", ["4:4:4", "4:2:2", "4:2:0", "4:1:1", "progressive", "cmyk", "gray"]
+)
+def test_every_kind_of_jpeg_in_odd_regions(kind, region_decoding):
+    store = dp.convert([(jpeg_of(kind, seed), 0) for seed in range(4)])
+    assert dp.Dataset(store, load_bytes=True)[0][0] == jpeg_of(kind, 0)
+    options = {"train": True, "repeats": 8, "region_decoding": region_decoding}
+    for size in ((1, 97), (33, 1), (61, 47), (127, 159)):
+        assert_alike(store, 2, 16, transforms=[T.RandomCrop(size)], **options)
+
+
+@pytest.mark.parametrize("width", [86, 90, 95, 96, 171, 257, 287])
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_pasting_where_a_row_ends_just_past_a_block_of_256(width, mode):
+    """DALI's `multi_paste` reads past its list of patches if a row's last block is under 32."""
+    store = dp.convert([(noise(70, width, seed=row), row % 2) for row in range(8)])
+    recipe = [CASES["Policies: sharpness"].ours, T.CutMix(), T.RandomErasing(1, value="random")]
+    assert_alike(store, 0.5, train=True, transforms=recipe, mode=mode)
+
+
+@pytest.mark.parametrize(("share", "levels"), [(0, 0), (None, 2)])
+def test_batches_of_256_and_of_96_hold_the_same_pixels(photos, share, levels):
+    """The hardware decoder takes each batch's first samples, and rounds in its own way."""
+    options = {"transforms": RECIPES["train"][:2], "repeats": 64, "dtype": torch.uint8}
+    one, other = (
+        torch.cat([x for x, _ in epoch(photos, n, device=DEVICE, hw_decoder_load=share, **options)])
+        for n in (256, 96)
+    )
+    assert (one.float() - other).abs().mean((1, 2, 3)).max() <= levels
 
 
 @pytest.mark.parametrize("encoding", ["auto", "raw"])
@@ -73,6 +135,51 @@ def test_video_on_the_gpu(tmp_path, codec):
     store = dp.convert("video-folder", tmp_path, codec=codec)
     options = {"frame_stride": 2, "transforms": RECIPES["train"][:2], "target": ("audio", "label")}
     assert_alike(store, 3, train=True, **options)
+
+
+def test_vp9_that_is_too_small_for_the_gpus_decoder(tmp_path):
+    clips.write_video(tmp_path / "a/v.mp4", clips.numbered(20))
+    assert_alike(dp.convert("video-folder", tmp_path, codec="vp9"), 0.01)
+
+
+def test_target_transform_sees_the_cpu_and_its_results_reach_the_device(scenes):
+    def on_cpu(target):
+        objects, mask = target
+        return torch.tensor([not tensor.is_cuda for tensor in (mask, *map(objects.get, keys))])
+
+    keys = ["boxes", "labels", "masks"]
+    ((_, seen),) = epoch(scenes, target_keys=keys, target_transform=on_cpu, device=DEVICE)
+    assert [(one.device.type, one.all().item()) for one in seen] == [(DEVICE, True)] * len(scenes)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_loader_on_the_second_gpu_leaves_the_first_alone(photos):
+    code = f"""
+import torch, dali_pipes as dp
+with dp.Loader({str(photos.path)!r}, 4, device="cuda:1") as loader:
+    list(loader), dp.profile(loader, batches=2)
+print(*map(torch._C._cuda_hasPrimaryContext, (0, 1)))"""
+    assert python("-c", code).stdout.split() == ["False", "True"]
+
+
+@needs_cuda
+@pytest.mark.parametrize("way", ["graph", "compile"])
+def test_cuda_graphs_are_captured_beside_a_running_loader(photos, way):
+    model = torch.nn.Conv2d(3, 4, 3).cuda().requires_grad_(False)
+    compiled = torch.compile(model, mode="reduce-overhead")
+    with loader(photos, 4, transforms=RECIPES["train"], repeats=50, device="cuda") as batches:
+        for step, (images, _) in enumerate(batches):
+            if way == "compile":
+                result = compiled(images)
+            else:
+                if step % 10 == 0:  # often, to meet the loader's thread at work
+                    static, graph = images.clone(), torch.cuda.CUDAGraph()
+                    model(static)
+                    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                        result = model(static)
+                static.copy_(images)
+                graph.replay()
+            torch.testing.assert_close(result, model(images), atol=1e-2, rtol=1e-2)
 
 
 def test_resuming_is_bit_identical(photos):
@@ -137,7 +244,9 @@ def test_close_frees_the_memory(photos):
 def test_the_profiler_runs_and_tunes(photos):
     with loader(photos, 4, transforms=RECIPES["train"], device=DEVICE) as batches:
         report = dp.profile(batches, lambda batch: batch[0].sum(), batches=4, tune=True).to_dict()
-    assert [stage["kind"] for stage in report["stages"]].count("transform") == 2
+    assert [stage["kind"] for stage in report["stages"]].count("transform") == 1 + (
+        DEVICE == "cuda"
+    )
     assert ("hw_decoder_load" in report["tuning"]["best"]) == (DEVICE == "cuda")
     assert (report["memory_mb"]["gpu"] is None) == (DEVICE == "cpu")
 

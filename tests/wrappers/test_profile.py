@@ -14,6 +14,7 @@ from dali_pipes import transforms as T
 from dali_pipes.graph.pieces import Piece, source_of, stage_of
 from dali_pipes.graph.stage import Graph
 from dali_pipes.store.mapped import Shards
+from dali_pipes.wrappers.explain import program_on
 from dali_pipes.wrappers.handover import Handover
 from dali_pipes.wrappers.profiling import loops, tuning
 from tests.helpers import epoch, loader, rows_of
@@ -95,8 +96,7 @@ def test_large_photos_get_the_advice_to_shrink_them_and_to_use_all_cores(photos,
         ("reading", []),
         ("host preparation", []),
         ("decoding", ["RandomResizedCrop"]),
-        ("RandomResizedCrop", []),
-        ("RandomHorizontalFlip + Normalize", ["RandomHorizontalFlip", "Normalize"]),
+        (" + ".join(names := [type(transform).__name__ for transform in recipe]), names),
         ("hand-over", []),
     ]
     assert report.wait_fraction is None
@@ -167,16 +167,29 @@ def test_the_stages_alone_make_the_loaders_own_batch(request, monkeypatch, store
 
 def test_video_is_profiled(videos):
     report = profiled(videos, batches=1, transforms=[T.Resize((8, 8))], frames_per_clip=2)
-    assert [stage.name for stage in report.stages][2:5] == ["decoding", "Resize", "to float32"]
+    assert [stage.name for stage in report.stages][2:5] == [
+        "decoding",
+        "Resize + to float32",
+        "hand-over",
+    ]
 
 
 def test_the_stages_alone_can_be_defined_for_the_gpu(scenes):
-    program = loader(scenes, transforms=JOINT["crop"])._program
-    pieces = [Piece(source_of(program), 0, Graph(True, False))]
-    pieces += [Piece(stage_of(stage, [255]), 2, Graph(True, False)) for stage in program.trunk]
-    for piece in pieces:
-        assert piece.defined.serialize()
-        assert {node.device for node in piece.defined._graph_outputs} == {"gpu"}
+    program = program_on(loader(scenes, transforms=JOINT["crop"]), "cuda")
+    parts = [(source_of(program), 0), *((stage_of(stage, [255]), 2) for stage in program.trunk)]
+    for definition, width in parts:
+        pipeline = Piece(definition, width, Graph(program.backend, False), 1, 1, None).pipeline
+        assert pipeline.serialize()
+        assert {node.device for node in pipeline._graph_outputs} == {"gpu"}
+
+
+def test_the_host_ceiling_counts_planning_and_no_pixel_work(jpegs):
+    heavy, slow = (
+        profiled(jpegs, transforms=[T.Resize((24, 24)), own()]) for own in (Heavy, SlowDraw)
+    )
+    assert slow.host_ceiling < 4 / DELAY < heavy.host_ceiling
+    assert heavy.host_ceiling > 3 * heavy.loader.samples_per_second
+    assert f"{heavy.host_ceiling:,.0f} samples/s can be fed to a GPU" in str(heavy)
 
 
 def test_tuning_finds_a_planted_best_setting(tiny, monkeypatch):

@@ -88,9 +88,8 @@ def test_prefetch_sets_how_far_the_loader_works_ahead(tiny):
 
 
 def test_the_hardware_decoders_share_reaches_the_gpu_graph_only(jpegs):
-    program = loader(jpegs, hw_decoder_load=0.9)._program
-    graphs = (program.pipeline(1, 1, gpu, None)[0].serialize() for gpu in (False, True))
-    assert [b"hw_decoder_load" in graph for graph in graphs] == [False, True]
+    graphs = (dp.explain(loader(jpegs, hw_decoder_load=0.9), device) for device in ("cpu", "cuda"))
+    assert ["hw_decoder_load=0.9" in str(graph) for graph in graphs] == [False, True]
     for name, value in (("hw_decoder_load", 2), ("hw_decoder_load", "all"), ("prefetch", 0)):
         with pytest.raises(dp.DaliPipesError, match=f"{name} is {value!r}"):
             loader(jpegs, **{name: value})

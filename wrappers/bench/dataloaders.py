@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, Dataset, Subset
 
 from dali_pipes.wrappers.bench.race import Race
 from dali_pipes.wrappers.bench.workloads import MEAN, STD
-from dali_pipes.wrappers.handover import map_tensors
+from dali_pipes.wrappers.transfer import map_tensors
 
 
 def usual(race: Race) -> Iterable[Any]:
@@ -82,6 +82,10 @@ def _with_pillow_transforms(race: Race) -> Any:
     from torchvision import datasets, transforms
 
     work = race.work
+    if work.timm:
+        from timm.data.transforms_factory import create_transform
+
+        return datasets.ImageFolder(race.root, create_transform(**work.timm))
     steps = [getattr(transforms, name)(*arguments) for name, arguments in work.transforms]
     ending = [transforms.ToTensor(), *([transforms.Normalize(MEAN, STD)] * work.normalize)]
     if work.views:
@@ -131,7 +135,8 @@ class _Seeking(Dataset[Any]):
     def __getitem__(self, index: int) -> tuple[Any, int]:
         import av
 
-        with av.open(self.paths[index], metadata_errors="ignore") as container:
+        lenient: Any = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
+        with av.open(self.paths[index], **lenient) as container:
             stream: Any = container.streams.video[0]
             stream.thread_count = 1  # the workers already fill the cores
             start = random.randint(0, max(stream.frames - 18, 0)) / stream.average_rate

@@ -1,7 +1,8 @@
-"""ImageNet training in FFCV and in SPDL, which are optional."""
+"""ImageNet training in FFCV, TurboLoader and SPDL, which are optional."""
 
 import math
 import random
+import tarfile
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -60,6 +61,47 @@ def _ffcv_file(race: Race) -> str:
         race.facts["conversion_seconds"] = time.perf_counter() - start
         race.facts["store_bytes"] = path.stat().st_size
     return str(path)
+
+
+class TurboLoader:
+    """From a tar of the original files, and without antialiasing: its default, and its fastest.
+
+    It takes no list of rows. So a small set of files stands in the tar many times over, and an
+    epoch of the race is as many passes over that tar as it takes.
+    """
+
+    def __init__(self, race: Race) -> None:
+        import turboloader
+
+        self.race, self.passes = race, 0
+        files = race.files()[: max(len(race.store), 64 * race.work.batch_size)]
+        self.labels = torch.tensor([label for _, label in files])
+        path = race.scratch / f"photos-{len(files)}.tar"
+        with tarfile.open(path, "w", dereference=True) as tar:
+            for number, (file, _) in enumerate(files):
+                tar.add(file, f"{number:08}.jpg")
+        self.loader = turboloader.DataLoader(
+            str(path),
+            race.work.batch_size,
+            race.cores,
+            shuffle=True,
+            transform=turboloader.ImageNetNormalize(),
+            image_size=CROP_SIDE,
+            output_format="pytorch",
+            train_aug=True,
+            pin_memory=race.device.type == "cuda",
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        left, device = len(self.race.rows), self.race.device
+        while left:
+            self.loader.set_epoch(self.passes)
+            self.passes += 1
+            for images, facts in self.loader:
+                labels = self.labels[torch.as_tensor(facts["indices"])[:left]]
+                yield torch.as_tensor(images)[:left].to(device), labels.to(device)
+                if not (left := left - len(labels)):
+                    return
 
 
 @dataclass(frozen=True)

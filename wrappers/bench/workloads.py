@@ -7,20 +7,32 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CROP_SIDE, CROP_AREA, CROP_RATIO = 224, (0.08, 1.0), (3 / 4, 4 / 3)
 OURS, BASELINE, LIMIT = "dali-pipes", "dataloader", "decoding-alone"
 #: These race only where they are installed.
-OPTIONAL = ("ffcv", "spdl")
+OPTIONAL = ("ffcv", "turboloader", "spdl")
 PEERS = (*OPTIONAL, "raw-dali", "dataloader-v2", LIMIT)
 
 _CROP_AND_FLIP: list[tuple[str, list[Any]]] = [
     ("RandomResizedCrop", [CROP_SIDE, CROP_AREA, CROP_RATIO]),
     ("RandomHorizontalFlip", []),
 ]
+#: RandAugment and erasing, as many of timm's recipes have them.
+TIMM = {
+    "input_size": CROP_SIDE,
+    "is_training": True,
+    "interpolation": "random",
+    "auto_augment": "rand-m9-mstd0.5-inc1",
+    "re_prob": 0.25,
+    "re_mode": "pixel",
+}
 _CLIP = [("Resize", [[112, 112]])]
 _DETECTION = [("RandomShortestSize", [800, 1333]), ("RandomHorizontalFlip", [])]
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`transforms` are (class name, arguments); `views` more views get an AugMix each."""
+    """`transforms` are (class name, arguments); `views` more views get an AugMix each.
+
+    `timm` holds arguments of timm's `create_transform`, whose recipe then takes their place.
+    """
 
     dataset: str
     batch_size: int
@@ -31,6 +43,7 @@ class Workload:
     options: dict[str, Any] = field(default_factory=dict)
     target_keys: tuple[str, ...] | None = None
     peers: tuple[str, ...] = ()
+    timm: dict[str, Any] = field(default_factory=dict)
 
 
 WORKLOADS = {
@@ -44,6 +57,7 @@ WORKLOADS = {
     "cifar": Workload("cifar10", 128, [("RandomCrop", [32, 4]), ("RandomHorizontalFlip", [])]),
     "randaugment": Workload("folder", 64, [*_CROP_AND_FLIP, ("RandAugment", [])]),
     "trivialaugment": Workload("folder", 64, [*_CROP_AND_FLIP, ("TrivialAugmentWide", [])]),
+    "timm": Workload("folder", 64, [], timm=TIMM),
     "augmix-3-views": Workload("folder", 32, _CROP_AND_FLIP, views=2),
     "coco-boxes": Workload("coco", 8, _DETECTION, normalize=False, options={"split": "val"}),
     "coco-masks": Workload(

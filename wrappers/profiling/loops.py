@@ -5,7 +5,8 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -39,8 +40,9 @@ class Loop:
             twin._orders = twin._orders.twin()
         twin._threads = settings.get("num_threads", twin._threads)
         twin._prefetch = settings.get("prefetch", twin._prefetch)
-        twin._hw_decoder_load = settings.get("hw_decoder_load", twin._hw_decoder_load)
-        twin._program.source.hw_decoder_load = twin._hw_decoder_load
+        if "hw_decoder_load" in settings:
+            twin._backend = replace(twin._backend, hw_decoder_load=settings["hw_decoder_load"])
+            twin._compile(twin._transforms)
         self.group = twin._recipe().group(twin.batch_size)
         self.count = batches or max(30, 4 * self.group)
         #: The most groups that can be under way or ready.
@@ -48,7 +50,7 @@ class Loop:
         self._batches = itertools.chain.from_iterable(itertools.repeat(twin))
         self._latest: deque[Any] = deque(maxlen=4)
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Loop":
         return self
 
     def __exit__(self, *exception: object) -> None:

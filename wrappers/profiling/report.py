@@ -31,6 +31,8 @@ class Profile:
     step_ms: float | None
     speedup: float | None
     stages: list[StageTime]
+    #: The samples a second that one Python thread could feed to a GPU.
+    host_ceiling: float
     memory_mb: Memory
     verdict: Verdict
     tuning: Tuning | None

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dali_pipes.errors import OptionError, whole_number
 from dali_pipes.wrappers import devices
 from dali_pipes.wrappers.loader import Loader
+from dali_pipes.wrappers.profiling.ceiling import host_ceiling
 from dali_pipes.wrappers.profiling.figures import Memory
 from dali_pipes.wrappers.profiling.loops import Loop, TrainingStep
 from dali_pipes.wrappers.profiling.report import Profile
@@ -47,13 +48,14 @@ def profile(
         with ThreadPoolExecutor(1, "stages alone") as thread:
             arguments = loop.loader._recipe(), setup, loop.unread(), loop.count
             stages = thread.submit(time_stages, *arguments).result()
+        ceiling = host_ceiling(loop.loader, loop.unread(), min(loop.count, 15))
     return Profile(
         store=str(loader.store.path),
         device=str(setup.device),
         batch_size=setup.batch_size,
         num_threads=setup.threads,
         prefetch=setup.prefetch,
-        cpu_cores=devices.default_threads(),
+        cpu_cores=devices.own_cores(),
         startup_seconds=startup,
         loader=alone,
         training=training,
@@ -61,6 +63,7 @@ def profile(
         step_ms=step_ms,
         speedup=speedup,
         stages=stages,
+        host_ceiling=ceiling,
         memory_mb=Memory(host_now, max(host_now - host, 0), gpu_now, gpu_rise),
         verdict=judge(loader, stages, training, speedup),
         tuning=tuned(loader, step, batches) if tune else None,

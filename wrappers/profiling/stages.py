@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dali_pipes.graph.layout import Scaling
-from dali_pipes.graph.pieces import Piece, source_of, stage_of
-from dali_pipes.graph.program import Program
+from dali_pipes.graph.pieces import Definition, Piece, source_of, stage_of
 from dali_pipes.graph.stage import Graph, Plan, Stage
 from dali_pipes.graph.window import Window
 from dali_pipes.ordering import Step
@@ -18,7 +17,7 @@ from dali_pipes.wrappers.batches import (
     Setup,
     clip_decoder,
     decode_clips,
-    keep_torch_on_this_thread,
+    prepare_thread,
 )
 from dali_pipes.wrappers.handover import Handover
 from dali_pipes.wrappers.profiling.figures import Kind, StageTime
@@ -36,25 +35,32 @@ class Row:
     piece: Piece | None = None
 
 
-def graph_rows(program: Program, gpu: bool) -> tuple[Row, list[Row], list[list[Row]]]:
+def graph_rows(recipe: Recipe, setup: Setup) -> tuple[Row, list[Row], list[list[Row]]]:
     """The rows of the source, of the trunk's stages, and of each view's."""
+    program, backend = recipe.program, recipe.program.backend
+    sizing = setup.most_samples(recipe), setup.threads, setup.device_id
+
+    def piece(definition: Definition, width: int) -> Piece:
+        return Piece(definition, width, Graph(backend, program.packed), *sizing)
 
     def row(stage: Stage, prefix: str, fills: Sequence[int]) -> Row:
         parts, fused = stage.parts, []
-        if isinstance(stage, Window) and not program.packed:
-            parts = [part for part in parts if part not in stage.later_parts] or parts
+        if isinstance(stage, Window) and stage.normalizes(backend):
+            parts = parts + program.stages[program.stages.index(stage) + 1].parts
+        elif isinstance(stage, Window) and not program.packed:
+            parts = [part for part in parts if part not in stage.later_parts(backend)] or parts
         elif isinstance(stage, Scaling) and stage.ends and not program.packed:
-            fused = stage.ends.later_parts
-        piece = Piece(stage_of(stage, fills), 1 + len(fills), Graph(gpu, program.packed))
+            fused = stage.ends.later_parts(backend)
         fused = [*fused, *parts] if fused or len(parts) > 1 else []
-        return Row(prefix + " + ".join(fused or parts), "transform", fused, piece)
+        own = piece(stage_of(stage, fills), 1 + len(fills))
+        return Row(prefix + " + ".join(fused or parts), "transform", fused, own)
 
     first = program.trunk[0] if program.trunk else None
     source = Row(
         "decoding" if program.source.storage in ("encoded", "vp9") else "copying in",
         "decoding",
         first.decoded_parts if isinstance(first, Window) else [],
-        Piece(source_of(program), 0, Graph(gpu, program.packed)),
+        piece(source_of(program), 0),
     )
     fills = [ids.fill for ids in program.followers.maps]
     views = [
@@ -68,7 +74,7 @@ def time_stages(
     recipe: Recipe, setup: Setup, groups: Iterator[list[Step]], most: int
 ) -> list[StageTime]:
     """For a thread of its own, as it limits torch there like the loader's."""
-    keep_torch_on_this_thread()
+    prepare_thread(setup.device)
     with ExitStack() as stack:
         stack.callback(setup.release)
         bench = _Bench(recipe, setup, stack)
@@ -112,12 +118,11 @@ class _Bench:
         if self._decoder:
             stack.callback(self._decoder.close)
         gpu = setup.device_id is not None
-        self._source, self._trunk, self._views = graph_rows(recipe.program, gpu)
+        self._source, self._trunk, self._views = graph_rows(recipe, setup)
         self._stages = [*self._trunk, *(row for view in self._views for row in view)]
         for row in (self._source, *self._stages):
             assert row.piece
             stack.callback(row.piece.close)
-            row.piece.start(setup.most_samples(recipe), setup.threads, setup.device_id)
         self._reading = Row("reading", "reading")
         self._preparation = Row("host preparation", "preparation")
         self._ending = Row("hand-over", "hand-over")

@@ -14,14 +14,14 @@ _DALI_DECODER_LOAD = 0.65
 
 
 def tuned(loader: Loader, step: TrainingStep | None, batches: int | None) -> Tuning:
-    setup, cores = loader._setup(), devices.default_threads()
+    setup, cores = loader._setup(), devices.own_cores()
     best: dict[str, float] = {"num_threads": setup.threads, "prefetch": setup.prefetch}
     choices: dict[str, list[float]] = {
         "num_threads": [max(cores // 4, 1), max(cores // 2, 1), cores, 2 * cores],
         "prefetch": [1, 2, 4, 8],
     }
     if setup.device_id is not None and loader._program.source.storage == "encoded":
-        share = loader._hw_decoder_load
+        share = loader._backend.hw_decoder_load
         best["hw_decoder_load"] = _DALI_DECODER_LOAD if share is None else share
         choices["hw_decoder_load"] = [0.0, 0.5, 0.75, 0.9, 1.0]
     trials: list[Trial] = []

@@ -86,7 +86,7 @@ def _cheaper_graph(loader: Loader, stage: StageTime) -> Iterator[str]:
         yield "Tune hw_decoder_load, the hardware decoder's share: profile with tune."
     elif stage.kind == "decoding" and program.source.storage == "vp9":
         yield "Convert with codec='jpeg', which decodes faster and takes more space."
-    if setup.threads < (cores := devices.default_threads()):
+    if setup.threads < (cores := devices.own_cores()):
         yield f"Use more threads: num_threads is {setup.threads}, and {cores} cores are at hand."
     elif setup.device_id is None:
         yield "All cores have a thread. Use more cores, or a GPU."

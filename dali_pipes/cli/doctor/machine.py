@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import re
 import signal
 import subprocess
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 _TRIAL_SECONDS = 120
+#: The second trial on a GPU, which is made only if the first one fails.
+WHOLE_IMAGES = "cuda with region_decoding=False"
 
 
 class Library(NamedTuple):
@@ -58,12 +61,15 @@ def examined() -> Machine:
             missing[library] = [file for file in library.files if not _exists(file, wheels)]
     torch = _ask("torch")
     devices = ["cpu", *["cuda"] * bool(torch.get("gpus"))]
+    trials = {device: _ask(device).get("error") for device in devices}
+    if trials.get("cuda"):
+        trials[WHOLE_IMAGES] = _ask("cuda", "whole").get("error")
     return Machine(
         _driver(),
         {name: found.version for name, found in installed.items()},
         torch,
         missing,
-        {device: _ask(device).get("error") for device in devices},
+        trials,
     )
 
 
@@ -112,12 +118,28 @@ def _driver() -> Driver | None:
     return Driver(version, newest.value // 1000, gpus, error, bool(_loaded("libnvcuvid.so.1")))
 
 
-def _ask(question: str) -> dict[str, Any]:
+def complaint(log: str) -> str | None:
+    """The first warning in DALI's log or the first sign of decoding on the CPU."""
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", log).splitlines()
+    if warning := next((line for line in lines if re.search(r"\[(WARNING|ERROR)\]", line)), None):
+        return f"the decoder complains: {warning:.600}"
+    if decoder := re.search(r"(libjpeg_turbo|opencv_jpeg)_decoder(?= process #)", log):
+        return f"JPEGs fell back to the CPU's {decoder[0]}"
+    return None
+
+
+def _ask(question: str, *options: str) -> dict[str, Any]:
     """In a process of its own, which may crash or hang."""
-    command = [sys.executable, "-m", "dali_pipes.cli.doctor.trial", question]
+    command = [sys.executable, "-m", "dali_pipes.cli.doctor.trial", question, *options]
+    env = os.environ | {"DALI_NVIMGCODEC_LOG_LEVEL": "3"}  # which names each image's decoder
     try:
         ended = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=_TRIAL_SECONDS
+            command,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=env,
+            timeout=_TRIAL_SECONDS,
         )
     except subprocess.TimeoutExpired:
         return {"error": f"no answer in {_TRIAL_SECONDS} seconds"}
@@ -125,4 +147,7 @@ def _ask(question: str) -> dict[str, Any]:
         return {"error": f"the process died ({signal.strsignal(-ended.returncode)})"}
     if ended.returncode:
         return {"error": (ended.stderr.strip() or "it failed silently").splitlines()[-1]}
-    return dict(json.loads(ended.stdout.splitlines()[-1]))
+    answer = dict(json.loads(ended.stdout.splitlines()[-1]))
+    if question == "cuda" and (error := complaint(ended.stdout + ended.stderr)):
+        answer.setdefault("error", error)
+    return answer

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 
-def answer(question: str) -> dict[str, Any]:
+def answer(question: str, decoding: str = "region") -> dict[str, Any]:
     if question == "torch":
         from dali_pipes.wrappers.devices import torch_build
 
@@ -18,16 +18,17 @@ def answer(question: str) -> dict[str, Any]:
 
     recipe = [T.RandomResizedCrop(32), T.RandomHorizontalFlip(), T.RandAugment()]
     with tempfile.TemporaryDirectory(prefix="dali-pipes-doctor-") as scratch:
-        generated.shapes(Path(scratch), "train", 16, 0)
+        generated.shapes(Path(scratch), "train", 16, 0)  # 4:2:0 JPEGs, as most photos are
         store = dp.convert("folder", f"{scratch}/train", f"{scratch}/store", workers=0)
-        with dp.Loader(store, 16, transforms=recipe, device=question) as loader:
+        options: dict[str, Any] = {"device": question, "region_decoding": decoding == "region"}
+        with dp.Loader(store, 16, transforms=recipe, **options) as loader:
             images, _ = next(iter(loader))
     return {} if images.std() > 0.01 else {"error": "the images came out blank"}
 
 
 if __name__ == "__main__":
     try:
-        result = answer(sys.argv[1])
+        result = answer(*sys.argv[1:])
     except Exception as error:
         result = {"error": f"{type(error).__name__}: {' '.join(str(error).split()):.600}"}
     print(json.dumps(result))

@@ -1,0 +1,77 @@
+"""The parts of DALI that have no public interface, or only a slow one."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from nvidia.dali import Pipeline, ops, types
+from nvidia.dali.data_node import DataNode
+from nvidia.dali.tensors import TensorCPU, TensorListCPU
+
+# DALI's public `numba_function` imports numba's CUDA side, and compiles its functions anew for
+# each graph, which takes seconds. This is the operator behind it.
+_NumbaFunction = ops.python_op_factory("NumbaFunction", "NumbaFunction", "NumbaFuncImpl", False)
+
+
+def numba_function(
+    inputs: Sequence[tuple[DataNode, types.DALIDataType, int]],
+    output: tuple[types.DALIDataType, int],
+    run: int,
+    set_up: int,
+) -> DataNode:
+    """Call the C functions at two addresses. Each tensor is listed with its type and its rank."""
+    nodes, kinds, ranks = map(list, zip(*inputs, strict=True))
+    operator = _NumbaFunction(
+        run_fn=run,
+        setup_fn=set_up,
+        in_types=kinds,
+        ins_ndim=ranks,
+        out_types=[output[0]],
+        outs_ndim=[output[1]],
+    )
+    return operator(*nodes)
+
+
+def is_broadcast(batch: Any) -> bool:
+    """Whether all samples are one array in memory, as `np.broadcast_to` makes them."""
+    if not (isinstance(batch, np.ndarray) and batch.ndim > 1 and batch.size):
+        return False
+    return batch.strides[0] == 0 and bool(batch[0].flags.c_contiguous)
+
+
+def feed_input(pipeline: Pipeline, name: str, batch: Any) -> None:
+    """Feed a built pipeline, without searching all its operators or checking each sample."""
+    if is_broadcast(batch):
+        shared = TensorListCPU.broadcast(TensorCPU(batch[0], ""), len(batch))
+        pipeline._pipe.SetExternalTLInput(name, shared, None, False)
+    elif isinstance(batch, np.ndarray):
+        pipeline._pipe.SetExternalTLInput(name, TensorListCPU(batch, ""), None, False)
+    elif isinstance(batch[0], np.ndarray):
+        tensors = [TensorCPU(array, "") for array in batch]
+        pipeline._pipe.SetExternalTensorInput(name, tensors, None, False)
+    else:
+        pipeline._feed_input(name, batch)
+
+
+def operators(pipeline: Pipeline) -> Iterator[dict[str, Any]]:
+    """A defined pipeline's operators, each after those whose outputs it takes."""
+    pipeline._build_graph()
+    for instance in pipeline._ops:
+        operator = instance._op
+        constants = {k: _plain(v) for k, v in operator._init_args.items() if k[0] != "_"}
+        if type(operator).__name__ == "ExternalSource":
+            constants["name"] = instance.name
+        yield {
+            "name": getattr(operator, "schema_name", type(operator).__name__),
+            "device": operator.device,
+            "arguments": constants,
+            "inputs": [node.name for node in instance.inputs],
+            "outputs": [node.name for node in instance.outputs],
+        }
+
+
+def _plain(value: Any) -> Any:
+    """An argument as JSON can hold it. DALI's enumerations go by their names."""
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return getattr(value, "name", value)
