@@ -3,8 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The tests that touch the most of Python and of the dependencies in the least time.
 QUICK := tests/converters/test_videos.py tests/converters/test_images.py \
-	tests/converters/test_convert.py tests/converters/test_arrays.py tests/core/test_geometry.py \
-	tests/core/test_versions.py tests/core/test_cli.py tests/wrappers/test_loader.py
+	tests/converters/test_convert.py tests/converters/test_arrays.py tests/transforms/test_geometry.py \
+	tests/store/test_versions.py tests/cli/test_cli.py tests/wrappers/test_loader.py
 
 .PHONY: demo test test-quick lint bench gpu-check install
 

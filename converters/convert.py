@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from dali_pipes.cache import cache_folder
-from dali_pipes.converters import catalog, registry, writer
+from dali_pipes.converters import catalog, registry
+from dali_pipes.converters.adapters.hugging_face import from_hugging_face, is_hugging_face
+from dali_pipes.converters.adapters.pairs import from_object
+from dali_pipes.converters.adapters.videos import from_video_object, is_video
 from dali_pipes.converters.datasets import videos
-from dali_pipes.converters.destinations import Conversion, fingerprint
-from dali_pipes.converters.images import Settings
-from dali_pipes.converters.objects.hugging_face import from_hugging_face, is_hugging_face
-from dali_pipes.converters.objects.pairs import from_object
-from dali_pipes.converters.objects.videos import from_video_object, is_video
 from dali_pipes.converters.source import Request, Source
+from dali_pipes.converters.writing import writer
+from dali_pipes.converters.writing.destinations import Conversion, fingerprint
+from dali_pipes.converters.writing.images import Settings
 from dali_pipes.errors import OptionError, SourceError, one_of, whole_number
 from dali_pipes.store.manifest import Origin
 from dali_pipes.store.reader import Store
@@ -61,6 +62,9 @@ def convert(
         shard_size: In bytes. A conversion that stops goes on from its last finished shard.
         storage_options: For fsspec, where `out` is a URL.
         **options: The dataset's own options, such as `variant` or `class_map`.
+
+    Example:
+        >>> store = dp.convert("folder", "data/photos", "stores/photos", short_side=256)
     """
     settings = Settings(
         None if short_side is None else whole_number("short_side", short_side),
@@ -82,7 +86,7 @@ def convert(
         raise OptionError(f"split is {split!r}; use a name such as 'train'.")
     try:
         name, found = _find(source, _absolute(root), split, download, options)
-        chosen = {"short_side": settings.short_side, "encoding": encoding, **found.facts}
+        chosen = {"short_side": settings.short_side, "encoding": encoding, **found.reuse_key}
         chosen |= {"quality": settings.quality} if settings.quality else {}
         origin = Origin(name, found.split, str(found.root or ""), fingerprint(found))
         conversion = Conversion(found, origin, json.loads(json.dumps(chosen)), job, overwrite)

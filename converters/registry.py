@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from dali_pipes.converters import catalog
-from dali_pipes.converters.objects import unwrap
-from dali_pipes.converters.objects.pairs import from_object
+from dali_pipes.converters.adapters import unwrap
+from dali_pipes.converters.adapters.pairs import from_object
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import OptionError
 
@@ -21,8 +21,14 @@ _BY_CLASS: dict[type, Callable[[Any], Any]] = {}
 def register(name_or_class: str | type) -> Callable[[_Function], _Function]:
     """A decorator that adds a converter, which gives a dataset or iterable of `(image, target)`.
 
-    For a name, the function takes `(root, split)` and any further options with defaults. For a
-    class and its subclasses, it takes the object, without its transforms.
+    Args:
+        name_or_class: For a name, the function takes `(root, split)` and any further options with
+            defaults. For a class and its subclasses, it takes the object, without its transforms.
+
+    Example:
+        >>> @dp.register("unlabelled")
+        ... def unlabelled(root, split):
+        ...     return [(path, None) for path in sorted(root.glob("*.jpg"))]
     """
     if not isinstance(name_or_class, str | type):
         raise OptionError(f"register takes a name or a class, not {name_or_class!r:.80}.")
@@ -70,12 +76,15 @@ def _named(function: Callable[..., Any]) -> catalog.Converter:
     def converter(request: Request, **options: Any) -> Source:
         common = {key: options.pop(key) for key in ("classes", "exif") if key in options}
         found = from_object(function(request.root, request.split, **options), **common)
-        facts = {
+        reuse_key = {
             key: os.fspath(v) if isinstance(v, os.PathLike) else repr(v)
             for key, v in options.items()
         }
         return replace(
-            found, root=request.root, split=request.split, facts={**found.facts, **facts}
+            found,
+            root=request.root,
+            split=request.split,
+            reuse_key={**found.reuse_key, **reuse_key},
         )
 
     own = list(inspect.signature(function).parameters.values())[2:]

@@ -10,7 +10,7 @@ import numpy as np
 
 from dali_pipes.converters import limits
 from dali_pipes.errors import OptionError, SourceError
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Span(NamedTuple):
             yield piece
 
 
-class Likeness(NamedTuple):
+class MaybeFile(NamedTuple):
     """An image in memory, and a file whose bytes are kept instead if they give those pixels."""
 
     image: Any
@@ -62,7 +62,7 @@ class Likeness(NamedTuple):
 class Sample(NamedTuple):
     """An image and its targets by field name.
 
-    The image is a `Span`, a `Likeness`, encoded bytes, a PIL image or a `H×W×C` uint8 array. The
+    The image is a `Span`, a `MaybeFile`, encoded bytes, a PIL image or a `H×W×C` uint8 array. The
     targets may be a picklable function of the image's (height, width), which a worker calls.
     Either may be the exception that kept the converter from getting it.
     """
@@ -127,12 +127,12 @@ class Contents:
 class Source:
     """A dataset that has been found but not yet read.
 
-    `files` and `facts` decide whether a finished store can be reused; where `files` is None only
-    the converted contents can tell. `read` gets a scratch folder that lasts for the conversion.
+    `files` and `reuse_key` decide whether a finished store can be reused. Where `files` is None,
+    only the converted contents can tell. `read` gets a scratch folder for the whole conversion.
     """
 
     root: Path | None
     split: str | None
     files: Iterable[str | Path] | None
     read: Callable[[Path], Contents]
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    reuse_key: Mapping[str, Any] = field(default_factory=dict)

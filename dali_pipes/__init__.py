@@ -6,28 +6,34 @@ Names load on first use, so that converting a dataset imports neither torch nor 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dali_pipes.errors import DaliPipesError, DaliPipesWarning
+from dali_pipes.errors import DaliPipesError, DaliPipesWarning, OptionError, SourceError, StoreError
 
 if TYPE_CHECKING:
     from dali_pipes import transforms
-    from dali_pipes._loaders import loaders
     from dali_pipes.converters.convert import convert
     from dali_pipes.converters.registry import register
-    from dali_pipes.ordering import balanced
+    from dali_pipes.sampling.order import balanced
+    from dali_pipes.shortcuts import loaders
     from dali_pipes.store.reader import Store
+    from dali_pipes.tools.explain import Explanation, explain
+    from dali_pipes.tools.profiling.report import Profile
+    from dali_pipes.tools.profiling.run import profile
     from dali_pipes.wrappers.dataset import Dataset
-    from dali_pipes.wrappers.explain import explain
     from dali_pipes.wrappers.lightning import DataModule as DataModule
     from dali_pipes.wrappers.loader import Loader
-    from dali_pipes.wrappers.profiling.run import profile
 
 __version__ = "0.1.0"
 __all__ = [
     "DaliPipesError",
     "DaliPipesWarning",
     "Dataset",
+    "Explanation",
     "Loader",
+    "OptionError",
+    "Profile",
+    "SourceError",
     "Store",
+    "StoreError",
     "balanced",
     "convert",
     "explain",
@@ -40,13 +46,15 @@ __all__ = [
 _HOMES = {
     "DataModule": "wrappers.lightning",  # not in `__all__`, as it needs an extra
     "Dataset": "wrappers.dataset",
+    "Explanation": "tools.explain",
     "Loader": "wrappers.loader",
+    "Profile": "tools.profiling.report",
     "Store": "store.reader",
-    "balanced": "ordering",
+    "balanced": "sampling.order",
     "convert": "converters.convert",
-    "explain": "wrappers.explain",
-    "loaders": "_loaders",
-    "profile": "wrappers.profiling.run",
+    "explain": "tools.explain",
+    "loaders": "shortcuts",
+    "profile": "tools.profiling.run",
     "register": "converters.registry",
 }
 

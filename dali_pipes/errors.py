@@ -1,8 +1,8 @@
 """The errors and warnings that users can cause, and the checks that raise them."""
 
+import inspect
 import operator
 import os
-import sys
 import traceback
 import warnings
 from collections.abc import Collection, Iterable
@@ -54,7 +54,7 @@ def plain(value: object) -> str:
 
 def warn(message: str) -> None:
     """Warn from the first caller outside this package."""
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = inspect.currentframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith("dali_pipes."):
         frame, level = frame.f_back, level + 1

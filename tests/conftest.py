@@ -1,13 +1,17 @@
 import functools
+import io
 import threading
+import time
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from PIL import Image
 
 import dali_pipes as dp
-from dali_pipes.cli import generated
+from dali_pipes.tools import generated
 from tests import clips, helpers, native
 
 settings.register_profile(
@@ -55,6 +59,38 @@ def photos(stores):
     """Twelve generated JPEGs of ImageNet's sizes."""
     generated.photos(stores / "photo-files", 12)
     return dp.convert("folder", stores / "photo-files", stores / "photos")
+
+
+@pytest.fixture(scope="session", params=["generated", "imagenet"])
+def pictures(stores, request):
+    """A store of five photos, and one of two gray ones. The generated ones need no data."""
+    if request.param == "imagenet":
+        names = request.getfixturevalue("imagenet").filenames(absolute=True)
+        files = [Path(name).read_bytes() for name in names[::25] + names[3:5]]
+    else:
+        files = [helpers.encoded(helpers.scenery(seed), quality=90) for seed in range(7)]
+    gray = [Image.open(io.BytesIO(file)).convert("L") for file in files[5:]]
+    return [
+        dp.convert([(x, 0) for x in images], out=stores / f"{request.param}{number}", exif="ignore")
+        for number, images in enumerate([files[:5], gray])
+    ]
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Replaces time, so that no test depends on the machine's speed.
+
+    Each thread has a clock of its own. It ticks a microsecond when it is read, and `clock(seconds)`
+    puts it forward.
+    """
+    own = threading.local()
+
+    def advance(seconds):
+        own.now = getattr(own, "now", 0) + seconds
+        return own.now
+
+    monkeypatch.setattr(time, "perf_counter", lambda: advance(1e-6))
+    return advance
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,4 @@
+import dataclasses
 import gzip
 import io
 import os
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import dali_pipes as dp
 
@@ -22,6 +23,23 @@ DEVICE = os.environ.get("DALI_PIPES_TEST_DEVICE", "cuda")
 def noise(height, width, channels=3, seed=0):
     pixels = np.random.default_rng(seed).integers(0, 256, (height, width, channels), np.uint8)
     return pixels[..., 0] if channels == 1 else pixels
+
+
+def scenery(seed):
+    """A picture with a photo's traits: gradients, sharp edges, texture and a little grain."""
+    random = np.random.default_rng(seed)
+    size = [(500, 375), (375, 500), (431, 333)][seed % 3]
+    image = Image.fromarray(noise(3, 4, seed=seed) // 2 + 40).resize(size, Image.BICUBIC)
+    for _ in range(12):
+        corner, colour = (
+            random.integers(0, size),
+            random.integers(10, 246) + random.integers(-60, 60, 3),
+        )
+        box = [*corner, *corner + random.integers(10, 150, 2)]
+        ImageDraw.Draw(image).ellipse(box, tuple(colour.clip(0, 255).tolist()))
+    texture = Image.fromarray(noise(60, 80, 1, seed)).resize(size, Image.BICUBIC)
+    grain = (np.asarray(texture) - 128.0) / 8 + random.normal(0, 2, size[::-1])
+    return (np.asarray(image) + grain[..., None]).clip(0, 255).astype(np.uint8)
 
 
 def encoded(pixels=None, form="JPEG", **options):
@@ -59,6 +77,11 @@ def idx_of(array, zipped=False):
 
 def loader(store, batch_size=8, **options):
     return dp.Loader(store, batch_size, **{"device": "cpu", **options})
+
+
+def for_gpu(made):
+    """A loader's recipe, compiled for a GPU that need not be there."""
+    return dataclasses.replace(made.config, device=torch.device("cuda")).pipeline
 
 
 def epoch(store, batch_size=8, **options):

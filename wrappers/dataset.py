@@ -10,9 +10,10 @@ import torch.utils.data
 from PIL import Image
 
 from dali_pipes.errors import OptionError, StoreError, one_of
-from dali_pipes.store.reader import CHANNELS, Store, as_store
-from dali_pipes.wrappers.records import Records
-from dali_pipes.wrappers.targets import Targets
+from dali_pipes.fields import load_coordinates
+from dali_pipes.store.reader import CHANNELS, Store, as_store, row_in
+from dali_pipes.wrappers.runtime.target_reader import TargetReader
+from dali_pipes.wrappers.runtime.targets import Targets, sample_of
 
 
 class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
@@ -27,6 +28,9 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         load_bytes: Give the stored file undecoded; a PNG where the store holds an array.
         target: As for `Loader`.
         target_keys: As for `Loader`.
+
+    Example:
+        >>> image, label = dp.Dataset("stores/train")[0]
     """
 
     def __init__(
@@ -42,11 +46,11 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         target_keys: Sequence[str] | None = None,
     ) -> None:
         self.store = as_store(store)
-        if self.store._manifest.images.is_video:
+        if self.store.images.is_video:
             raise OptionError(f"{self.store.path} holds videos, which only Loader cuts into clips.")
         self.transform, self.target_transform = transform, target_transform
         self.classes = self.store.classes
-        self._mode = one_of("mode", mode or self.store._manifest.images.mode, CHANNELS)
+        self._mode = one_of("mode", mode or self.store.images.mode, CHANNELS)
         self._backend = one_of("backend", backend, ("pil", "numpy"))
         self._load_bytes = load_bytes
         self._targets = Targets(self.store, target, target_keys, None)
@@ -55,7 +59,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         return len(self.store)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        rows = np.array([self.store._row(index)])
+        rows = np.array([row_in(self.store, index)])
         image: Any = self._bytes(rows) if self._load_bytes else self._image(rows)
         if self._backend == "numpy" and not self._load_bytes:
             image = np.array(image)
@@ -67,26 +71,24 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
 
     def _target(self, rows: np.ndarray) -> Any:
         targets = self._targets
-        maps = {}
-        for ids in targets.followers.maps:
-            stored = np.asarray(self._decoded(ids.field, rows), np.int32)
-            maps[ids.field] = [torch.from_numpy(stored)]
-        records = Records(
-            self.store, rows, targets.followers.marks(self.store, rows), maps, targets.keys
-        )
-        return targets.sample(targets.read(records), 0)
+        masks = {
+            mask.field: [torch.from_numpy(np.asarray(self._decoded(mask.field, rows), np.int32))]
+            for mask in targets.masks
+        }
+        coordinates = load_coordinates(targets.spatial, self.store, rows)
+        return sample_of(targets.read(TargetReader(self.store, rows, coordinates, masks)), 0)
 
     def _bytes(self, rows: np.ndarray) -> bytes:
-        if self.store._manifest.images.storage != "array":
-            return self.store._members("image", rows)[0].tobytes()
+        if self.store.images.storage != "array":
+            return self.store.read_files("image", rows)[0].tobytes()
         buffer = io.BytesIO()
         self._image(rows).save(buffer, "PNG")
         return buffer.getvalue()
 
     def _image(self, rows: np.ndarray) -> Image.Image:
-        images = self.store._manifest.images
+        images = self.store.images
         if images.storage == "array":
-            pixels = self.store._column("image")[rows[0]]
+            pixels = self.store.read_column("image", rows)[0]
             pixels = pixels if images.axes == "HWC" else pixels.swapaxes(0, 1)
             gray = pixels.shape[2] == 1
             return Image.fromarray(pixels[..., 0] if gray else pixels).convert(self._mode)
@@ -94,7 +96,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
 
     def _decoded(self, field: str, rows: np.ndarray) -> Image.Image:
         try:
-            image = Image.open(io.BytesIO(self.store._members(field, rows)[0].tobytes()))
+            image = Image.open(io.BytesIO(self.store.read_files(field, rows)[0].tobytes()))
             image.load()
             return image
         except (OSError, SyntaxError, ValueError) as error:

@@ -19,8 +19,17 @@ AnyStore = Store | str | os.PathLike[str]
 class DataModule(LightningDataModule):
     """Loaders for the given stores, on the trainer's device, closed when it is done.
 
-    `options` are those of `Loader`. `shuffle`, `drop_last`, `sampler`, `indices` and `repeats`
-    apply to training only. Prediction reads `test`.
+    Args:
+        train: The training store, or its path.
+        val: The validation store.
+        test: The store for testing and prediction.
+        train_transforms: For training, in place of `transforms`.
+        eval_transforms: For the others, in place of `transforms`.
+        **options: Those of `Loader`. `shuffle`, `drop_last`, `sampler`, `indices` and `repeats`
+            apply to training only.
+
+    Example:
+        >>> trainer.fit(model, dp.DataModule("stores/train", "stores/val", batch_size=256))
     """
 
     def __init__(

@@ -1,42 +1,33 @@
 """`Loader`: batches of `(images, targets)` from a store."""
 
-import functools
-import hashlib
+import copy
 import os
+import time
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from time import perf_counter
+from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import torch
 from typing_extensions import Self
 
-from dali_pipes.clips import Clips
-from dali_pipes.errors import OptionError, one_of, whole_number
-from dali_pipes.graph.backend import Backend
-from dali_pipes.graph.layout import Output
-from dali_pipes.graph.program import Program
-from dali_pipes.ordering import Order, Sharding, Shuffler, checked_rows
+from dali_pipes.errors import DaliPipesError, OptionError, one_of, whole_number
+from dali_pipes.sampling.clips import Clips
+from dali_pipes.sampling.order import checked_rows
+from dali_pipes.sampling.progress import Cursor, Progress
+from dali_pipes.sampling.schedule import Schedule, ShuffleSchedule
 from dali_pipes.store.reader import CHANNELS, Store, as_store
-from dali_pipes.transforms.base import Transform
-from dali_pipes.transforms.translate import translated
-from dali_pipes.wrappers import devices
-from dali_pipes.wrappers.batches import Setup
-from dali_pipes.wrappers.epochs import Epochs, Place
-from dali_pipes.wrappers.feed import Feed
-from dali_pipes.wrappers.recipe import Recipe
-from dali_pipes.wrappers.samplers import Sampled
+from dali_pipes.store.source import DataSource
+from dali_pipes.transforms.compat.from_torchvision import translated
+from dali_pipes.wrappers.config import GRAPH_TYPES, Config
+from dali_pipes.wrappers.runtime import devices
+from dali_pipes.wrappers.runtime.prefetcher import Prefetcher
+from dali_pipes.wrappers.runtime.targets import Targets
+from dali_pipes.wrappers.runtime.timeline import Timeline
+from dali_pipes.wrappers.samplers import SamplerSchedule
 from dali_pipes.wrappers.stats import Stats
-from dali_pipes.wrappers.targets import Targets
-from dali_pipes.wrappers.timeline import Timeline
-
-#: What DALI produces for each type. It has no bfloat16, so torch rounds that from float32.
-_GRAPH_TYPES = {
-    torch.float32: "float32",
-    torch.float16: "float16",
-    torch.bfloat16: "float32",
-    torch.uint8: "uint8",
-}
 
 
 class Loader:
@@ -78,6 +69,11 @@ class Loader:
         step_between_clips: In evaluation, start a clip every n frames. By default they adjoin.
         clips_per_video: That many clips of each video, in evaluation evenly spaced.
         output_format: `"TCHW"`, or `"CTHW"` as torchvision's video models take it.
+
+    Example:
+        >>> recipe = [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
+        >>> for images, labels in dp.Loader("stores/train", 256, train=True, transforms=recipe):
+        ...     loss = criterion(model(images), labels)
     """
 
     batch_sampler = None  # Lightning reads this from anything that has a `sampler`
@@ -116,64 +112,83 @@ class Loader:
         clips_per_video: int | None = None,
         output_format: str = "TCHW",
     ) -> None:
-        self._store = as_store(store)
-        self._batch_size = whole_number("batch_size", batch_size)
-        self._train, self._drop_last = bool(train), bool(drop_last)
-        self._seed = whole_number("seed", seed, None)
-        self._channels_first = one_of("output_format", output_format, ("TCHW", "CTHW")) == "CTHW"
-        self._clips = self._choose_clips(
+        self._store = source = as_store(store)
+        seed = whole_number("seed", seed, None)
+        clips = _clips(
+            source,
+            bool(train),
             frames_per_clip=frames_per_clip,
             frame_stride=frame_stride,
             step_between_clips=step_between_clips,
             clips_per_video=clips_per_video,
         )
-        self._indices = (
-            None if indices is None else checked_rows("indices", indices, len(self.store))
+        self._indices = None if indices is None else checked_rows("indices", indices, len(source))
+        rows = (
+            clips.of_videos(self._indices) if clips and self._indices is not None else self._indices
         )
-        self._orders = self._choose_orders(sampler, repeats, shuffle)
-        self._rank, self._world_size = rank, world_size
+        length, repeats = len(clips or source), whole_number("repeats", repeats)
+        shuffles = bool(train if shuffle is None else shuffle)
+        schedule: Schedule = ShuffleSchedule(length, rows, repeats, shuffles, seed)
+        if sampler is not None:
+            if shuffle:
+                raise OptionError("sampler and shuffle=True both decide the order; drop one.")
+            schedule = SamplerSchedule(sampler, length, rows, repeats, seed)
+        if tv_tensors and target_transform is not None:
+            raise OptionError("tv_tensors cannot tell what target_transform gives; drop one.")
+        if tv_tensors and not find_spec("torchvision"):
+            raise DaliPipesError("tv_tensors=True needs torchvision; install it.")
+        #: The settings, frozen. It serves dali-pipes' own tools, and is not part of the API.
+        self.config = Config(
+            source=source,
+            schedule=schedule,
+            clips=clips,
+            transforms=(),
+            targets=Targets(source, target, target_keys, target_transform, ignore_index),
+            batch_size=whole_number("batch_size", batch_size),
+            train=bool(train),
+            drop_last=bool(drop_last),
+            seed=seed,
+            rank=rank,
+            world_size=world_size,
+            channels=CHANNELS[one_of("mode", mode or source.images.mode, CHANNELS)],
+            dtype=one_of("dtype", dtype, GRAPH_TYPES),
+            channels_last=bool(channels_last),
+            channels_first=one_of("output_format", output_format, ("TCHW", "CTHW")) == "CTHW",
+            tv_tensors=bool(tv_tensors),
+            device=devices.checked_device(device),
+            num_threads=None if num_threads is None else whole_number("num_threads", num_threads),
+            prefetch=whole_number("prefetch", prefetch),
+            hw_decoder_load=devices.checked_decoder_load(hw_decoder_load),
+            region_decoding=bool(region_decoding),
+        )
         if world_size is not None or rank is None:
-            self._sharding()
-        self._device = devices.checked_device(device)
-        self._threads = None if num_threads is None else whole_number("num_threads", num_threads)
-        self._prefetch = whole_number("prefetch", prefetch)
-        share = devices.checked_decoder_load(hw_decoder_load)
-        self._backend = Backend(self._device.type == "cuda", share, bool(region_decoding))
-        self._dtype = one_of("dtype", dtype, _GRAPH_TYPES)
-        self._output = Output(_GRAPH_TYPES[dtype], bool(channels_last))
-        self._channels = CHANNELS[
-            one_of("mode", mode or self.store._manifest.images.mode, CHANNELS)
-        ]
-        self._targets = Targets(self.store, target, target_keys, target_transform, ignore_index)
-        self._wrap = None
-        if tv_tensors:
-            if target_transform is not None:
-                raise OptionError("tv_tensors cannot tell what target_transform gives; drop one.")
-            from dali_pipes.wrappers.tv_tensors import wrapped
-
-            self._wrap = wrapped
-        self._epochs, self._stats, self._timeline = Epochs(), Stats(), Timeline()
+            self.config.sharding()
+        # A sampler may leave out the images that a crop cannot fit, so they are not checked ahead.
+        self._checks_sizes = sampler is None and (rows is None or len(rows) > 0)
+        self._progress, self._stats, self._timeline = Progress(), Stats(), Timeline()
         self._closed = False
-        self._feed: Feed | None = None
-        self._compile(transforms)
+        self._prefetcher: Prefetcher | None = None
+        self.set_transforms(transforms)
 
     @property
     def store(self) -> Store:
+        """The store that is read."""
         return self._store
 
     @property
     def batch_size(self) -> int:
-        return self._batch_size
+        """The samples in a full batch of one rank."""
+        return self.config.batch_size
 
     @property
     def device(self) -> torch.device:
         """Where batches arrive."""
-        return self._feed.device if self._feed else devices.with_index(self._device)
+        return devices.with_index((self._prefetcher or self).config.device)
 
     @property
     def epoch(self) -> int:
         """The epoch that the next pass will deliver."""
-        return self._epochs.upcoming.epoch
+        return self._progress.upcoming.epoch
 
     @property
     def stats(self) -> Stats:
@@ -181,39 +196,59 @@ class Loader:
         return self._stats
 
     @property
-    def sampler(self) -> Epochs:
+    def sampler(self) -> Progress:
         """Takes `set_epoch`, which Lightning and `DistributedSampler` loops call here."""
-        return self._epochs
+        return self._progress
 
     def __len__(self) -> int:
         """This rank's number of batches in a whole epoch."""
-        return self._sharding().count(len(self._orders))
+        return self.config.schedule.count(self.config.sharding())
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         self._check_open()
-        return self._pass()
+        return self._batches()
 
     def set_epoch(self, epoch: int) -> None:
-        """Name the next pass's epoch. A position restored within that epoch is kept."""
-        self._epochs.set_epoch(epoch)
+        """Name the next pass's epoch.
+
+        Args:
+            epoch: From 0 on. A position that was restored within this epoch is kept.
+        """
+        self._progress.set_epoch(epoch)
 
     def set_transforms(self, transforms: Any) -> None:
-        """Use another recipe from the next batch on. The order and the position stay."""
-        self._compile(transforms)
-        self._drop_feed()
+        """Use another recipe from the next batch on. The order and the position stay.
+
+        Args:
+            transforms: As for the constructor.
+        """
+        dtype, fill = (
+            str(self.config.dtype).removeprefix("torch."),
+            self.config.targets.ignore_index,
+        )
+        config = replace(self.config, transforms=translated(transforms, dtype, fill))
+        pipeline = config.pipeline  # compiled now, so that a bad recipe is refused now
+        if self._checks_sizes:
+            pipeline.check_sizes(self._indices)
+        self.config = config
+        self._stop()
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch delivered. Any rank's state restores all ranks."""
-        return self._epochs.state(self._facts)
+        """The position after the last batch delivered. Any rank's state restores all ranks."""
+        return self._progress.state(self.config.state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass deliver what was left, under any batch size and world size."""
-        self._epochs.restore(state, self._facts)
+        """Make the next pass deliver what was left, under any batch size and world size.
+
+        Args:
+            state: What `state_dict` gave, on a loader with the same store, seed and order.
+        """
+        self._progress.restore(state, self.config.state)
 
     def close(self) -> None:
         """Release the threads and the GPU memory. Batches already delivered stay valid."""
         self._closed = True
-        self._drop_feed()
+        self._stop()
 
     def __enter__(self) -> Self:
         return self
@@ -222,124 +257,61 @@ class Loader:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Loader({self.store!r}, batch_size={self.batch_size}, train={self._train})"
+        return f"Loader({self.store!r}, batch_size={self.batch_size}, train={self.config.train})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_feed": None, "_program": None}
+        return {**vars(self), "_prefetcher": None, "_finalizer": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._compile(self._transforms)
-
-    def _choose_clips(self, **options: int | None) -> Clips | None:
-        if self.store._manifest.images.is_video:
-            lengths = np.diff(self.store._column("video.place.offsets"))
-            return Clips.of(lengths, self._train, **options)
-        if given := [name for name, value in options.items() if value is not None]:
-            raise OptionError(f"{given[0]} is for videos, but {self.store.path} holds images.")
-        return None
-
-    def _choose_orders(
-        self, sampler: Any, repeats: int, shuffle: bool | None
-    ) -> Shuffler | Sampled:
-        length, repeats = len(self.store), whole_number("repeats", repeats)
-        rows = self._indices
-        if self._clips:
-            length, rows = len(self._clips), None if rows is None else self._clips.of_videos(rows)
-        if sampler is None:
-            shuffles = self._train if shuffle is None else bool(shuffle)
-            return Shuffler(length, rows, repeats, shuffles, self._seed)
-        if shuffle:
-            raise OptionError("sampler and shuffle=True both decide the order; drop one.")
-        return Sampled(sampler, length, rows, repeats, self._seed)
-
-    def _compile(self, transforms: Any) -> None:
-        listed = translated(
-            transforms, str(self._dtype).removeprefix("torch."), self._targets.ignore_index
-        )
-        program = self._program_for(listed, self._backend)
-        if isinstance(self._orders, Shuffler) and len(self._orders):
-            program.rehearse(self._indices)
-        self._transforms, self._program = listed, program
-
-    def _program_for(self, transforms: Sequence[Transform], backend: Backend) -> Program:
-        followers = self._targets.followers
-        return Program(self.store, transforms, self._channels, self._output, followers, backend)
-
-    @functools.cached_property
-    def _facts(self) -> dict[str, Any]:
-        orders = self._orders
-        rows = orders.indices
-        return {
-            "store": self.store._manifest.identity,
-            "seed": self._seed,
-            "shuffle": orders.shuffle if isinstance(orders, Shuffler) else "sampler",
-            "repeats": orders.repeats,
-            "indices": None if rows is None else hashlib.sha256(rows.data).hexdigest()[:16],
-            **({"clips": self._clips.facts} if self._clips else {}),
-        }
-
-    def _sharding(self) -> Sharding:
-        rank, world_size = self._rank, self._world_size
-        if isinstance(self._orders, Sampled) and (shard := self._orders.shard):
-            if rank not in (None, shard[0]) or world_size not in (None, shard[1]):
-                raise OptionError(
-                    f"The sampler is rank {shard[0]} of {shard[1]}, but the loader was given "
-                    f"rank={rank} and world_size={world_size}; leave those two out."
-                )
-            rank, world_size = shard
-        rank, world_size = devices.rank_and_world(rank, world_size)
-        return Sharding(self.batch_size, rank, world_size, self._train, self._drop_last)
-
-    def _pass(self) -> Iterator[tuple[Any, Any]]:
-        epochs, sharding, orders = self._epochs, self._sharding(), self._orders
-        (epoch, position), stats, asked = epochs.upcoming, self._stats, perf_counter()
-        # A sampler is the user's code, so it runs on the user's thread, and not ahead of time.
-        source = orders.order(epoch) if isinstance(orders, Sampled) else orders
-        if isinstance(source, Order):
-            position -= position % source.stride
-        count = sharding.count(len(source), position)
+    def _batches(self) -> Iterator[tuple[Any, Any]]:
+        progress, stats, asked = self._progress, self._stats, time.perf_counter()
+        sharding = self.config.sharding()
+        steps, (epoch, position) = self.config.schedule.begin(progress.upcoming)
+        count = steps.count(sharding, position)
         for taken in range(1, count + 1):
             self._check_open()
             with self._timeline.span("waiting for data"):
-                step, batch = self._running_feed().take(source, sharding, Place(epoch, position))
+                step, batch = self._running().take(steps, sharding, Cursor(epoch, position))
             position = step.stop
-            epochs.delivered = Place(epoch + 1) if taken == count else Place(epoch, position)
-            if taken == 2:  # up to here it might have been a peek
-                epochs.use_up(epoch)
-            given = perf_counter()
-            stats._delivered(len(step.rows), given - asked)
+            progress.delivered = Cursor(epoch + 1) if taken == count else Cursor(epoch, position)
+            if taken == 2:  # taking one batch, as `next(iter(loader))` does, uses up no epoch
+                progress.finish(epoch)
+            given = time.perf_counter()
+            stats.add_batch(len(step.rows), given - asked)
             yield batch
-            asked = perf_counter()
+            asked = time.perf_counter()
             stats.seconds += asked - given
-        epochs.use_up(epoch)
-        epochs.delivered = epochs.upcoming
+        progress.finish(epoch)
+        progress.delivered = progress.upcoming
 
-    def _running_feed(self) -> Feed:
-        if self._feed is None or self._feed.process != os.getpid():
-            self._feed = Feed(self._recipe(), self._setup())
-        return self._feed
+    def _running(self) -> Prefetcher:
+        if self._prefetcher is None or self._prefetcher.process != os.getpid():
+            config = replace(self.config, device=self.device, num_threads=self.config.threads)
+            self._prefetcher = Prefetcher(config, self._timeline)
+            self._finalizer = weakref.finalize(self, self._prefetcher.close)
+        return self._prefetcher
 
-    def _recipe(self) -> Recipe:
-        return Recipe(
-            self._program,
-            self._targets,
-            self._seed,
-            self._dtype,
-            self._wrap,
-            self._clips,
-            self._channels_first,
-        )
-
-    def _setup(self) -> Setup:
-        threads = self._threads or devices.default_threads(self._device)
-        return Setup(self.batch_size, threads, self._prefetch, self.device, self._timeline)
-
-    def _drop_feed(self) -> None:
-        feed, self._feed = self._feed, None
-        if feed:
-            feed.close()
+    def _stop(self) -> None:
+        prefetcher, self._prefetcher = self._prefetcher, None
+        if prefetcher:
+            self._finalizer()
 
     def _check_open(self) -> None:
         if self._closed:
             raise OptionError("This loader has been closed; make a new one.")
+
+
+def copy_of(loader: Loader, timeline: Timeline, **settings: Any) -> Loader:
+    """A loader that goes on from the same position by itself, with these settings changed."""
+    settings = {"device": loader.device, "schedule": loader.config.schedule.copy(), **settings}
+    other = copy.copy(loader)
+    own = {"_progress": copy.copy(loader.sampler), "_stats": Stats(), "_timeline": timeline}
+    vars(other).update(own, config=replace(loader.config, **settings))
+    return other
+
+
+def _clips(source: DataSource, train: bool, **options: int | None) -> Clips | None:
+    if source.images.is_video:
+        return Clips.of(np.diff(source.read_column("video.place.offsets")), train, **options)
+    if given := [name for name, value in options.items() if value is not None]:
+        raise OptionError(f"{given[0]} is for videos, but {source.path} holds images.")
+    return None

@@ -1,4 +1,4 @@
-"""Taking an epoch's order from a torch sampler."""
+"""The batch schedule that takes each epoch's order from a torch sampler."""
 
 import copy
 import random
@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from dali_pipes.draws import digest
 from dali_pipes.errors import OptionError
-from dali_pipes.ordering import Order, checked_rows
+from dali_pipes.sampling.order import Order, Sharding, checked_rows
+from dali_pipes.sampling.progress import Cursor
+from dali_pipes.sampling.rng import digest
+from dali_pipes.sampling.schedule import Steps, digest_of
 
 
-@dataclass(frozen=True)
-class Sampled:
+@dataclass(frozen=True, eq=False)
+class SamplerSchedule:
     """A sampler's values count along `indices` where those are given, as in a torch `Subset`."""
 
     sampler: Any
-    store_length: int
+    length: int
     indices: np.ndarray | None
     repeats: int
     seed: int
@@ -38,7 +40,7 @@ class Sampled:
         rank, world_size = (getattr(self.sampler, name, None) for name in ("rank", "num_replicas"))
         return None if rank is None or world_size is None else (rank, world_size)
 
-    def twin(self) -> "Sampled":
+    def copy(self) -> "SamplerSchedule":
         """With a copy of the sampler, which may keep a state, but not of its dataset."""
         shared = (getattr(self.sampler, name, None) for name in ("data_source", "dataset"))
         try:
@@ -47,22 +49,29 @@ class Sampled:
             sampler = copy.copy(self.sampler)
         return replace(self, sampler=sampler)
 
-    def __len__(self) -> int:
-        return len(self.sampler) * self.repeats * self._stride
+    def count(self, sharding: Sharding) -> int:
+        return sharding.count(len(self.sampler) * self.repeats * self._stride)
 
-    def order(self, epoch: int) -> Order:
+    def state(self) -> dict[str, Any]:
+        return {"shuffle": "sampler", "repeats": self.repeats, "indices": digest_of(self.indices)}
+
+    def begin(self, cursor: Cursor) -> tuple[Steps, Cursor]:
+        """A sampler is the user's code, so it runs now, and for this epoch only."""
+        epoch, position = cursor
         if hasattr(self.sampler, "set_epoch"):
             self.sampler.set_epoch(epoch)
-        limit = self.store_length if self.indices is None else len(self.indices)
+        limit = self.length if self.indices is None else len(self.indices)
         with _seeded(self.sampler, self.seed, epoch):
             passes = [checked_rows("sampler", self.sampler, limit) for _ in range(self.repeats)]
         rows = np.concatenate(passes)
-        if len(rows) * self._stride != len(self):
+        if len(rows) != len(self.sampler) * self.repeats:
             raise OptionError(
                 f"The sampler gave {len(passes[-1]):,} indices, but its length is "
                 f"{len(self.sampler):,}; the two must agree for every rank to take the same steps."
             )
-        return Order(len(self), rows if self.indices is None else self.indices[rows], self._stride)
+        rows = rows if self.indices is None else self.indices[rows]
+        order = Order(len(rows) * self._stride, rows, self._stride)
+        return order, Cursor(epoch, position - position % self._stride)
 
     @property
     def _stride(self) -> int:

@@ -20,6 +20,7 @@ class Stats:
         self.reset()
 
     def reset(self) -> None:
+        """Start counting again."""
         self.batches = self.samples = 0
         self.seconds = self.wait_seconds = 0.0
         self._waits: deque[float] = deque(maxlen=_WINDOW)
@@ -34,6 +35,7 @@ class Stats:
         return self.wait_seconds / self.seconds if self.seconds else 0.0
 
     def to_dict(self) -> dict[str, Any]:
+        """All figures, with percentiles of the latest waits."""
         p50, p99 = np.percentile(list(self._waits) or [0.0], (50, 99)).tolist()
         return {
             "batches": self.batches,
@@ -52,7 +54,7 @@ class Stats:
             f"{self.wait_fraction:.0%} of the time waiting for data"
         )
 
-    def _delivered(self, samples: int, waited: float) -> None:
+    def add_batch(self, samples: int, waited: float) -> None:
         self.batches += 1
         self.samples += samples
         self.seconds += waited

@@ -4,12 +4,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dali_pipes.converters import layouts, trees
-from dali_pipes.converters.annotations import Size
-from dali_pipes.converters.downloads import Download
+from dali_pipes.converters.discovery import layouts, trees
+from dali_pipes.converters.discovery.downloads import Download
 from dali_pipes.converters.formats import mat, text
 from dali_pipes.converters.source import Request, Source
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field, Size
 
 _HOME = "https://data.caltech.edu/records"
 DOWNLOADS = {

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from dali_pipes.converters import layouts, splits
-from dali_pipes.converters.annotations import corners, objects_field
+from dali_pipes.converters.annotations import objects_field
+from dali_pipes.converters.discovery import layouts, splits
 from dali_pipes.converters.formats import text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import SourceError
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field
+from dali_pipes.fields.objects import corners
 
 TARGETS = {"attr": "attr", "identity": "identity", "landmarks": "landmarks", "bbox": "objects"}
 MISPLACED_BOXES = (

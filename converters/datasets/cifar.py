@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dali_pipes.converters import splits
-from dali_pipes.converters.classes import check_labels
-from dali_pipes.converters.downloads import Download, download_root, first_file, obtain
+from dali_pipes.converters.discovery import splits
+from dali_pipes.converters.discovery.classes import check_labels
+from dali_pipes.converters.discovery.downloads import Download, download_root, first_file, obtain
 from dali_pipes.converters.formats import archives, pickles, text
 from dali_pipes.converters.formats.sniff import really
 from dali_pipes.converters.source import Block, Contents, Request, Source
 from dali_pipes.errors import SourceError, listing
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field
 
 DOWNLOADS = {
     f"cifar{count}": Download(f"https://www.cs.toronto.edu/~kriz/cifar-{count}-python.tar.gz", md5)

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dali_pipes.converters import layouts, splits, trees
-from dali_pipes.converters.annotations import Regions, Size, integers, objects_field, read_mask
+from dali_pipes.converters.annotations import integers, objects_field, read_mask
+from dali_pipes.converters.discovery import layouts, splits, trees
 from dali_pipes.converters.formats import text
-from dali_pipes.converters.images import decode
 from dali_pipes.converters.source import Request, Source
+from dali_pipes.converters.writing.images import decode
 from dali_pipes.errors import SourceError, one_of
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field, Size
+from dali_pipes.fields.masks import Regions
 
 CLASSES = (
     *("unlabeled", "ego vehicle", "rectification border", "out of roi", "static", "dynamic"),

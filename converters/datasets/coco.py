@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from dali_pipes.converters import splits
-from dali_pipes.converters.annotations import Size, corners, floats, integers, objects_field
-from dali_pipes.converters.classes import MAX_LABEL, class_names
+from dali_pipes.converters.annotations import floats, integers, objects_field
+from dali_pipes.converters.discovery import splits
+from dali_pipes.converters.discovery.classes import MAX_LABEL, class_names
+from dali_pipes.converters.discovery.layouts import files_source
+from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.formats import text
-from dali_pipes.converters.layouts import files_source
 from dali_pipes.converters.source import Request, Source
-from dali_pipes.converters.spelling import on_disk
 from dali_pipes.errors import DaliPipesError, SourceError, warn
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field, Size
+from dali_pipes.fields.objects import corners
 
 Entries = Sequence[Mapping[str, Any]]
 _EXTRAS = {"id": integers(), "area": floats(), "iscrowd": integers(), "num_keypoints": integers()}
@@ -162,7 +163,12 @@ def _mask(entry: Mapping[str, Any], size: Size, file: str) -> np.ndarray:
 
 
 def _source(
-    request: Request, kind: str, given: Any, year: Any, describe: Callable[..., Any], **facts: Any
+    request: Request,
+    kind: str,
+    given: Any,
+    year: Any,
+    describe: Callable[..., Any],
+    **reuse_key: Any,
 ) -> Source:
     root = request.existing_root()
     split, path = _annotation_file(request, root, kind, given, year)
@@ -190,7 +196,7 @@ def _source(
         (folder / name, partial(targets, image, by_image[str(image["id"])]))
         for name, image in zip(names, images, strict=True)
     ]
-    return files_source(folder, split, fields, samples, [path], file=path.name, **facts)
+    return files_source(folder, split, fields, samples, [path], file=path.name, **reuse_key)
 
 
 def _entries(document: Any, key: str, path: Path) -> list[dict[str, Any]]:

@@ -4,14 +4,19 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from dali_pipes.converters import splits, trees
-from dali_pipes.converters.classes import Labelling, class_names, names_by_label, normalized
+from dali_pipes.converters.discovery import splits, trees
+from dali_pipes.converters.discovery.classes import (
+    Labelling,
+    class_names,
+    names_by_label,
+    normalized,
+)
+from dali_pipes.converters.discovery.trees import Tree
 from dali_pipes.converters.formats import archives
-from dali_pipes.converters.images import EXTENSIONS
 from dali_pipes.converters.source import Contents, Request, Sample, Source, Span
-from dali_pipes.converters.trees import Tree
+from dali_pipes.converters.writing.images import EXTENSIONS
 from dali_pipes.errors import SourceError, listing, one_of, warn
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field
 
 
 def folder(
@@ -60,16 +65,16 @@ def tar(
         return labelled(tree, root, labelling, training, exif)
 
     named = split or (inner_split and splits.canonical(inner_split))
-    return Source(base, named, [*tars, *training_tars], read, _facts(labelling, exif))
+    return Source(base, named, [*tars, *training_tars], read, _reuse_key(labelling, exif))
 
 
 def from_folder(root: Path, split: str | None, labelling: Labelling, exif: str) -> Source:
     tree = trees.walk(root)
     training = training_classes(root)
     files = [entry.content.path for entry in tree.entries if isinstance(entry.content, Span)]
-    facts = {**_facts(labelling, exif), "folders": sorted(tree.folders | set(training))}
+    reuse_key = {**_reuse_key(labelling, exif), "folders": sorted(tree.folders | set(training))}
     return Source(
-        root, split, files, lambda _: labelled(tree, root, labelling, training, exif), facts
+        root, split, files, lambda _: labelled(tree, root, labelling, training, exif), reuse_key
     )
 
 
@@ -100,8 +105,8 @@ def labelled(
     return Contents(fields, samples, length=len(kept), exif=exif)
 
 
-def _facts(labelling: Labelling, exif: str) -> dict[str, Any]:
-    return {**labelling.facts, "exif": one_of("exif", exif, ("apply", "ignore"))}
+def _reuse_key(labelling: Labelling, exif: str) -> dict[str, Any]:
+    return {**labelling.reuse_key, "exif": one_of("exif", exif, ("apply", "ignore"))}
 
 
 def _training_sibling(place: Path) -> Path | None:

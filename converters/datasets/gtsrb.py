@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from dali_pipes.converters import layouts, splits, trees
-from dali_pipes.converters.downloads import Download, first_file
-from dali_pipes.converters.formats import tables, text
+from dali_pipes.converters.discovery import layouts, splits, trees
+from dali_pipes.converters.discovery.downloads import Download, first_file
+from dali_pipes.converters.formats import delimited, text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import SourceError
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field
 
 _HOME = "https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370"
 DOWNLOADS = {
@@ -49,6 +49,6 @@ def _label(cell: str, where: object) -> int:
 
 
 def _ground_truth(path: Path) -> dict[str, int]:
-    table = tables.read(path, lambda titles: {"filename", "classid"} <= set(titles))
+    table = delimited.read(path, lambda titles: {"filename", "classid"} <= set(titles))
     name, label = table.column("Filename"), table.column("ClassId")
     return {cells[name]: _label(cells[label], f"{path}, line {n},") for n, cells in table.rows}

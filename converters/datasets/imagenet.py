@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dali_pipes.converters import splits, trees
-from dali_pipes.converters.classes import Labelling
 from dali_pipes.converters.datasets.folder import from_folder, labelled
-from dali_pipes.converters.downloads import first_file
+from dali_pipes.converters.discovery import splits, trees
+from dali_pipes.converters.discovery.classes import Labelling
+from dali_pipes.converters.discovery.downloads import first_file
+from dali_pipes.converters.discovery.trees import Tree
 from dali_pipes.converters.formats import archives, mat, text
 from dali_pipes.converters.source import Contents, Request, Source, Span
-from dali_pipes.converters.trees import Tree
 from dali_pipes.errors import SourceError, one_of
 
 _DEVKIT = "ILSVRC2012_devkit_t12"
@@ -57,8 +57,8 @@ def imagenet(request: Request, *, class_map: Any = None, exif: str = "ignore") -
 
     images = [e.content.path for e in flat.entries if isinstance(e.content, Span)] if flat else []
     one_of("exif", exif, ("apply", "ignore"))
-    facts = {**labelling.facts, "exif": exif, "folders": training}
-    return Source(base, split, [*tars, *images, *devkit], read, facts)
+    reuse_key = {**labelling.reuse_key, "exif": exif, "folders": training}
+    return Source(base, split, [*tars, *images, *devkit], read, reuse_key)
 
 
 def _by_wnid(labelling: Labelling) -> Labelling:

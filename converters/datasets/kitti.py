@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dali_pipes.converters import layouts, trees
-from dali_pipes.converters.annotations import Size, floats, integers, objects_field
+from dali_pipes.converters.annotations import floats, integers, objects_field
+from dali_pipes.converters.discovery import layouts, trees
 from dali_pipes.converters.formats import text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import SourceError, listing
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field, Size
 
 CLASSES = (
     "Car",

@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from dali_pipes.converters import splits
-from dali_pipes.converters.classes import check_labels
-from dali_pipes.converters.downloads import Download, download_root, first_file, obtain
+from dali_pipes.converters.discovery import splits
+from dali_pipes.converters.discovery.classes import check_labels
+from dali_pipes.converters.discovery.downloads import Download, download_root, first_file, obtain
 from dali_pipes.converters.formats import archives, idx
 from dali_pipes.converters.source import Block, Contents, Request, Source
 from dali_pipes.errors import OptionError, SourceError, one_of
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field
 
 AnyPath = str | os.PathLike[str]
 
@@ -194,14 +194,14 @@ def _source(
     paths: list[Path],
     kind: _Kind,
     load: Callable[[], list[tuple[str, bytes]]] | None = None,
-    **facts: str,
+    **reuse_key: str,
 ) -> Source:
     def read(scratch: Path) -> Contents:
         files = load() if load else [(str(path), path.read_bytes()) for path in paths]
         return _contents(files, paths[0].parent, kind)
 
     names = {"files": [path.name for path in paths]}
-    return Source(paths[0].parent, _split(request), paths, read, {**facts, **names})
+    return Source(paths[0].parent, _split(request), paths, read, {**reuse_key, **names})
 
 
 def _contents(files: list[tuple[str, bytes]], root: Path, kind: _Kind) -> Contents:

@@ -4,14 +4,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dali_pipes.converters import layouts, splits
-from dali_pipes.converters.annotations import Size, read_mask
-from dali_pipes.converters.classes import class_names
-from dali_pipes.converters.downloads import Download
+from dali_pipes.converters.annotations import read_mask
+from dali_pipes.converters.discovery import layouts, splits
+from dali_pipes.converters.discovery.classes import class_names
+from dali_pipes.converters.discovery.downloads import Download
 from dali_pipes.converters.formats import text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import SourceError
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field, Size
 
 _HOME = "https://www.robots.ox.ac.uk/~vgg/data/pets/data"
 DOWNLOADS = [

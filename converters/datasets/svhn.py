@@ -5,13 +5,13 @@ from string import digits
 
 import numpy as np
 
-from dali_pipes.converters import splits
-from dali_pipes.converters.classes import check_labels
-from dali_pipes.converters.downloads import Download, download_root, first_file, obtain
+from dali_pipes.converters.discovery import splits
+from dali_pipes.converters.discovery.classes import check_labels
+from dali_pipes.converters.discovery.downloads import Download, download_root, first_file, obtain
 from dali_pipes.converters.formats import mat
 from dali_pipes.converters.source import Block, Contents, Request, Source
 from dali_pipes.errors import SourceError, listing
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field
 
 DOWNLOADS = {
     split: Download(f"http://ufldl.stanford.edu/housenumbers/{split}_32x32.mat", f"sha256:{digest}")

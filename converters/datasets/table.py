@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from dali_pipes.converters import layouts, splits
-from dali_pipes.converters.classes import (
+from dali_pipes.converters.discovery import layouts, splits
+from dali_pipes.converters.discovery.classes import (
     MAX_LABEL,
     Labelling,
     class_names,
     names_by_label,
     normalized,
 )
-from dali_pipes.converters.formats import tables
-from dali_pipes.converters.formats.tables import Table
-from dali_pipes.converters.images import is_image_name
+from dali_pipes.converters.formats import delimited
+from dali_pipes.converters.formats.delimited import Table
 from dali_pipes.converters.source import Request, Source
+from dali_pipes.converters.writing.images import is_image_name
 from dali_pipes.errors import SourceError, listing, one_of, warn
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field
 
 _PATHS = ("path", "filepath", "filename", "file", "imagepath", "imagename", "image", "img")
 _LABELS = ("label", "labels", "class", "classname", "classid", "category", "target", "tags")
@@ -42,8 +42,8 @@ def csv(
 ) -> Source:
     """A table of image paths with one label each, or several."""
     root, path = _locate(request, annotations)
-    known = (tables.title(path_column),) if isinstance(path_column, str) else _PATHS
-    table = tables.read(
+    known = (delimited.title(path_column),) if isinstance(path_column, str) else _PATHS
+    table = delimited.read(
         path,
         lambda titles: bool(set(known) & set(titles)),
         lambda cells: any(map(is_image_name, cells)),
@@ -75,14 +75,16 @@ def csv(
         samples.append(
             (image if image.suffix else layouts.image_file(root, cells[files]), {"label": value})
         )
-    facts = {
+    reuse_key = {
         "file": path.name,
         "columns": [files, *columns],
         "separator": label_separator,
-        **labelling.facts,
+        **labelling.reuse_key,
     }
     exif = one_of("exif", exif, ("apply", "ignore"))
-    return layouts.files_source(root, split, {"label": field}, samples, [path], exif=exif, **facts)
+    return layouts.files_source(
+        root, split, {"label": field}, samples, [path], exif=exif, **reuse_key
+    )
 
 
 def _locate(request: Request, given: Any) -> tuple[Path, Path]:
@@ -152,7 +154,9 @@ def _training(path: Path, table: Table, columns: list[int]) -> Table | None:
     sibling = path.with_stem("train")
     if splits.canonical(path.stem) not in ("val", "test") or not sibling.exists() or not columns:
         return None
-    found = tables.read(sibling, table.titles.__eq__, lambda cells: any(map(is_image_name, cells)))
+    found = delimited.read(
+        sibling, table.titles.__eq__, lambda cells: any(map(is_image_name, cells))
+    )
     return found if found.titles == table.titles else None
 
 
@@ -207,7 +211,9 @@ def _named(
 def _warn_of_twins(table: Table, names: set[str]) -> None:
     spellings: dict[str, str] = {}
     for name in sorted(names):
-        twin = spellings.setdefault(tables.title(unicodedata.normalize("NFKC", name)) or name, name)
+        twin = spellings.setdefault(
+            delimited.title(unicodedata.normalize("NFKC", name)) or name, name
+        )
         if twin != name:
             warn(f"{table.path} has both {twin!r} and {name!r}, which count as two classes.")
             return

@@ -8,14 +8,19 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from dali_pipes.converters import layouts, splits, trees
 from dali_pipes.converters.annotations import integers
-from dali_pipes.converters.classes import Labelling, class_names, names_by_label, normalized
 from dali_pipes.converters.datasets.folder import training_classes
-from dali_pipes.converters.downloads import first_file
-from dali_pipes.converters.formats import tables, text
+from dali_pipes.converters.discovery import layouts, splits, trees
+from dali_pipes.converters.discovery.classes import (
+    Labelling,
+    class_names,
+    names_by_label,
+    normalized,
+)
+from dali_pipes.converters.discovery.downloads import first_file
+from dali_pipes.converters.discovery.spelling import on_disk
+from dali_pipes.converters.formats import delimited, text
 from dali_pipes.converters.source import Contents, Request, Source, VideoSettings
-from dali_pipes.converters.spelling import on_disk
 from dali_pipes.errors import (
     DaliPipesError,
     OptionError,
@@ -24,7 +29,7 @@ from dali_pipes.errors import (
     one_of,
     whole_number,
 )
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field
 
 EXTENSIONS = (
     ".mp4",
@@ -158,7 +163,7 @@ def source_of(
     names: Mapping[int, str],
     how: VideoSettings,
     lists: Collection[Path] = (),
-    **facts: Any,
+    **reuse_key: Any,
 ) -> Source:
     """`videos` are file names below `root`, with their labels."""
     present, absent = [], []
@@ -184,7 +189,7 @@ def source_of(
         split,
         files,
         lambda _: contents,
-        {**how._asdict(), "classes": fields["label"].classes, **facts},
+        {**how._asdict(), "classes": fields["label"].classes, **reuse_key},
     )
 
 
@@ -202,7 +207,7 @@ def _in_folders(root: Path, split: str | None, labelling: Labelling, how: VideoS
         for name, folders, _ in tree.entries
         if not folders or folders[0] in labels
     ]
-    return source_of(root, split, videos, names_by_label(labels), how, **labelling.facts)
+    return source_of(root, split, videos, names_by_label(labels), how, **labelling.reuse_key)
 
 
 def _layout(
@@ -244,7 +249,7 @@ def _by_list(
 
 def _kinetics_table(path: Path) -> dict[str, str]:
     """Each video's file name with its class, spelled as torchvision names the folders."""
-    table = tables.read(path, lambda titles: "youtubeid" in titles)
+    table = delimited.read(path, lambda titles: "youtubeid" in titles)
     video, start, end = map(table.column, ("youtube_id", "time_start", "time_end"))
     listed, spelling = {}, str.maketrans(" ", "_", "'()")
     for number, cells in table.rows:

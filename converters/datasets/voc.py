@@ -6,16 +6,21 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from dali_pipes.converters import layouts, splits
-from dali_pipes.converters.annotations import Size, integers, objects_field, read_mask
-from dali_pipes.converters.classes import class_names, names_by_label, normalized, read_class_map
-from dali_pipes.converters.downloads import Download, obtain
+from dali_pipes.converters.annotations import integers, objects_field, read_mask
+from dali_pipes.converters.discovery import layouts, splits
+from dali_pipes.converters.discovery.classes import (
+    class_names,
+    names_by_label,
+    normalized,
+    read_class_map,
+)
+from dali_pipes.converters.discovery.downloads import Download, obtain
+from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.formats import mat, text
-from dali_pipes.converters.images import is_image_name
 from dali_pipes.converters.source import Request, Source
-from dali_pipes.converters.spelling import on_disk
+from dali_pipes.converters.writing.images import is_image_name
 from dali_pipes.errors import SourceError, listing, one_of
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field, Size
 
 CLASSES = (
     *("__background__", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat"),
@@ -65,8 +70,8 @@ def voc_detection(
         (layouts.image_file(root / "JPEGImages", name), partial(_read_objects, path, labels))
         for name, path in zip(names, files, strict=True)
     ]
-    facts: dict[str, Any] = {"year": str(year), "class_map": labels}
-    return layouts.files_source(root, split, {"objects": field}, samples, files, **facts)
+    reuse_key: dict[str, Any] = {"year": str(year), "class_map": labels}
+    return layouts.files_source(root, split, {"objects": field}, samples, files, **reuse_key)
 
 
 def voc_segmentation(

@@ -9,14 +9,13 @@ from typing import Any
 
 from braceexpand import UnbalancedBracesError, braceexpand
 
-from dali_pipes.converters import splits, trees
-from dali_pipes.converters.annotations import Size
-from dali_pipes.converters.classes import class_names, names_by_label, read_class_map
+from dali_pipes.converters.discovery import splits, trees
+from dali_pipes.converters.discovery.classes import class_names, names_by_label, read_class_map
 from dali_pipes.converters.formats import archives, text
-from dali_pipes.converters.images import is_image_name
 from dali_pipes.converters.source import Contents, Request, Sample, Source, Span
+from dali_pipes.converters.writing.images import is_image_name
 from dali_pipes.errors import OptionError, SourceError, one_of
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field, Size
 
 Members = Mapping[str, Span | SourceError]
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from dali_pipes.converters import layouts, splits, trees
-from dali_pipes.converters.annotations import corners, integers, objects_field
+from dali_pipes.converters.annotations import integers, objects_field
+from dali_pipes.converters.discovery import layouts, splits, trees
 from dali_pipes.converters.formats import text
-from dali_pipes.converters.images import is_image_name
 from dali_pipes.converters.source import Request, Source
+from dali_pipes.converters.writing.images import is_image_name
 from dali_pipes.errors import SourceError
-from dali_pipes.store.manifest import Field
+from dali_pipes.fields.base import Field
+from dali_pipes.fields.objects import corners
 
 #: In the order that torchvision reads them.
 ATTRIBUTES = ("blur", "expression", "illumination", "occlusion", "pose", "invalid")

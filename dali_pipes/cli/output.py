@@ -19,7 +19,7 @@ def print_json(value: Any) -> None:
 def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
     from rich.console import Console
 
-    from dali_pipes.tables import as_text, table
+    from dali_pipes.text_tables import as_text, table
 
     if (console := Console()).is_terminal:
         console.print(table(rows, header))

@@ -34,7 +34,7 @@ def profile(
     import dali_pipes as dp
 
     opened = dp.Store(store)
-    images = opened._manifest.images
+    images = opened.manifest.images
     options: dict[str, Any] = {
         "transforms": recipe_for(opened, transforms, train),
         "target": tuple(target) if target else None,

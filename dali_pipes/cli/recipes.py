@@ -22,7 +22,7 @@ Targets = Annotated[list[str] | None, Option(help="Repeatable; default: the stor
 
 def recipe_for(store: "Store", text: str | None, train: bool) -> list[Any]:
     """The transforms that were given, or else the usual ones for this store."""
-    if text is None and store._manifest.images.storage != "array":
+    if text is None and store.manifest.images.storage != "array":
         text = USUAL if train else _EVALUATION
     return parse_recipe(text or "")
 

@@ -99,7 +99,7 @@ def verify(store: StorePath) -> None:
 
     opened = Store(store)
     opened.verify()
-    print(f"All {len(opened._manifest.files)} files of {plain(opened.path)} are intact.")
+    print(f"All {len(opened.manifest.files)} files of {plain(opened.path)} are intact.")
 
 
 def _dask_client(address: str) -> Any:
@@ -127,7 +127,7 @@ def _key_and_value(option: str) -> tuple[str, Any]:
 def _describe(store: "Store", as_json: bool) -> None:
     from rich.filesize import decimal
 
-    manifest = store._manifest
+    manifest = store.manifest
     size = sum(file.size for file in manifest.files.values())
     if as_json:
         return print_json(

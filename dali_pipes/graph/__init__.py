@@ -1,5 +1,6 @@
-"""From transforms to a DALI pipeline, for the GPU or the CPU.
+"""From a graph of operations to a running DALI pipeline.
 
-A recipe becomes a list of stages. Each stage has two sides: `define` adds its operators to the
-graph once, and `plan` computes those operators' per-sample arguments on the host for each batch.
+Each operation becomes a `Stage`, with two sides. `emit` adds its DALI operators to the pipeline,
+once. `plan` computes those operators' per-sample inputs on the host, for each batch. Where the CPU
+and the GPU need different operators, the stage asks the `Backend`.
 """

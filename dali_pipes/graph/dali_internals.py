@@ -1,16 +1,31 @@
-"""The parts of DALI that have no public interface, or only a slow one."""
+"""The parts of DALI that have no public interface, or only a slow one. Only this module
+may use them.
+"""
 
+import ctypes
+import os
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from nvidia.dali import Pipeline, ops, types
+from nvidia.dali import Pipeline, fn, ops, types
 from nvidia.dali.data_node import DataNode
 from nvidia.dali.tensors import TensorCPU, TensorListCPU
 
 # DALI's public `numba_function` imports numba's CUDA side, and compiles its functions anew for
 # each graph, which takes seconds. This is the operator behind it.
 _NumbaFunction = ops.python_op_factory("NumbaFunction", "NumbaFunction", "NumbaFuncImpl", False)
+_pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
+
+
+def split(node: DataNode, condition: DataNode) -> Sequence[DataNode]:
+    """With `merge`, the operators behind DALI's `if`, whose source rewriting takes seconds."""
+    return fn._conditional.split(node, predicate=condition)
+
+
+def merge(halves: Sequence[DataNode], condition: DataNode) -> DataNode:
+    return fn._conditional.merge(*halves, predicate=condition)
 
 
 def numba_function(
@@ -51,6 +66,27 @@ def feed_input(pipeline: Pipeline, name: str, batch: Any) -> None:
         pipeline._pipe.SetExternalTensorInput(name, tensors, None, False)
     else:
         pipeline._feed_input(name, batch)
+
+
+def shut_down(pipeline: Pipeline) -> None:
+    """Stop DALI's threads and free its buffers, whoever still refers to the pipeline."""
+    pipeline._shutdown()
+
+
+def fork_safe(pipeline: Pipeline) -> Pipeline:
+    """Make the pipeline safe to inherit through a fork."""
+    _pipelines.add(pipeline)
+    return pipeline
+
+
+def _abandon_inherited() -> None:
+    """A forked child has none of DALI's threads, so shutting a pipeline down would hang it."""
+    for pipeline in _pipelines:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pipeline._pipe))
+        pipeline._pipe = None
+
+
+os.register_at_fork(after_in_child=_abandon_inherited)
 
 
 def operators(pipeline: Pipeline) -> Iterator[dict[str, Any]]:

@@ -1,118 +1,39 @@
-"""The two sides of a stage: the graph being defined, and the batch being planned."""
+"""The base of all stages, and the batch that they plan."""
 
-import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
-from nvidia.dali import fn
 from nvidia.dali.data_node import DataNode
 
-from dali_pipes.draws import Draws
-from dali_pipes.graph.backend import Backend
-from dali_pipes.graph.marks import Marks
-from dali_pipes.transforms.base import Form
+from dali_pipes.fields.coordinates import Coordinates
+from dali_pipes.graph.backends.base import Backend
+from dali_pipes.graph.builder import GraphBuilder, Inputs
+from dali_pipes.ir.nodes import Node, OpType
+from dali_pipes.sampling.rng import BatchRng
 
-Part = Callable[[DataNode], DataNode]
-#: The most numbers that a sample has in a feed that is worth copying into a stack.
-_STACKED_SIZE = 64
-
-
-@dataclass
-class Graph:
-    """A pipeline under definition.
-
-    In a `packed` graph one DALI sample holds many images, as the frames of a sequence. DALI's
-    cost per sample outweighs the pixel work on tiny images, and packing pays it once.
-
-    Feeding an input takes the Python thread as long whatever it holds, and on a GPU that thread
-    can set the pace. There, small feeds of one type are stacked into one input.
-    """
-
-    backend: Backend
-    packed: bool
-    #: The name of each external source, with the names of the plan's feeds that it stacks, if any.
-    inputs: dict[str, list[str]] = field(default_factory=dict)
-    #: One sample's value of each feed that is stacked.
-    _examples: dict[str, np.ndarray] = field(default_factory=dict)
-    _nodes: dict[str, DataNode] = field(default_factory=dict)
-    #: For each enclosing `where`: its condition, which side of it, and the inputs split so far.
-    _branches: list[tuple[DataNode, int, dict[str, DataNode]]] = field(default_factory=list)
-
-    @property
-    def layout(self) -> str:
-        return "FHWC" if self.packed else "HWC"
-
-    def stack(self, example: Mapping[str, np.ndarray]) -> None:
-        """Stack the small ones of these feeds. Every batch must give them this type and shape."""
-        self._examples |= {k: v[0] for k, v in example.items() if v[0].size <= _STACKED_SIZE}
-
-    def input(self, name: str, layout: str | None = None, device: str = "cpu") -> DataNode:
-        """What `plan` feeds under this name. Operators take their arguments from the CPU."""
-        if name not in self._examples:
-            node = self._source(name, layout=layout, device=device)
-        elif (node := self._nodes.get(name)) is None:
-            node = self._nodes[name] = self._unstacked(name)
-        for condition, side, parts in self._branches:
-            if name not in parts:
-                parts[name] = fn._conditional.split(node, predicate=condition)[side]
-            node = parts[name]
-        return node
-
-    def _unstacked(self, name: str) -> DataNode:
-        """A stack joins its feeds along each sample's first axis. Booleans travel as bytes."""
-        example = self._examples[name]
-        stack = f"arguments:{np.promote_types(example.dtype, np.uint8)}"
-        stack += "".join(f"x{side}" for side in example.shape[1:])
-        source, parts = self._source(stack), self.inputs[stack]
-        start = sum(len(np.atleast_1d(self._examples[part])) for part in parts)
-        parts.append(name)
-        return source[start : start + len(example)] if example.ndim else source[start]
-
-    def _source(self, name: str, **options: Any) -> DataNode:
-        if name not in self.inputs:
-            self.inputs[name] = []
-            self._nodes[name] = fn.external_source(name=name, no_copy=True, **options)
-        return self._nodes[name]
-
-    def where(self, name: str, images: DataNode, then: Part, otherwise: Part | None) -> DataNode:
-        """Split the batch by fed booleans, and merge it again.
-
-        These are the operators behind DALI's `if`, whose source rewriting takes seconds.
-        """
-        condition, results = self.input(name), []
-        halves = fn._conditional.split(images, predicate=condition)
-        for side, part in enumerate((then, otherwise)):
-            self._branches.append((condition, side, {}))
-            results.append(part(halves[side]) if part else halves[side])
-            self._branches.pop()
-        return fn._conditional.merge(*results, predicate=condition)
-
-    def to_device(self, node: DataNode) -> DataNode:
-        return node.gpu() if self.backend.device == "gpu" else node
+_NARROWER = {np.dtype(np.float64): np.float32, np.dtype(np.int64): np.int32}
 
 
 @dataclass
-class Plan:
-    """One batch on the host. Stages update `sizes` and add to `feeds`, a row for each sample.
-
-    `active` marks the samples that really pass the current stage. `kept` gets the share of itself
-    that each sample keeps, for every mixing transform that acts on the batch.
-    """
+class BatchParams:
+    """One batch on the host. Each array has a row for each image, or for each frame of a clip."""
 
     rows: np.ndarray
-    random: Draws
+    random: BatchRng
+    #: The images' (height, width) after the stages planned so far.
     sizes: np.ndarray
-    packed: bool
+    #: Which samples pass through the current stage. Inside a choice, not all do.
     active: np.ndarray
-    backend: Backend
-    feeds: dict[str, Any] = field(default_factory=dict)
-    kept: list[float] = field(default_factory=list)
-    marks: Marks | None = None
-    #: For video, each clip's frame numbers. All else then has a row for each frame.
+    coordinates: Coordinates = field(default_factory=Coordinates)
+    #: For video, each clip's frame numbers.
     frames: np.ndarray | None = None
+    #: What the pipeline is fed, by name.
+    inputs: dict[str, Any] = field(default_factory=dict)
+    #: For each MixUp or CutMix that acts on the batch: the share of itself that an image keeps.
+    mix_shares: list[float] = field(default_factory=list)
 
     @property
     def clip_length(self) -> int:
@@ -120,52 +41,69 @@ class Plan:
 
     @property
     def sample_rows(self) -> np.ndarray:
+        """One row for each image or clip."""
         return self.rows[:: self.clip_length]
 
-    def draws(self, name: str, shared: str | None = None) -> Draws:
-        return self.random._stream(shared)._shared() if shared else self.random._stream(name)
-
-    def adopt(self, branch: "Plan", chosen: np.ndarray) -> None:
-        """Take over what a copy of this plan has made of the chosen samples."""
-        self.sizes = np.where(chosen[:, None], branch.sizes, self.sizes)
+    def random_for(self, node: Node[Any]) -> BatchRng:
+        if node.shared_name:
+            return self.random.stream(node.shared_name).shared()
+        return self.random.stream(node.name)
 
 
-class Stage(ABC):
-    """`name` is unique in a graph, and `form` describes the stage's output."""
+class Stage(ABC, Generic[OpType]):
+    """Turns one node into DALI operators.
 
-    def __init__(self, name: str, form: Form) -> None:
-        self.name, self.form = name, form
+    In a `packed` pipeline, one DALI sample holds many images, as the frames of a sequence. On tiny
+    images DALI's cost for each sample outweighs the pixel work, and packing pays it once.
+    """
 
-    @property
-    def parts(self) -> list[str]:
-        """What the stage does, in the names that its user knows."""
-        return [self.name]
+    def __init__(self, node: Node[OpType], backend: Backend, packed: bool) -> None:
+        self.node, self.op, self.backend, self.packed = node, node.op, backend, packed
 
-    @functools.cached_property
-    def title(self) -> str:
-        return " + ".join(self.parts)
-
-    @property
-    def packable(self) -> bool:
-        """Whether the stage can run in a packed graph."""
+    @classmethod
+    def can_pack(cls, node: Node[Any]) -> bool:
         return False
 
-    @abstractmethod
-    def define(self, graph: Graph, images: DataNode) -> DataNode: ...
+    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+        """This stage's inputs for a batch. It also updates the batch's sizes and coordinates."""
+        return {}
 
-    def follow(self, graph: Graph, ids: DataNode, fill: int) -> DataNode:
-        """Move a mask as `define` moves the image. New area gets the id `fill`."""
+    @abstractmethod
+    def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
+        """Add the operators for the images."""
+
+    def emit_mask(self, ids: DataNode, inputs: Inputs, fill: int) -> DataNode:
+        """Move a mask as `emit` moves the image. New area gets the id `fill`."""
         return ids
 
-    def plan(self, batch: Plan) -> None:
-        """By default there is nothing to compute."""
-        return
+    def stackable(self) -> Mapping[str, np.ndarray]:
+        """An example of the inputs that have one type and shape in every batch. By default all."""
+        rows, sizes = np.zeros(1, np.int64), np.array([self.node.input.smallest])
+        return self.plan(BatchParams(rows, BatchRng.at(0, 0, rows), sizes, np.zeros(1, bool)))
 
 
-def define_all(
-    stages: Sequence[Stage], graph: Graph, node: DataNode, fill: int | None = None
+def plan_stage(stage: Stage[Any], batch: BatchParams) -> None:
+    batch.inputs |= _named(stage, stage.plan(batch))
+
+
+def emit_stages(
+    stages: Sequence[Stage[Any]], builder: GraphBuilder, node: DataNode, fill: int | None = None
 ) -> DataNode:
     """Pass images through the stages or, given its `fill`, a mask."""
     for stage in stages:
-        node = stage.define(graph, node) if fill is None else stage.follow(graph, node, fill)
+        if stage.backend.stacks_inputs:
+            builder.stack(_named(stage, stage.stackable()))
+        spec = stage.node.input
+        inputs = Inputs(builder, f"{stage.node.name}.", spec.channels, spec.size)
+        node = stage.emit(node, inputs) if fill is None else stage.emit_mask(node, inputs, fill)
     return node
+
+
+def narrowed(values: Any) -> Any:
+    """DALI's operators take their arguments in 32 bits."""
+    kind = _NARROWER.get(getattr(values, "dtype", None))  # type: ignore[arg-type]
+    return values.astype(kind) if kind else values
+
+
+def _named(stage: Stage[Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{stage.node.name}.{name}": narrowed(values) for name, values in inputs.items()}

@@ -9,39 +9,33 @@ from typing import Any
 from nvidia.dali import Pipeline, fn
 
 from dali_pipes.errors import StoreError
-from dali_pipes.graph.runner import tracked
-from dali_pipes.graph.stage import Plan
-from dali_pipes.store.reader import Store
-
-
-def pipeline(batch_size: int, num_threads: int, gpu: bool, device_id: int | None) -> Pipeline:
-    with Pipeline(batch_size, num_threads, device_id, prefetch_queue_depth=1) as defined:
-        files, frames = (fn.external_source(name=name) for name in ("files", "frames"))
-        defined.set_outputs(
-            fn.decoders.video(files, frames=frames, device="mixed" if gpu else "cpu")
-        )
-    return defined
+from dali_pipes.graph import dali_internals
+from dali_pipes.graph.decoding import ImageDecoder
+from dali_pipes.graph.stage import BatchParams
 
 
 class ClipDecoder:
     def __init__(
-        self, store: Store, batch_size: int, num_threads: int, device_id: int | None
+        self, decoder: ImageDecoder, batch_size: int, num_threads: int, device_id: int | None
     ) -> None:
-        self._store = store
-        self._pipeline = tracked(
-            pipeline(batch_size, num_threads, device_id is not None, device_id)
-        )
+        self._source, gpu = decoder.source, decoder.clips_device == "gpu"
+        device_id = device_id if gpu else None
+        self.pipeline = Pipeline(batch_size, num_threads, device_id, prefetch_queue_depth=1)
+        with dali_internals.fork_safe(self.pipeline):
+            files, frames = (fn.external_source(name=name) for name in ("files", "frames"))
+            clips = fn.decoders.video(files, frames=frames, device="mixed" if gpu else "cpu")
+            self.pipeline.set_outputs(clips)
 
-    def decode(self, batch: Plan) -> Any:
+    def decode(self, batch: BatchParams) -> Any:
         """A batch of `T×H×W×3` clips."""
         try:
-            return self._pipeline.run(files=batch.feeds["clips"], frames=batch.feeds["frames"])[0]
+            return self.pipeline.run(files=batch.inputs["clips"], frames=batch.inputs["frames"])[0]
         except Exception as error:
-            names = ", ".join(map(self._store.filename, batch.sample_rows))
+            names = ", ".join(map(self._source.filename, batch.sample_rows))
             raise StoreError(
-                f"One of the videos {names} in {self._store.path} cannot be decoded; "
+                f"One of the videos {names} in {self._source.path} cannot be decoded; "
                 f"Store.verify() names damaged files. {error}"
             ) from error
 
     def close(self) -> None:
-        self._pipeline._shutdown()
+        dali_internals.shut_down(self.pipeline)

@@ -8,45 +8,17 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from dali_pipes.errors import StoreError
+from dali_pipes.fields import KINDS
+from dali_pipes.fields.base import Count, Field, MemberName
 
 FILENAME = "manifest.json"
 FORMAT = "dali-pipes"
 VERSION = 1
+#: The field that `Store.labels` gives, and that the shards also hold as WebDataset's `.cls`.
+LABEL = "label"
 
 Storage = Literal["array", "encoded", "raw", "frames", "vp9"]
-Count = Annotated[int, msgspec.Meta(ge=0)]
 Side = Annotated[int, msgspec.Meta(ge=1)]
-#: A name directly inside the store, so that no manifest can point anywhere else.
-MemberName = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w.-]*\Z")]
-
-
-class Field(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One named part of every sample. Its kind decides how it is stored and delivered.
-
-    A field that is not `annotated` has no data, as in a test split. `dtype` and `shape` describe
-    one sample's value where those are fixed, and `keys` what each object has beside its box.
-    `wide` says that some mask needed 16 bits.
-    """
-
-    kind: Literal[
-        "image",
-        "label",
-        "array",
-        "texts",
-        "points",
-        "polygons",
-        "mask",
-        "planes",
-        "objects",
-        "video",
-        "audio",
-    ]
-    classes: tuple[str, ...] = ()
-    annotated: bool = True
-    dtype: Literal["int64", "float32"] | None = None
-    shape: tuple[Count, ...] = ()
-    keys: "dict[MemberName, Field]" = {}
-    wide: bool = False
 
 
 class Images(msgspec.Struct, frozen=True):
@@ -164,6 +136,9 @@ def parse(data: bytes, store: object) -> Manifest:
             set(found.target) <= found.fields.keys() and set(found.shards) <= found.files.keys()
         ):
             raise msgspec.ValidationError("it names a target or a shard that it does not list")
+        for field in found.fields.values():
+            if unknown := {part.kind for part in (field, *field.keys.values())} - KINDS.keys():
+                raise msgspec.ValidationError(f"it has a field of unknown kind {min(unknown)!r}")
         return found
     except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
         raise StoreError(f"{store}/{FILENAME} is damaged: {error}. Convert again.") from None

@@ -25,27 +25,11 @@ def map_column(path: Path, rows: int | None) -> np.ndarray:
 
 
 def spans(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every place from `offsets[row]` up to `offsets[row + 1]`, joined, and each row's count."""
+    """The ranges from `offsets[row]` up to `offsets[row + 1]`, joined, and their lengths."""
     starts = offsets[rows]
     lengths = offsets[rows + 1] - starts
     jumps = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
     return jumps + np.arange(len(jumps)), lengths
-
-
-class Ragged:
-    """A column whose rows differ in length: all values, and where each row starts."""
-
-    def __init__(self, values: np.ndarray, offsets: np.ndarray) -> None:
-        self.values = values
-        self.offsets = offsets
-
-    def __getitem__(self, row: int) -> np.ndarray:
-        return self.values[self.offsets[row] : self.offsets[row + 1]]
-
-    def gather(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A copy of these rows' values, joined, and the length of each row."""
-        places, lengths = spans(self.offsets, rows)
-        return self.values[places], lengths
 
 
 class Shards:
@@ -62,8 +46,8 @@ class Shards:
                 raise StoreError(f"{path} cannot be mapped: {error}.") from None
         self._bytes = [np.frombuffer(mapped, np.uint8) for mapped in self._maps]
 
-    def members(self, places: np.ndarray) -> list[np.ndarray]:
-        """Views of these members. The kernel starts to read them in the background."""
+    def read(self, places: np.ndarray) -> list[np.ndarray]:
+        """Views of these byte ranges. The kernel starts to read them in the background."""
         views = []
         for shard, offset, length in places.tolist():
             slack = offset % mmap.PAGESIZE

@@ -1,5 +1,11 @@
 """Transforms with torchvision v2's names, arguments and meaning, run by DALI."""
 
+from dali_pipes.transforms.auto_augment.torchvision_policies import (
+    AugMix,
+    AutoAugment,
+    RandAugment,
+    TrivialAugmentWide,
+)
 from dali_pipes.transforms.colour import (
     RGB,
     ColorJitter,
@@ -8,7 +14,9 @@ from dali_pipes.transforms.colour import (
     RandomGrayscale,
     RandomSolarize,
 )
+from dali_pipes.transforms.compat.from_timm import from_timm
 from dali_pipes.transforms.containers import RandomApply, RandomChoice, Views
+from dali_pipes.transforms.custom import Custom
 from dali_pipes.transforms.detection import (
     PadToBatch,
     RandomIoUCrop,
@@ -31,9 +39,6 @@ from dali_pipes.transforms.geometry import (
 )
 from dali_pipes.transforms.mixing import CutMix, MixUp
 from dali_pipes.transforms.normalize import Normalize
-from dali_pipes.transforms.pixels import Custom
-from dali_pipes.transforms.policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
-from dali_pipes.transforms.timm_recipes import from_timm
 from dali_pipes.transforms.warps import RandomAffine, RandomRotation
 
 __all__ = [

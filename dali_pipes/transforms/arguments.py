@@ -6,10 +6,18 @@ from numbers import Integral, Real
 from typing import Any
 
 from dali_pipes.errors import OptionError
-from dali_pipes.transforms.base import Form, Size, Transform
+from dali_pipes.fields.base import Size
+from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.transforms.base import Transform
 
 FILTERS = ("nearest", "bilinear", "bicubic", "lanczos")
 _PILLOW_FILTERS: dict[Any, str] = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+
+
+def refusal(transform: Transform, name: str, wanted: str) -> OptionError:
+    """The error for an argument that cannot be used."""
+    value = getattr(transform, name)
+    return OptionError(f"{type(transform).__name__}'s {name} is {value!r}; use {wanted}.")
 
 
 def numbers(value: Any) -> tuple[float, ...]:
@@ -28,7 +36,7 @@ def whole_numbers(
     if len(values) not in counts or any(value != int(value) or value < least for value in values):
         how_many = " or ".join(map(str, counts))
         bound = f", each at least {least}" if math.isfinite(least) else ""
-        raise transform._refuse(name, f"{how_many} whole numbers{bound}")
+        raise refusal(transform, name, f"{how_many} whole numbers{bound}")
     return [int(value) for value in values]
 
 
@@ -40,7 +48,7 @@ def size(transform: Transform, name: str = "size") -> Size:
 def number(transform: Transform, name: str, low: float = 0, high: float = math.inf) -> float:
     values = numbers(getattr(transform, name))
     if len(values) != 1 or not low <= values[0] <= high:
-        raise transform._refuse(name, f"a number from {low} to {high}")
+        raise refusal(transform, name, f"a number from {low} to {high}")
     return values[0]
 
 
@@ -49,14 +57,14 @@ def interval(
 ) -> tuple[float, float]:
     values = numbers(getattr(transform, name))
     if len(values) != 2 or not low <= values[0] <= values[1] <= high:
-        raise transform._refuse(name, f"a rising pair of numbers from {low} to {high}")
+        raise refusal(transform, name, f"a rising pair of numbers from {low} to {high}")
     return values[0], values[1]
 
 
 def count(transform: Transform, name: str, low: int, high: float = math.inf) -> int:
     value = getattr(transform, name)
     if not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise transform._refuse(name, f"a whole number from {low} to {high}")
+        raise refusal(transform, name, f"a whole number from {low} to {high}")
     return int(value)
 
 
@@ -78,7 +86,7 @@ def choice(transform: Transform, name: str, choices: Sequence[Any]) -> Any:
     value = getattr(transform, name)
     value = getattr(value, "value", value)  # torchvision's enums
     if value not in choices:
-        raise transform._refuse(name, " or ".join(map(repr, choices)))
+        raise refusal(transform, name, " or ".join(map(repr, choices)))
     return value
 
 
@@ -90,14 +98,14 @@ def filters(transform: Any, allowed: Sequence[str] = FILTERS) -> tuple[str, ...]
         value = getattr(item, "value", item)
         names.append(_PILLOW_FILTERS.get(value, str(value).lower().removesuffix("-exact")))
     if not names or not set(names) <= set(allowed):
-        raise transform._refuse("interpolation", " or ".join(map(repr, allowed)))
+        raise refusal(transform, "interpolation", " or ".join(map(repr, allowed)))
     return tuple(names)
 
 
 def fill(transform: Any) -> tuple[float, ...]:
     values = numbers(0 if transform.fill is None else transform.fill)
     if len(values) not in (1, 3):
-        raise transform._refuse("fill", "one number, or one for each channel")
+        raise refusal(transform, "fill", "one number, or one for each channel")
     return values
 
 
@@ -107,14 +115,14 @@ def levels(values: Sequence[float]) -> list[float]:
     return [round(value * 255, 4) if shares else value for value in values]
 
 
-def fill_for(transform: Any, form: Form) -> list[float]:
+def fill_for(transform: Any, spec: ImageSpec) -> list[float]:
     """The `fill` for each channel, in the units that the images have at that point."""
     values: Sequence[float] = fill(transform)
-    if not form.normalized:
+    if not spec.normalized:
         if not 0 <= min(values) <= max(values) <= 255:
-            raise transform._refuse("fill", "values from 0 to 255")
-        values = [level / 255 if form.real else round(level) for level in levels(values)]
-    return per_channel(transform, "fill", values, form.channels)
+            raise refusal(transform, "fill", "values from 0 to 255")
+        values = [level / 255 if spec.is_float else round(level) for level in levels(values)]
+    return per_channel(transform, "fill", values, spec.channels)
 
 
 def per_channel(

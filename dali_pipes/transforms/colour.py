@@ -1,28 +1,39 @@
 """Transforms of colours and sharpness."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from nvidia.dali.data_node import DataNode
 
-from dali_pipes.draws import Draws
-from dali_pipes.transforms import arguments, kernels
-from dali_pipes.transforms.base import Form
-from dali_pipes.transforms.layers import define_one, plan_one
-from dali_pipes.transforms.pixels import Inputs, Pixels, within
+from dali_pipes.ir import ops
+from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.sampling.rng import BatchRng
+from dali_pipes.transforms import arguments
+from dali_pipes.transforms.base import Transform
 
-if TYPE_CHECKING:
-    from dali_pipes.graph.stage import Plan
-
-_JITTERS = {"brightness": 1, "contrast": 1, "saturation": 1, "hue": 0}  # and what changes nothing
+#: Each with the amount that changes nothing. Random numbers are drawn in this order.
+_JITTERS = {"brightness": 1, "saturation": 1, "contrast": 1, "hue": 0}
 
 
 @dataclass(frozen=True)
-class ColorJitter(Pixels):
-    """Change brightness, contrast, saturation and hue by random amounts, in a random order."""
+class ColorJitter(Transform):
+    """Change brightness, contrast, saturation and hue by random amounts, in a random order.
+
+    Args:
+        brightness: The range of factors for the brightness, as (min, max) or as one number for 1
+            plus or minus that much.
+        contrast: The range of factors for the contrast, as (min, max) or as one number for 1 plus
+            or minus that much.
+        saturation: The range of factors for the saturation, as (min, max) or as one number for 1
+            plus or minus that much.
+        hue: The range of turns of the colour circle, within -0.5 to 0.5, as (min, max) or as one
+            number for plus or minus that much.
+
+    Example:
+        >>> T.RandomApply([T.ColorJitter(0.4, 0.4, 0.2, 0.1)], p=0.8)
+    """
 
     brightness: float | Sequence[float] | None = None
     contrast: float | Sequence[float] | None = None
@@ -36,89 +47,83 @@ class ColorJitter(Pixels):
                 span = arguments.around(self, name, neutral, low, high)
                 self._set(**{name: None if span == (neutral, neutral) else span})
 
-    def _names(self, channels: int) -> list[str]:
-        return kernels.useful([name for name in _JITTERS if getattr(self, name)], channels)
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        """The steps hold every order, as `a b a c a b a` holds every order of three.
 
-    def _slots(self, channels: int) -> list[str]:
-        """Kernels in a row, among which every order can be found, such as `a b a c a b a`.
-
-        Each name stands between two copies of the slots before it. `_names` lists the cheap
-        kernels first, so the dearest one is in the graph only once.
+        Each adjustment stands between two copies of the steps before it. The cheap ones come
+        first, so the most expensive one is in the graph only once.
         """
-        slots: list[str] = []
-        for name in self._names(channels):
-            slots = [*slots, name, *slots]
-        return slots
+        idle = ops.COLOUR_ADJUSTMENTS if spec.channels == 1 else ()
+        names = [name for name in _JITTERS if getattr(self, name) and name not in idle]
+        steps: list[tuple[str, ...]] = []
+        for name in names:
+            steps = [*steps, (name,), *steps]
+        return [ops.Adjust(partial(self._draw, names), steps)]
 
-    def _plan(self, random: Draws, batch: "Plan", form: Form) -> Mapping[str, Any]:
-        names = self._names(form.channels)
+    def _draw(self, names: list[str], random: BatchRng, sizes: np.ndarray) -> ops.Adjustments:
         low, high = np.reshape([getattr(self, name) for name in names], (-1, 2)).T
         times = random.uniform(shape=(len(names),))  # sorted, they give a sample's order
-        values = random.uniform(low, high, (len(names),))
-        taken = {}
-        for i, name in enumerate(names):  # to the right of each dearer kernel that comes earlier
+        amounts = random.uniform(low, high, (len(names),))
+        shape, rows = (len(sizes), 2 ** len(names) - 1), np.arange(len(sizes))
+        codes, values = np.zeros(shape, np.int64), np.zeros(shape)
+        for i, name in enumerate(names):
+            # It takes the copy to the right of each more expensive adjustment that comes earlier.
             earlier = times[:, i + 1 :] < times[:, i : i + 1]
-            taken[name] = 2**i - 1 + earlier @ 2 ** np.arange(i + 1, len(names))
-        feeds: dict[str, Any] = {}
-        for slot, name in enumerate(self._slots(form.channels)):
-            own = plan_one(name, taken[name] == slot, values[:, names.index(name)], batch, form)
-            feeds |= within(str(slot), own)
-        return feeds
-
-    def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
-        for slot, name in enumerate(self._slots(inputs.channels)):
-            images = define_one(name, images, inputs._within(str(slot)))
-        return images
+            step = 2**i - 1 + earlier @ 2 ** np.arange(i + 1, len(names))
+            codes[rows, step], values[rows, step] = ops.CODES[name], amounts[:, i]
+        return ops.Adjustments(codes, values)
 
 
 @dataclass(frozen=True)
-class Grayscale(Pixels):
-    """Convert to gray, with one channel or three equal ones."""
+class Grayscale(Transform):
+    """Convert to gray.
+
+    Args:
+        num_output_channels: 1, or 3 for three equal channels.
+    """
 
     num_output_channels: int = 1
 
     def __post_init__(self) -> None:
         arguments.choice(self, "num_output_channels", (1, 3))
 
-    def _form(self, form: Form) -> Form:
-        return replace(form, channels=self.num_output_channels)
-
-    def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
-        return kernels.gray(images, inputs.channels, self.num_output_channels)
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return [ops.Gray(self.num_output_channels)]
 
 
 @dataclass(frozen=True)
-class RGB(Pixels):
+class RGB(Transform):
     """Give gray images three channels."""
 
-    def _form(self, form: Form) -> Form:
-        return replace(form, channels=3)
-
-    def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
-        return images if inputs.channels == 3 else kernels.gray(images, 1, 3)
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return [ops.Gray(3)] if spec.channels == 1 else []
 
 
 @dataclass(frozen=True)
-class RandomGrayscale(Pixels):
-    """Convert to gray with probability `p`, and keep the number of channels."""
+class RandomGrayscale(Transform):
+    """Convert some images to gray, and keep their number of channels.
+
+    Args:
+        p: The probability for each sample.
+    """
 
     p: float = 0.1
 
     def __post_init__(self) -> None:
         arguments.number(self, "p", 0, 1)
 
-    def _plan(self, random: Draws, batch: "Plan", form: Form) -> Mapping[str, Any]:
-        return {"chosen": random.chance(self.p)}
-
-    def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
-        if inputs.channels == 1:
-            return images
-        return inputs.where("chosen", images, lambda chosen: kernels.gray(chosen, 3, 3))
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return [_sometimes("gray", 0, self.p)]
 
 
 @dataclass(frozen=True)
-class RandomSolarize(Pixels):
-    """With probability `p`, invert every value from `threshold` up."""
+class RandomSolarize(Transform):
+    """Invert the bright values of some images.
+
+    Args:
+        threshold: The lowest level that is inverted. A float up to 1 is a share of white.
+        p: The probability for each sample.
+    """
 
     threshold: float
     p: float = 0.5
@@ -127,31 +132,34 @@ class RandomSolarize(Pixels):
         arguments.number(self, "threshold", 0, 256)
         arguments.number(self, "p", 0, 1)
 
-    def _plan(self, random: Draws, batch: "Plan", form: Form) -> Mapping[str, Any]:
-        values = np.full(len(random), arguments.levels([self.threshold])[0])
-        return plan_one("solarize", random.chance(self.p), values, batch, form)
-
-    def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
-        return define_one("solarize", images, inputs)
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return [_sometimes("solarize", arguments.levels([self.threshold])[0], self.p)]
 
 
 @dataclass(frozen=True)
-class GaussianBlur(Pixels):
-    """Blur with a random `sigma`. `kernel_size` is odd: one number, or (width, height)."""
+class GaussianBlur(Transform):
+    """Blur with a Gaussian of random width.
 
-    _takes = "any"
+    Args:
+        kernel_size: One odd number, or (width, height).
+        sigma: The standard deviation in pixels, or its (min, max).
+    """
+
     kernel_size: int | Sequence[int]
     sigma: float | Sequence[float] = (0.1, 2.0)
 
     def __post_init__(self) -> None:
         self._set(kernel_size=arguments.size(self, "kernel_size"))
         if not all(side % 2 for side in arguments.size(self, "kernel_size")):
-            raise self._refuse("kernel_size", "odd numbers")
+            raise arguments.refusal(self, "kernel_size", "odd numbers")
         if len(sigma := arguments.numbers(self.sigma)) == 1:
             self._set(sigma=sigma * 2)
         self._set(sigma=arguments.interval(self, "sigma", 1e-6))
 
-    def _plan(self, random: Draws, batch: "Plan", form: Form) -> Mapping[str, Any]:
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return [ops.Blur(self._weights)]
+
+    def _weights(self, random: BatchRng, sizes: np.ndarray) -> list[np.ndarray]:
         low, high = arguments.numbers(self.sigma)
         sigma = random.uniform(low, high, (1,))
         weights = []
@@ -159,7 +167,14 @@ class GaussianBlur(Pixels):
             reach = min(side // 2, math.ceil(4 * high))  # further out, the weights are below 1e-4
             bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
             weights.append(bell / bell.sum(1, keepdims=True))
-        return kernels.separable_feeds(*weights)
+        return weights
 
-    def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
-        return kernels.separable(images, inputs, "reflect_101")
+
+def _sometimes(name: str, value: float, p: float) -> ops.Adjust:
+    """One adjustment with a fixed value, with probability `p`."""
+
+    def draw(random: BatchRng, sizes: np.ndarray) -> ops.Adjustments:
+        codes = random.chance(p, (1,)) * ops.CODES[name]
+        return ops.Adjustments(codes, np.full(codes.shape, float(value)))
+
+    return ops.Adjust(draw, [(name,)])

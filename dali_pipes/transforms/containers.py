@@ -1,29 +1,32 @@
 """Transforms that hold other transforms."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from dali_pipes.errors import OptionError
+from dali_pipes.ir import ops
+from dali_pipes.ir.spec import ImageSpec
 from dali_pipes.transforms import arguments
 from dali_pipes.transforms.base import Transform
 
-Recipe = Sequence[Transform]
 
-
-class Choosing(Transform):
+class RandomBranch(Transform):
     """Gives each sample one of several recipes, or each batch where they mix samples."""
 
-    transforms: Any
-
-    def _options(self) -> Sequence[tuple[float, Recipe]]:
+    def branches(self) -> Sequence[tuple[float, Sequence[Transform]]]:
         """Each recipe with its weight."""
-        return ()
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class RandomApply(Choosing):
-    """Apply all of `transforms` with probability `p`."""
+class RandomApply(RandomBranch):
+    """Apply some transforms to some samples.
+
+    Args:
+        transforms: A list, which is applied whole or not at all.
+        p: The probability for each sample, or for each batch if the list has MixUp or CutMix.
+    """
 
     transforms: Any
     p: float = 0.5
@@ -31,34 +34,45 @@ class RandomApply(Choosing):
     def __post_init__(self) -> None:
         arguments.number(self, "p", 0, 1)
 
-    def _options(self) -> Sequence[tuple[float, Recipe]]:
+    def branches(self) -> Sequence[tuple[float, Sequence[Transform]]]:
         return [(self.p, self.transforms), (1 - self.p, ())]
 
 
 @dataclass(frozen=True)
-class RandomChoice(Choosing):
-    """Apply one of `transforms`, with the weights `p`. Each may itself be a list."""
+class RandomChoice(RandomBranch):
+    """Apply one of several transforms to each sample, or to each batch if they mix samples.
+
+    Args:
+        transforms: The choices. Each may itself be a list.
+        p: Their weights. By default they are equal.
+    """
 
     transforms: Any
     p: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.transforms, Sequence) or not self.transforms:
-            raise self._refuse("transforms", "a list of at least one")
+            raise arguments.refusal(self, "transforms", "a list of at least one")
         weights = (1,) * len(self.transforms) if self.p is None else arguments.numbers(self.p)
         if len(weights) != len(self.transforms) or min(weights) < 0 or not sum(weights):
-            raise self._refuse("p", f"{len(self.transforms)} weights, none negative")
+            raise arguments.refusal(self, "p", f"{len(self.transforms)} weights, none negative")
         self._set(p=tuple(weight / sum(weights) for weight in weights))
 
-    def _options(self) -> Sequence[tuple[float, Recipe]]:
+    def branches(self) -> Sequence[tuple[float, Sequence[Transform]]]:
         return list(zip(self.p or (), self.transforms, strict=True))
 
 
 @dataclass(frozen=True, init=False)
 class Views(Transform):
-    """Give a tuple of batches, one for each list of transforms, with one target for all.
+    """Give a tuple of batches, with one target for all.
 
     What comes before runs once. What comes after runs on each view, with draws of its own.
+
+    Args:
+        *views: A list of transforms for each view. It may be empty.
+
+    Example:
+        >>> [T.RandomResizedCrop(224), T.Views([], [T.AugMix()], [T.AugMix()])]
     """
 
     views: tuple[Any, ...]
@@ -68,14 +82,7 @@ class Views(Transform):
             raise OptionError("Views needs at least one list of transforms, which may be empty.")
         self._set(views=views)
 
-
-def flattened(recipe: Recipe) -> Iterator[Transform]:
-    """All transforms of a translated recipe, those inside others too."""
-    for transform in recipe:
-        yield transform
-        if isinstance(transform, Choosing):
-            for _, option in transform._options():
-                yield from flattened(option)
-        elif isinstance(transform, Views):
-            for view in transform.views:
-                yield from flattened(view)
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        raise OptionError(
+            "Views can stand only once in a recipe, and not inside another transform."
+        )

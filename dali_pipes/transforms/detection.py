@@ -1,33 +1,36 @@
 """The transforms of detection recipes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from nvidia.dali import fn
-from nvidia.dali.data_node import DataNode
 
-from dali_pipes.draws import Draws
+from dali_pipes.fields.coordinates import Coordinates
+from dali_pipes.ir import ops
+from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.sampling.rng import BatchRng
 from dali_pipes.transforms import arguments
-from dali_pipes.transforms.base import Form, Geometry, Move, Padding, Resizing, Sifting
-from dali_pipes.transforms.layers import define_one, plan_one
-from dali_pipes.transforms.pixels import Inputs, Pixels, within
-
-if TYPE_CHECKING:
-    from dali_pipes.graph.marks import Marks
-    from dali_pipes.graph.stage import Plan
+from dali_pipes.transforms.base import Transform
 
 #: torchvision tries for ever; a sample that no crop suits is left whole after this many rounds.
 _ROUNDS = 50
-_DISTORTIONS = ("brightness", "contrast", "saturation", "hue", "contrast")
+_DISTORTIONS = ("brightness", "contrast", "saturation", "hue", "contrast", "permute_channels")
 
 
 @dataclass(frozen=True)
-class RandomIoUCrop(Geometry):
-    """SSD's crop: one that overlaps some box enough. Objects centred outside it are dropped."""
+class RandomIoUCrop(Transform):
+    """SSD's crop: one that overlaps some box enough. Objects centred outside it are dropped.
 
-    _needs_objects = True
+    Args:
+        min_scale: The least share of the image's width and of its height that the crop has.
+        max_scale: The largest such share.
+        min_aspect_ratio: The least that the crop's width divided by its height may be.
+        max_aspect_ratio: The most that it may be.
+        sampler_options: The least overlaps (IoU), of which each sample draws one. 1 means no crop.
+        trials: How many crops are tried before another overlap is drawn.
+    """
+
     min_scale: float = 0.3
     max_scale: float = 1.0
     min_aspect_ratio: float = 0.5
@@ -40,23 +43,25 @@ class RandomIoUCrop(Geometry):
         arguments.number(self, "max_aspect_ratio", arguments.number(self, "min_aspect_ratio"))
         arguments.count(self, "trials", 1)
         if self.sampler_options is not None and not arguments.numbers(self.sampler_options):
-            raise self._refuse("sampler_options", "a list of overlaps")
+            raise arguments.refusal(self, "sampler_options", "a list of overlaps")
 
-    def _moves(self, form: Form) -> Sequence[Move]:
-        return [Sifting(self._choose, crops=True)]
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return [ops.FilterObjects(self._choose, crops=True)]
 
-    def _choose(self, random: Draws, sizes: np.ndarray, marks: "Marks") -> Any:
+    def _choose(self, random: BatchRng, sizes: np.ndarray, coordinates: Coordinates) -> Any:
         windows = np.stack([np.zeros_like(sizes), sizes[:, ::-1]], 1)
-        unwanted = np.zeros_like(marks.alive)
+        unwanted = np.zeros_like(coordinates.kept)
         for sample, size in enumerate(sizes):
-            own = np.flatnonzero((marks.boxes.owners == sample) & marks.alive)
+            own = np.flatnonzero((coordinates.boxes.samples == sample) & coordinates.kept)
             if own.size and (
-                found := self._search(random._only(sample), size, marks.boxes.xy[own])
+                found := self._search(
+                    random.subset(np.array([sample])), size, coordinates.boxes.xy[own]
+                )
             ):
                 windows[sample], unwanted[own] = found[0], ~found[1]
         return unwanted, (windows[:, 0, ::-1], (windows[:, 1] - windows[:, 0])[:, ::-1])
 
-    def _search(self, random: Draws, size: np.ndarray, boxes: np.ndarray) -> Any:
+    def _search(self, random: BatchRng, size: np.ndarray, boxes: np.ndarray) -> Any:
         """One sample's window as two (x, y) corners, and the boxes that are centred in it."""
         options = self.sampler_options or (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
         whole, centres = size[::-1], boxes.mean(1)
@@ -81,10 +86,14 @@ class RandomIoUCrop(Geometry):
 
 
 @dataclass(frozen=True)
-class SanitizeBoundingBoxes(Geometry):
-    """Drop objects whose box is smaller than this, or reaches outside the image."""
+class SanitizeBoundingBoxes(Transform):
+    """Drop objects whose box is too small, or reaches outside the image.
 
-    _needs_objects = True
+    Args:
+        min_size: The least width and height, in pixels.
+        min_area: The least area, in pixels.
+    """
+
     min_size: float = 1.0
     min_area: float = 1.0
 
@@ -92,19 +101,28 @@ class SanitizeBoundingBoxes(Geometry):
         arguments.number(self, "min_size", 1)
         arguments.number(self, "min_area", 1)
 
-    def _moves(self, form: Form) -> Sequence[Move]:
-        return [Sifting(self._unwanted)]
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return [ops.FilterObjects(self._unwanted)]
 
-    def _unwanted(self, random: Draws, sizes: np.ndarray, marks: "Marks") -> Any:
-        corners, limits = marks.boxes.xy, sizes[marks.boxes.owners, None, ::-1]
+    def _unwanted(self, random: BatchRng, sizes: np.ndarray, coordinates: Coordinates) -> Any:
+        corners, limits = coordinates.boxes.xy, sizes[coordinates.boxes.samples, None, ::-1]
         outside = ((corners < -1e-3) | (corners > limits + 1e-3)).any((1, 2))
-        small = (marks.extents.min(1) < self.min_size) | (marks.extents.prod(1) < self.min_area)
+        small = (coordinates.extents.min(1) < self.min_size) | (
+            coordinates.extents.prod(1) < self.min_area
+        )
         return outside | small, None
 
 
 @dataclass(frozen=True)
-class RandomZoomOut(Geometry):
-    """With probability `p`, place the image on a canvas that is `side_range` times as large."""
+class RandomZoomOut(Transform):
+    """Put the image at a random place on a larger canvas.
+
+    Args:
+        fill: The colour of new area: one level from 0 to 255, or one for each channel. Floats that
+            all lie in [0, 1] are shares of white. After `Normalize` it is in normalized units.
+        side_range: The range of the canvas's size, as multiples of the image's.
+        p: The probability for each sample.
+    """
 
     fill: Any = 0
     side_range: Sequence[float] = (1.0, 4.0)
@@ -114,33 +132,41 @@ class RandomZoomOut(Geometry):
         self._set(fill=arguments.fill(self), side_range=arguments.interval(self, "side_range", 1))
         arguments.number(self, "p", 0, 1)
 
-    def _moves(self, form: Form) -> Sequence[Move]:
-        return [Padding(self._margins, arguments.fill_for(self, form), "constant")]
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return [ops.Pad(self._margins, arguments.fill_for(self, spec), "constant")]
 
-    def _margins(self, random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _margins(self, random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         canvas = (sizes * random.uniform(self.side_range[0], self.side_range[1], (1,))).astype(int)
         room = (canvas - sizes) * random.chance(self.p, (1,))
         before = random.uniform(0, room, (2,)).astype(np.int64)
         return before, room - before
 
 
-class _Rescaling(Geometry):
+class _Rescaling(Transform):
     interpolation: Any
     antialias: bool | None
 
-    def _factors(self, random: Draws, sizes: np.ndarray) -> np.ndarray:
+    def _factors(self, random: BatchRng, sizes: np.ndarray) -> np.ndarray:
         return np.ones(len(sizes))
 
-    def _sizes(self, random: Draws, sizes: np.ndarray) -> np.ndarray:
+    def _sizes(self, random: BatchRng, sizes: np.ndarray) -> np.ndarray:
         return np.maximum((sizes * self._factors(random, sizes)[:, None]).astype(np.int64), 1)
 
-    def _moves(self, form: Form) -> Sequence[Move]:
-        return [Resizing(self._sizes, self.interpolation, self.antialias is not False)]
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return [ops.Resize(self._sizes, self.interpolation, self.antialias is not False)]
 
 
 @dataclass(frozen=True)
 class RandomShortestSize(_Rescaling):
-    """Resize the shorter side to one of `min_size`, and the longer to at most `max_size`."""
+    """Resize the shorter side to one of several sizes.
+
+    Args:
+        min_size: The sizes, of which each sample draws one.
+        max_size: The most that the longer side may be.
+        interpolation: `"bilinear"`, `"bicubic"`, `"lanczos"` or `"nearest"`, or the constant of
+            torchvision or Pillow. A tuple gives each sample one of its filters at random.
+        antialias: Smooth when shrinking, as Pillow always does.
+    """
 
     min_size: int | Sequence[int]
     max_size: int | None = None
@@ -154,7 +180,7 @@ class RandomShortestSize(_Rescaling):
         if self.max_size is not None:
             arguments.count(self, "max_size", 1)
 
-    def _factors(self, random: Draws, sizes: np.ndarray) -> np.ndarray:
+    def _factors(self, random: BatchRng, sizes: np.ndarray) -> np.ndarray:
         sides = np.array(self.min_size)
         factors = sides[random.integers(0, len(sides))] / sizes.min(1)
         return np.asarray(np.minimum(factors, (self.max_size or np.inf) / sizes.max(1)))
@@ -162,7 +188,15 @@ class RandomShortestSize(_Rescaling):
 
 @dataclass(frozen=True)
 class ScaleJitter(_Rescaling):
-    """Resize to fit `target_size`, which torchvision reads as (width, height), times a scale."""
+    """Resize to fit a size, times a random factor.
+
+    Args:
+        target_size: The size to fit, which torchvision reads as (width, height).
+        scale_range: The range of the factor.
+        interpolation: `"bilinear"`, `"bicubic"`, `"lanczos"` or `"nearest"`, or the constant of
+            torchvision or Pillow. A tuple gives each sample one of its filters at random.
+        antialias: Smooth when shrinking, as Pillow always does.
+    """
 
     target_size: Sequence[int]
     scale_range: tuple[float, float] = (0.1, 2.0)
@@ -176,17 +210,21 @@ class ScaleJitter(_Rescaling):
             interpolation=arguments.filters(self),
         )
 
-    def _factors(self, random: Draws, sizes: np.ndarray) -> np.ndarray:
+    def _factors(self, random: BatchRng, sizes: np.ndarray) -> np.ndarray:
         return np.asarray(
             (self.target_size[::-1] / sizes).min(1) * random.uniform(*self.scale_range)
         )
 
 
 @dataclass(frozen=True)
-class PadToBatch(Geometry):
+class PadToBatch(Transform):
     """Pad on the right and below to the batch's largest size, so that it comes as one tensor.
 
-    That size is rounded up to a `multiple`. `size` fixes it instead.
+    Args:
+        multiple: That size is rounded up to a multiple of this.
+        size: A fixed (height, width), in place of the batch's largest.
+        fill: The colour of new area: one level from 0 to 255, or one for each channel. Floats that
+            all lie in [0, 1] are shares of white. After `Normalize` it is in normalized units.
     """
 
     multiple: int = 1
@@ -199,19 +237,27 @@ class PadToBatch(Geometry):
         if self.size is not None:
             self._set(size=arguments.size(self))
 
-    def _moves(self, form: Form) -> Sequence[Move]:
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         size = None if self.size is None else arguments.size(self)
 
-        def margins(random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def margins(random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             common = size or -(-sizes.max(0) // self.multiple) * self.multiple
             return np.zeros_like(sizes), common - sizes
 
-        return [Padding(margins, arguments.fill_for(self, form), "constant", size, evens=True)]
+        return [ops.Pad(margins, arguments.fill_for(self, spec), "constant", size, to_batch=True)]
 
 
 @dataclass(frozen=True)
-class RandomPhotometricDistort(Pixels):
-    """SSD's colour changes and a shuffle of the channels, each with probability `p`."""
+class RandomPhotometricDistort(Transform):
+    """SSD's colour changes, and a shuffle of the channels.
+
+    Args:
+        brightness: The range of factors for the brightness.
+        contrast: The range of factors for the contrast.
+        saturation: The range of factors for the saturation.
+        hue: The range of turns of the colour circle, within -0.5 to 0.5.
+        p: The probability of each change, for each sample.
+    """
 
     brightness: tuple[float, float] = (0.875, 1.125)
     contrast: tuple[float, float] = (0.5, 1.5)
@@ -224,24 +270,17 @@ class RandomPhotometricDistort(Pixels):
         self._set(hue=arguments.interval(self, "hue", -0.5, 0.5))
         arguments.number(self, "p", 0, 1)
 
-    def _plan(self, random: Draws, batch: "Plan", form: Form) -> Mapping[str, Any]:
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return [ops.Adjust(self._draw, [(name,) for name in _DISTORTIONS])]
+
+    def _draw(self, random: BatchRng, sizes: np.ndarray) -> ops.Adjustments:
         order = random.uniform(shape=(3,)).argsort(1)
-        feeds = {"order": order, "shuffled": random.chance(self.p) & (order != range(3)).any(1)}
-        applied = random.chance(self.p, (4,))[:, [0, 1, 2, 3, 1]]
+        permuted = random.chance(self.p) & (order != range(3)).any(1)
+        applied = np.column_stack([random.chance(self.p, (4,))[:, [0, 1, 2, 3, 1]], permuted])
         early = random.chance(0.5)  # contrast comes before saturation and hue, or after them
         applied[:, 1] &= early
         applied[:, 4] &= ~early
-        for turn, name in enumerate(_DISTORTIONS):
-            values = random.uniform(*getattr(self, name))
-            feeds |= within(str(turn), plan_one(name, applied[:, turn], values, batch, form))
-        return feeds
-
-    def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
-        def shuffle(chosen: DataNode) -> DataNode:
-            planes = fn.transpose(chosen, perm=[2, 0, 1], output_layout="FHW")
-            planes = fn.sequence_rearrange(planes, new_order=inputs["order"])
-            return fn.transpose(planes, perm=[1, 2, 0], output_layout="HWC")
-
-        for turn, name in enumerate(_DISTORTIONS):
-            images = define_one(name, images, inputs._within(str(turn)))
-        return images if inputs.channels == 1 else inputs.where("shuffled", images, shuffle)
+        values = [random.uniform(*getattr(self, name)) for name in _DISTORTIONS[:-1]]
+        values.append(order @ [9, 3, 1])  # an order of the channels, as three digits in base 3
+        codes = applied * [ops.CODES[name] for name in _DISTORTIONS]
+        return ops.Adjustments(codes, np.column_stack(values))

@@ -1,37 +1,36 @@
 """Erasing random boxes."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from nvidia.dali import fn
-from nvidia.dali.data_node import DataNode
 
-from dali_pipes.draws import Draws
 from dali_pipes.errors import OptionError
+from dali_pipes.ir import ops
+from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.sampling.rng import BatchRng
 from dali_pipes.transforms import arguments
-from dali_pipes.transforms.base import Form
+from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.geometry import first_fit, random_extents
-from dali_pipes.transforms.pixels import Inputs, Pixels, within
-
-if TYPE_CHECKING:
-    from dali_pipes.graph.stage import Plan
-
-_NOISE_STARTS = 1 << 20
 
 
 @dataclass(frozen=True)
-class RandomErasing(Pixels):
-    """With probability `p`, fill a random box with `value`.
+class RandomErasing(Transform):
+    """Fill a random box.
 
-    `value` is in the units that the loader would deliver at that point. `"random"` is normal
-    noise for each pixel, and `"colour"` one such draw for each channel. As in timm, up to
-    `max_count` boxes share the area. `inplace` has no effect.
+    Args:
+        p: The probability for each sample.
+        scale: The range of the box's share of the image's area.
+        ratio: The range of the box's height divided by its width.
+        value: One number or one for each channel, in the units that the loader would deliver at
+            that point. `"random"` is normal noise for each pixel, and `"colour"` one such draw for
+            each channel.
+        inplace: Has no effect. It is there for recipes written for torchvision.
+        max_count: As in timm, up to this many boxes share the area.
     """
 
-    _takes = "reals"
     p: float = 0.5
     scale: tuple[float, float] = (0.02, 0.33)
     ratio: tuple[float, float] = (0.3, 3.3)
@@ -45,85 +44,41 @@ class RandomErasing(Pixels):
         self._set(scale=arguments.interval(self, "scale", 0, 1), ratio=arguments.ratios(self))
         if not (isinstance(self.value, str) and self.value in ("random", "colour")):
             if not arguments.numbers(self.value):
-                raise self._refuse("value", "'random', 'colour', or numbers")
+                raise arguments.refusal(self, "value", "'random', 'colour', or numbers")
             self._set(value=arguments.numbers(self.value))
 
-    def _form(self, form: Form) -> Form:
-        if not isinstance(self.value, str):
-            arguments.per_channel(self, "value", self.value, form.channels)
-        elif form.white != 1:
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        fill = self.value
+        if not isinstance(fill, str):
+            values = arguments.per_channel(self, "value", fill, spec.channels)
+            fill = [value / spec.white for value in values]
+        elif spec.white != 1:
             raise OptionError(
-                f"RandomErasing(value={self.value!r}) draws normal noise, which dtype=torch.uint8 "
+                f"RandomErasing(value={fill!r}) draws normal noise, which dtype=torch.uint8 "
                 "cannot hold; use a float dtype, or a number."
             )
-        return form
+        return [ops.Erase(functools.partial(self._boxes, spec.channels), self.max_count, fill)]
 
-    def _plan(self, random: Draws, batch: "Plan", form: Form) -> Mapping[str, Any]:
-        count, channels = len(random), form.channels
-        counts = random.chance(self.p) * random.integers(1, self.max_count + 1)
-        (rows,) = np.nonzero(counts)  # only these samples draw boxes
-        random, sizes, counts = random._among(rows), batch.sizes[rows], counts[rows]
+    def _boxes(self, channels: int, random: BatchRng, sizes: np.ndarray) -> list[ops.ErasedBoxes]:
+        all_counts = random.chance(self.p) * random.integers(1, self.max_count + 1)
+        (rows,) = np.nonzero(all_counts)  # only these samples draw boxes
+        random, sizes, counts = random.subset(rows), sizes[rows], all_counts[rows]
 
         def for_all(values: np.ndarray) -> np.ndarray:
-            whole = np.zeros((count, *values.shape[1:]), values.dtype)
+            whole = np.zeros((len(all_counts), *values.shape[1:]), values.dtype)
             whole[rows] = values
             return whole
 
-        feeds: dict[str, Any] = {}
+        boxes = []
         for box in range(self.max_count):
             tried = random_extents(random, sizes.prod(1) / counts, self.scale, self.ratio)
             extents, found = first_fit(tried, tried < sizes[:, None])
             chosen = found & (box < counts) & extents.all(1)
             extents = np.where(chosen[:, None], extents, 1)
             corners = random.integers(0, sizes - extents + 1, (2,))
-            own: dict[str, Any] = {"chosen": for_all(chosen)}
             if self.value == "random":
-                own["anchors"] = for_all(np.stack([np.zeros_like(corners), corners], 1))
-                own["size"] = batch.sizes
-                shapes = np.insert(extents, 2, channels, 1)
-                starts, lengths = random.integers(0, _NOISE_STARTS), shapes.prod(1)
-                own |= {"start": for_all(starts), "end": for_all(starts + lengths)}
-                own["shape"] = for_all(shapes)
-                noise = _noise(int(lengths.max(initial=0)) // _NOISE_STARTS + 2)
-                own["noise"] = np.broadcast_to(noise, (count, len(noise)))
+                fills = random.integers(0, ops.NOISE_STARTS)
             else:
-                own["corner"], own["extent"] = (for_all(x.astype("f4")) for x in (corners, extents))
-                if self.value == "colour":
-                    own["colour"] = for_all(random.normal(shape=(channels,)))
-            feeds |= within(str(box), own)
-        return feeds
-
-    def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
-        for box in range(self.max_count):
-            own = inputs._within(str(box))
-            images = own.where("chosen", images, functools.partial(self._erase, own))
-        return images
-
-    def _erase(self, inputs: Inputs, images: DataNode) -> DataNode:
-        if self.value == "random":
-            noise = inputs["noise"][inputs["start"] : inputs["end"]]
-            noise = fn.reshape(inputs._graph.to_device(noise), shape=inputs["shape"], layout="HWC")
-            return fn.multi_paste(
-                images, noise, out_anchors=inputs["anchors"], output_size=inputs["size"]
-            )
-        if self.value == "colour":
-            fill = inputs["colour"]
-        else:
-            values = arguments.per_channel(self, "value", self.value, inputs.channels)
-            fill = [value / inputs._form.white for value in values]
-        return fn.erase(
-            images,
-            anchor=inputs["corner"],
-            shape=inputs["extent"],
-            axis_names="HW",
-            fill_value=fill,
-        )
-
-
-@functools.lru_cache(maxsize=2)
-def _noise(blocks: int) -> np.ndarray:
-    """Boxes get stretches of one fixed sequence, since the host could not draw noise fast enough.
-
-    A longer sequence starts with the same numbers.
-    """
-    return np.random.RandomState(0).standard_normal(blocks * _NOISE_STARTS).astype(np.float32)
+                fills = random.normal(shape=(channels * (self.value == "colour"),))
+            boxes.append(ops.ErasedBoxes(*map(for_all, (chosen, corners, extents, fills))))
+        return boxes

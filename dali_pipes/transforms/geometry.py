@@ -7,29 +7,31 @@ from typing import Any
 
 import numpy as np
 
-from dali_pipes.draws import Draws
+from dali_pipes.fields.base import Size
+from dali_pipes.ir import ops
+from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.sampling.rng import BatchRng
 from dali_pipes.transforms import arguments
-from dali_pipes.transforms.base import (
-    Cropping,
-    Flipping,
-    Form,
-    Geometry,
-    Move,
-    Padding,
-    Resizing,
-    Size,
-    Transform,
-)
+from dali_pipes.transforms.base import Transform
 
 ATTEMPTS = 10
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
 
 @dataclass(frozen=True)
-class Resize(Geometry):
-    """Resize to `(height, width)`, or so that the shorter side is `size`.
+class Resize(Transform):
+    """Resize the image.
 
-    `max_size` caps the longer side, and with `size=None` it is the longer side.
+    Args:
+        size: The output's (height, width), or one number for its shorter side. With None,
+            `max_size` is its longer side.
+        interpolation: `"bilinear"`, `"bicubic"`, `"lanczos"` or `"nearest"`, or the constant of
+            torchvision or Pillow. A tuple gives each sample one of its filters at random.
+        max_size: The most that the longer side may be, where `size` is one number.
+        antialias: Smooth when shrinking, as Pillow always does.
+
+    Example:
+        >>> evaluation = [T.Resize(256), T.CenterCrop(224)]
     """
 
     size: int | Sequence[int] | None
@@ -44,21 +46,21 @@ class Resize(Geometry):
             self._set(size=sides[0] if len(sides) == 1 else tuple(sides))
         if self.max_size is not None:
             if isinstance(self.size, Sequence):
-                raise self._refuse("max_size", "None where size is (height, width)")
+                raise arguments.refusal(self, "max_size", "None where size is (height, width)")
             arguments.whole_numbers(self, "max_size", (1,), (self.size or 0) + 1)
 
-    def _moves(self, form: Form) -> Sequence[Move]:
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         if isinstance(self.size, Sequence):
             return [_resize_to(arguments.size(self), self.interpolation, self.antialias)]
         least = self.size if self.size and self.max_size is None else 1
         known = None
-        if form.size:
-            height, width = self._sizes(None, np.array([form.size]))[0].tolist()
+        if spec.size:
+            height, width = self._sizes(None, np.array([spec.size]))[0].tolist()
             known = (height, width)
         antialias = self.antialias is not False
-        return [Resizing(self._sizes, self.interpolation, antialias, known, (least, least))]
+        return [ops.Resize(self._sizes, self.interpolation, antialias, known, (least, least))]
 
-    def _sizes(self, random: Draws | None, sizes: np.ndarray) -> np.ndarray:
+    def _sizes(self, random: BatchRng | None, sizes: np.ndarray) -> np.ndarray:
         short, long = sizes.min(1, keepdims=True), sizes.max(1, keepdims=True)
         if self.size is None:
             return np.maximum(sizes * self.max_size // long, 1)
@@ -70,23 +72,32 @@ class Resize(Geometry):
 
 
 @dataclass(frozen=True)
-class CenterCrop(Geometry):
-    """Cut out the middle. An image that is too small is first padded with zeros."""
+class CenterCrop(Transform):
+    """Cut out the middle. An image that is too small is first padded with zeros.
+
+    Args:
+        size: The output's (height, width), or one number for a square.
+    """
 
     size: int | Sequence[int]
 
     def __post_init__(self) -> None:
         self._set(size=arguments.size(self))
 
-    def _moves(self, form: Form) -> Sequence[Move]:
-        return centred(arguments.size(self), form, [0.0] * form.channels, "constant")
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return centred(arguments.size(self), spec, [0.0] * spec.channels, "constant")
 
 
 @dataclass(frozen=True)
-class Pad(Geometry):
-    """Pad all sides, or (left and right, top and bottom), or (left, top, right, bottom).
+class Pad(Transform):
+    """Add a border.
 
-    A negative amount crops.
+    Args:
+        padding: The pixels to add on all sides, or (left and right, top and bottom), or (left, top,
+            right, bottom). A negative amount crops.
+        fill: The colour of new area: one level from 0 to 255, or one for each channel. Floats that
+            all lie in [0, 1] are shares of white. After `Normalize` it is in normalized units.
+        padding_mode: `"constant"` for `fill`, `"edge"`, `"reflect"` or `"symmetric"`.
     """
 
     padding: int | Sequence[int]
@@ -98,31 +109,44 @@ class Pad(Geometry):
         self._set(padding=tuple(amounts), fill=arguments.fill(self))
         arguments.choice(self, "padding_mode", _PADDING_MODES)
 
-    def _moves(self, form: Form) -> Sequence[Move]:
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         sides = np.array(_sides(self.padding))
         cut, added = np.maximum(-sides, 0), np.maximum(sides, 0)
 
         def grown(change: np.ndarray) -> Size | None:
-            return form.size and (int(form.size[0] + change[0]), int(form.size[1] + change[1]))
+            return spec.size and (int(spec.size[0] + change[0]), int(spec.size[1] + change[1]))
 
-        moves: list[Move] = []
+        steps: list[ops.Op] = []
         if cut.any():
-            moves.append(
-                Cropping(
+            steps.append(
+                ops.Crop(
                     lambda _, sizes: (cut[0], sizes - cut.sum(0)), grown(-cut.sum(0)), "crop less"
                 )
             )
         if added.any():
-            fill = arguments.fill_for(self, form)
-            moves.append(
-                Padding(lambda _, sizes: added, fill, self.padding_mode, grown(sides.sum(0)))
+            fill = arguments.fill_for(self, spec)
+            steps.append(
+                ops.Pad(lambda _, sizes: added, fill, self.padding_mode, grown(sides.sum(0)))
             )
-        return moves
+        return steps
 
 
 @dataclass(frozen=True)
-class RandomCrop(Geometry):
-    """Cut out `size` at a random place, after padding by `padding`."""
+class RandomCrop(Transform):
+    """Cut out a part at a random place.
+
+    Args:
+        size: The output's (height, width), or one number for a square.
+        padding: The pixels to add on all sides, or (left and right, top and bottom), or (left, top,
+            right, bottom). They are added before the crop.
+        pad_if_needed: Also pad an image that is smaller than `size`, which is otherwise an error.
+        fill: The colour of new area: one level from 0 to 255, or one for each channel. Floats that
+            all lie in [0, 1] are shares of white. After `Normalize` it is in normalized units.
+        padding_mode: `"constant"` for `fill`, `"edge"`, `"reflect"` or `"symmetric"`.
+
+    Example:
+        >>> cifar = [T.RandomCrop(32, padding=4), T.RandomHorizontalFlip()]
+    """
 
     size: int | Sequence[int]
     padding: int | Sequence[int] | None = None
@@ -136,26 +160,38 @@ class RandomCrop(Geometry):
         if self.padding is not None:
             self._set(padding=tuple(arguments.whole_numbers(self, "padding", (1, 2, 4), 0)))
 
-    def _moves(self, form: Form) -> Sequence[Move]:
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         size = arguments.size(self)
         before, after = _sides(self.padding or 0)
 
-        def pad(random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def pad(random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             lack = np.maximum(size - (sizes + before + after), 0) * bool(self.pad_if_needed)
             return before + lack, after + lack
 
-        def crop(random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, Size]:
+        def crop(random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, Size]:
             return random.integers(0, sizes - size + 1, (2,)), size
 
-        cropping = Cropping(crop, size, "resize first, or pass pad_if_needed=True")
-        if not (before + after).any() and (not self.pad_if_needed or _fits(size, form.smallest)):
+        cropping = ops.Crop(crop, size, "resize first, or pass pad_if_needed=True")
+        if not (before + after).any() and (not self.pad_if_needed or _fits(size, spec.smallest)):
             return [cropping]
-        return [Padding(pad, arguments.fill_for(self, form), self.padding_mode), cropping]
+        return [ops.Pad(pad, arguments.fill_for(self, spec), self.padding_mode), cropping]
 
 
 @dataclass(frozen=True)
-class RandomResizedCrop(Geometry):
-    """Cut out a random share `scale` of the area, with a random aspect `ratio`, and resize it."""
+class RandomResizedCrop(Transform):
+    """Cut out a random part and resize it.
+
+    Args:
+        size: The output's (height, width), or one number for a square.
+        scale: The range of the part's share of the image's area.
+        ratio: The range of the part's width divided by its height.
+        interpolation: `"bilinear"`, `"bicubic"`, `"lanczos"` or `"nearest"`, or the constant of
+            torchvision or Pillow. A tuple gives each sample one of its filters at random.
+        antialias: Smooth when shrinking, as Pillow always does.
+
+    Example:
+        >>> training = [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
+    """
 
     size: int | Sequence[int]
     scale: tuple[float, float] = (0.08, 1.0)
@@ -171,11 +207,11 @@ class RandomResizedCrop(Geometry):
             interpolation=arguments.filters(self),
         )
 
-    def _moves(self, form: Form) -> Sequence[Move]:
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         resize = _resize_to(arguments.size(self), self.interpolation, self.antialias)
-        return [Cropping(self._boxes), resize]
+        return [ops.Crop(self._boxes), resize]
 
-    def _boxes(self, random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _boxes(self, random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         tried = random_extents(random, sizes.prod(1), self.scale, self.ratio)[..., ::-1]
         chosen, found = first_fit(tried, (tried > 0) & (tried <= sizes[:, None]))
         # Where no attempt fits, the largest centred box of an allowed ratio stands in.
@@ -188,29 +224,37 @@ class RandomResizedCrop(Geometry):
 
 
 @dataclass(frozen=True)
-class _RandomFlip(Geometry):
+class _RandomFlip(Transform):
     p: float = 0.5
 
     def __post_init__(self) -> None:
         arguments.number(self, "p", 0, 1)
 
-    def _flip(self, axis: int) -> Sequence[Move]:
-        return [Flipping(lambda random, sizes: random.chance(self.p), axis)] if self.p else []
+    def _flip(self, axis: int) -> Sequence[ops.Op]:
+        return [ops.Flip(lambda random, sizes: random.chance(self.p), axis)] if self.p else []
 
 
 @dataclass(frozen=True)
 class RandomHorizontalFlip(_RandomFlip):
-    """Swap left and right with probability `p`."""
+    """Swap left and right.
 
-    def _moves(self, form: Form) -> Sequence[Move]:
+    Args:
+        p: The probability for each sample.
+    """
+
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         return self._flip(1)
 
 
 @dataclass(frozen=True)
 class RandomVerticalFlip(_RandomFlip):
-    """Swap top and bottom with probability `p`."""
+    """Swap top and bottom.
 
-    def _moves(self, form: Form) -> Sequence[Move]:
+    Args:
+        p: The probability for each sample.
+    """
+
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         return self._flip(0)
 
 
@@ -218,23 +262,26 @@ class RandomVerticalFlip(_RandomFlip):
 class Transpose(Transform):
     """Swap height and width. Sideways datasets such as EMNIST come upright without this."""
 
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return [ops.Transpose()]
 
-def centred(size: Size, form: Form, fill: Sequence[float], mode: str) -> list[Move]:
+
+def centred(size: Size, spec: ImageSpec, fill: Sequence[float], mode: str) -> list[ops.Op]:
     """The middle `size` of each image, padded where the image is smaller."""
 
-    def pad(random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def pad(random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         lack = np.maximum(size - sizes, 0)
         return lack // 2, lack - lack // 2
 
-    def crop(random: Draws, sizes: np.ndarray) -> tuple[np.ndarray, Size]:
+    def crop(random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, Size]:
         return np.rint((sizes - size) / 2).astype(np.int64), size
 
-    padding = [] if _fits(size, form.smallest) else [Padding(pad, fill, mode)]
-    return [*padding, Cropping(crop, size)]
+    padding = [] if _fits(size, spec.smallest) else [ops.Pad(pad, fill, mode)]
+    return [*padding, ops.Crop(crop, size)]
 
 
 def random_extents(
-    random: Draws, areas: np.ndarray, scale: Sequence[float], ratio: Sequence[float]
+    random: BatchRng, areas: np.ndarray, scale: Sequence[float], ratio: Sequence[float]
 ) -> np.ndarray:
     """`B×ATTEMPTS×2` sides of boxes, with the first side `ratio` times the second."""
     area = areas[:, None] * random.uniform(scale[0], scale[1], (ATTEMPTS,))
@@ -249,8 +296,8 @@ def first_fit(tried: np.ndarray, fits: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return tried[first], both[first]
 
 
-def _resize_to(size: Size, interpolation: tuple[str, ...], antialias: bool | None) -> Resizing:
-    return Resizing(lambda random, sizes: size, interpolation, antialias is not False, size)
+def _resize_to(size: Size, interpolation: tuple[str, ...], antialias: bool | None) -> ops.Resize:
+    return ops.Resize(lambda random, sizes: size, interpolation, antialias is not False, size)
 
 
 def _fits(size: Size, room: Size) -> bool:

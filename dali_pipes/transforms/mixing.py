@@ -1,28 +1,20 @@
 """MixUp and CutMix, which mix each sample with the one before it in the batch."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from nvidia.dali import fn
-from nvidia.dali.data_node import DataNode
 
-from dali_pipes.draws import Draws
 from dali_pipes.errors import OptionError
+from dali_pipes.ir import ops
+from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.sampling.rng import BatchRng
 from dali_pipes.transforms import arguments
-from dali_pipes.transforms.base import Form
-from dali_pipes.transforms.pixels import Inputs, Pixels
-
-if TYPE_CHECKING:
-    from dali_pipes.graph.stage import Plan
+from dali_pipes.transforms.base import Transform
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mixer(Pixels):
-    """Draws once a batch, and makes labels soft. `num_classes` defaults to the store's."""
-
-    _carries_targets = False
+class _Mixing(Transform):
     alpha: float = 1.0
     num_classes: int | None = None
     label_smoothing: float = 0.0
@@ -33,68 +25,49 @@ class Mixer(Pixels):
         if self.num_classes is not None:
             arguments.count(self, "num_classes", 1)
 
-    def _form(self, form: Form) -> Form:
-        if form.size is None:
+    def _op(self, kind: type[ops.Mix], draw: ops.Draw, spec: ImageSpec) -> Sequence[ops.Op]:
+        if spec.size is None:
             raise OptionError(
                 f"{type(self).__name__} needs images of one size; crop or resize first."
             )
-        return form
+        return [kind(draw, self.num_classes, self.label_smoothing)]
 
-    def _plan(self, random: Draws, batch: "Plan", form: Form) -> Mapping[str, Any]:
-        partners = np.roll(np.arange(len(random)), batch.clip_length)
-        kept, feeds = self._mix(random, random.beta(self.alpha, self.alpha), batch.sizes, partners)
-        if batch.active[0]:
-            batch.kept.append(float(kept[0]))
-        return feeds
-
-    def _mix(
-        self, random: Draws, share: np.ndarray, sizes: np.ndarray, partners: np.ndarray
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        """The share of itself that each sample really keeps, and the feeds."""
-        return share, {"partner": partners, "own": share, "other": 1 - share}
+    def _share(self, random: BatchRng, sizes: np.ndarray) -> np.ndarray:
+        return random.beta(self.alpha, self.alpha)
 
 
 @dataclass(frozen=True, kw_only=True)
-class MixUp(Mixer):
-    """Blend pairs of images, and their labels, by a share drawn from Beta(alpha, alpha)."""
+class MixUp(_Mixing):
+    """Blend each image with the one before it in the batch. Labels become probabilities.
 
-    _takes = "reals"
+    Args:
+        alpha: The share that each image keeps is drawn from Beta(alpha, alpha), once a batch.
+        num_classes: The length of the soft labels. By default the store's number of classes.
+        label_smoothing: The share of each label that is spread evenly over all classes.
 
-    def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
-        partners = fn.permute_batch(images, indices=inputs["partner"])
-        return images * inputs.on_device("own") + partners * inputs.on_device("other")
+    Example:
+        >>> T.RandomChoice([T.MixUp(alpha=0.2), T.CutMix()])
+    """
+
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return self._op(ops.MixUp, self._share, spec)
 
 
 @dataclass(frozen=True, kw_only=True)
-class CutMix(Mixer):
-    """Paste a box from another image, and blend the labels by its area."""
+class CutMix(_Mixing):
+    """Paste in a box from the image before. Labels become probabilities, by the areas.
 
-    _takes = "any"
+    Args:
+        alpha: The share that each image keeps is drawn from Beta(alpha, alpha), once a batch.
+        num_classes: The length of the soft labels. By default the store's number of classes.
+        label_smoothing: The share of each label that is spread evenly over all classes.
+    """
 
-    def _mix(
-        self, random: Draws, share: np.ndarray, sizes: np.ndarray, partners: np.ndarray
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return self._op(ops.CutMix, self._boxes, spec)
+
+    def _boxes(self, random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        halves = (0.5 * np.sqrt(1 - self._share(random, sizes))[:, None] * sizes).astype(np.int64)
         centres = random.integers(0, sizes, (2,))
-        halves = (0.5 * np.sqrt(1 - share)[:, None] * sizes).astype(np.int64)
         corners = np.maximum(centres - halves, 0)
-        extents = np.minimum(centres + halves, sizes) - corners
-        return 1 - extents.prod(1) / sizes.prod(1), {
-            "chosen": extents.all(1),
-            "ids": np.stack([np.arange(len(sizes)), partners], 1),
-            "anchors": np.stack([np.zeros_like(corners), corners], 1),
-            "extents": np.stack([sizes, extents], 1),
-        }
-
-    def _define(self, images: DataNode, inputs: Inputs) -> DataNode:
-        def paste(chosen: DataNode) -> DataNode:
-            anchors = inputs["anchors"]
-            return fn.multi_paste(
-                chosen,
-                in_ids=inputs["ids"],
-                in_anchors=anchors,
-                out_anchors=anchors,
-                shapes=inputs["extents"],
-                output_size=inputs._form.size,
-            )
-
-        return inputs.where("chosen", images, paste)
+        return corners, np.minimum(centres + halves, sizes) - corners

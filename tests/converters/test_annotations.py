@@ -17,9 +17,9 @@ from torchvision.transforms import v2
 
 import dali_pipes as dp
 from dali_pipes.converters import catalog, registry
-from dali_pipes.converters.annotations import Regions
 from dali_pipes.converters.datasets import caltech, gtsrb, pets, voc
-from dali_pipes.converters.downloads import Download
+from dali_pipes.converters.discovery.downloads import Download
+from dali_pipes.fields.masks import Regions
 from tests import native
 from tests.helpers import encoded, epoch, jpeg_files, noise, tar_of, targets_of, write
 from tests.native import HEIGHT, PHOTO, WIDTH, rectangle, voc_object
@@ -50,7 +50,7 @@ def test_coco_shapes_of_all_kinds_stay_aligned(tmp_path):
     store = dp.convert("coco", native.coco(tmp_path, entries, images=2), split="val")
     full, empty = targets_of(store, target_keys="all")
     assert full["id"].tolist() == [7, 8, 10, 11]
-    assert store._manifest.counts["empty_boxes_dropped"] == 1
+    assert store.manifest.counts["empty_boxes_dropped"] == 1
     assert not full["masks"][:2].any()
     assert (full["masks"][2].numpy() == pixels).all()
     assert full["masks"][3].nonzero().tolist() == [[0, 1], [1, 1]]
@@ -154,7 +154,7 @@ def test_widerface_fillers_empty_boxes_and_wrong_counts(tmp_path):
         [[1, 2, 4, 6]],
         [1],
     )
-    assert store._manifest.counts == {"empty_boxes_dropped": 1}
+    assert store.manifest.counts == {"empty_boxes_dropped": 1}
 
 
 def test_a_mask_that_does_not_fit_is_reported():
@@ -204,7 +204,7 @@ def test_an_image_folder_is_reused_without_reading_it(tmp_path, monkeypatch):
     dataset = datasets.ImageFolder(write(tmp_path, jpeg_files("a/1.jpg", "b/1.jpg")))
     first = dp.convert(dataset)
     assert dp.convert(Subset(dataset, [1])).path != first.path
-    monkeypatch.delattr("dali_pipes.converters.writer.Writer.write")
+    monkeypatch.delattr("dali_pipes.converters.writing.writer.Writer.write")
     assert dp.convert(dataset).path == first.path
 
 

@@ -13,7 +13,7 @@ from torchvision import datasets
 
 import dali_pipes as dp
 from dali_pipes.converters.datasets import cifar, mnist, svhn
-from dali_pipes.converters.downloads import Download
+from dali_pipes.converters.discovery.downloads import Download
 from tests.helpers import epoch, idx_of, noise, pixels_of, tar_of, write
 
 IMAGES = np.stack([noise(28, 20, 1, seed) for seed in range(12)])

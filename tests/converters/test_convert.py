@@ -137,4 +137,4 @@ def test_worker_processes_need_no_main_guard_and_no_torch(tmp_path):
     result = python(write(tmp_path, {"run.py": script}) / "run.py", root, tmp_path / "out")
     assert (result.stdout, result.stderr) == ("1100\n[True, False, False]\n", "")
     alone = dp.convert("folder", root, workers=1)
-    assert alone._manifest.files == dp.Store(tmp_path / "out")._manifest.files
+    assert alone.manifest.files == dp.Store(tmp_path / "out").manifest.files

@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 import dali_pipes as dp
-from dali_pipes.converters.shards import ShardWriter
+from dali_pipes.converters.writing.shards import ShardWriter
 from dali_pipes.errors import is_bug
 from tests.helpers import encoded, noise, python, write
 
@@ -33,7 +33,7 @@ def source(tmp_path_factory):
     }
     folder = tmp_path_factory.mktemp("many")
     root = write(folder / "in", files)
-    return root, dp.convert("folder", root, folder / "out", workers=1, shard_size=SHARD)._manifest
+    return root, dp.convert("folder", root, folder / "out", workers=1, shard_size=SHARD).manifest
 
 
 def command(root, out, *more):
@@ -59,7 +59,7 @@ def assert_continues(root, out, expected):
         dp.Store(out)
     inode = (out.with_name(".out.partial") / "store/shard-000000.tar").stat()
     assert "Continuing after" in python(*command(root, out)).stderr
-    assert dp.Store(out)._manifest == expected
+    assert dp.Store(out).manifest == expected
     assert (out / "shard-000000.tar").stat().st_mtime_ns == inode.st_mtime_ns
     assert os.listdir(out.parent) == ["out"]
     dp.Store(out).verify()
@@ -110,7 +110,7 @@ def test_finished_shards_of_other_options_are_not_used(source, tmp_path, monkeyp
         )
     with ThreadPoolExecutor(3) as pool:
         store = dp.convert("folder", source[0], tmp_path / "out", executor=pool, shard_size=SHARD)
-    assert store._manifest == source[1]
+    assert store.manifest == source[1]
 
 
 def test_of_several_ranks_one_converts(source, tmp_path):
@@ -143,7 +143,7 @@ def test_on_a_dask_cluster_that_loses_a_worker(source, tmp_path):
         assert process.poll() is None
         errors = process.communicate(timeout=100)[1]
     assert process.returncode == 0, errors
-    assert dp.Store(Path(tmp_path / "out"))._manifest == source[1]
+    assert dp.Store(Path(tmp_path / "out")).manifest == source[1]
 
 
 @pytest.mark.parametrize("error", [TypeError, AttributeError, NameError, ImportError])
@@ -157,7 +157,7 @@ def test_a_programming_error_is_not_reported_as_a_bad_sample(tmp_path, monkeypat
 
     with pytest.raises(error, match="a slip"):
         dp.convert(Slipping(range(40)))
-    monkeypatch.setattr("dali_pipes.converters.images.shrunk_size", fail)
+    monkeypatch.setattr("dali_pipes.converters.writing.images.shrunk_size", fail)
     with pytest.raises(error, match="a slip"):
         dp.convert("folder", write(tmp_path, {"a/a.jpg": encoded()}))
 

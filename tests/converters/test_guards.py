@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 import dali_pipes as dp
 from dali_pipes.converters import limits
-from dali_pipes.converters.classes import read_class_map
-from dali_pipes.converters.formats import archives, idx, tables
+from dali_pipes.converters.discovery.classes import read_class_map
+from dali_pipes.converters.formats import archives, delimited, idx
 from dali_pipes.store import manifest
 from tests import native
 from tests.helpers import encoded, idx_of, noise, tar_of, write
@@ -73,7 +73,7 @@ def test_lists_give_a_result_or_our_error(tmp_path, data, suffix):
     path = write(tmp_path, {f"x.{suffix}": data}) / f"x.{suffix}"
     with contextlib.suppress(dp.DaliPipesError):
         if suffix == "csv":
-            assert "path" in tables.read(path, lambda titles: "path" in titles).titles
+            assert "path" in delimited.read(path, lambda titles: "path" in titles).titles
         else:
             assert all(isinstance(label, int) for label in read_class_map(path).values())
 
@@ -82,7 +82,7 @@ def test_lists_give_a_result_or_our_error(tmp_path, data, suffix):
 @given(st.data())
 def test_a_manifest_gives_a_store_or_our_error(scenes, tmp_path, data):
     whole = (scenes.path / manifest.FILENAME).read_bytes()
-    for name in scenes._manifest.files.keys() - set(os.listdir(tmp_path)):
+    for name in scenes.manifest.files.keys() - set(os.listdir(tmp_path)):
         os.link(scenes.path / name, tmp_path / name)
     changed = with_one_value_replaced(json.loads(whole)).map(
         lambda value: json.dumps(value).encode()

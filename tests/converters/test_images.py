@@ -35,7 +35,7 @@ def test_exif_is_applied_or_ignored_and_counted(tmp_path):
     applied, ignored = dp.convert("folder", root), dp.convert("folder", root, exif="ignore")
     assert images_of(applied)[0].shape == (3, 30, 20)
     assert images_of(ignored)[0].shape == (3, 20, 30)
-    assert applied._manifest.counts["exif_applied"] == ignored._manifest.counts["exif_ignored"] == 1
+    assert applied.manifest.counts["exif_applied"] == ignored.manifest.counts["exif_ignored"] == 1
 
 
 @pytest.mark.parametrize("lenient", [False, True])
@@ -95,7 +95,7 @@ def test_short_side_shrinks_only_larger_images(tmp_path, encoding):
 def test_only_tiny_images_of_one_size_become_an_array():
     colour, gray = noise(8, 9), noise(8, 9, 1)
     array = dp.convert([(colour, 0), (gray, 0)])
-    assert array._manifest.images.storage == "array"
+    assert array.manifest.images.storage == "array"
     assert not list(array.path.glob("shard*"))
     assert (pixels_of(array) == [colour, gray[..., None].repeat(3, 2)]).all()
     for other in (noise(9, 8), encoded(colour)):

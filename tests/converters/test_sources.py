@@ -162,14 +162,14 @@ def test_coco_ids_and_names_as_labelling_tools_write_them(tmp_path):
     }
     write(root, {"other.json": json.dumps(document).encode("utf-16")})
     messy = dp.convert("coco", root / "val2017", annotations=root / "other.json", on_error="raise")
-    assert messy._manifest.files == clean._manifest.files
+    assert messy.manifest.files == clean.manifest.files
 
 
 def test_voc_lists_with_extensions_and_other_case(tmp_path):
     root = native.voc(tmp_path, one=native.voc_object())
-    clean = dp.convert("voc-detection", root)._manifest.files
+    clean = dp.convert("voc-detection", root).manifest.files
     write(root, {"ImageSets/Main/val.txt": "\ufeffJPEGImages\\ONE.jpg\r\n\r\n"})
-    assert dp.convert("voc-detection", root, split="val", on_error="raise")._manifest.files == clean
+    assert dp.convert("voc-detection", root, split="val", on_error="raise").manifest.files == clean
 
 
 def test_a_hugging_face_dataset(tmp_path):

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from xml.etree import ElementTree
 
-from dali_pipes.cli.doctor.machine import complaint
+from dali_pipes.tools.doctor.machine import complaint
 
 REPO = Path(__file__).parents[2]
 #: The seconds for everything, and the most that the tests may take of them.

@@ -13,10 +13,10 @@ import torch
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
-from dali_pipes.cli import generated
-from dali_pipes.wrappers.bench.workloads import MEAN, STD
-from dali_pipes.wrappers.devices import own_cores
-from dali_pipes.wrappers.profiling.loops import Loop
+from dali_pipes.tools import generated
+from dali_pipes.tools.bench.workloads import MEAN, STD
+from dali_pipes.tools.profiling.loops import Loop
+from dali_pipes.wrappers.runtime.devices import own_cores
 
 
 def training(store, device, **options):

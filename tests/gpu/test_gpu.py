@@ -12,13 +12,13 @@ import torch
 from PIL import Image
 
 import dali_pipes as dp
-from benchmarks.parity import CASES
 from dali_pipes import transforms as T
-from dali_pipes.cli import generated
-from dali_pipes.cli.doctor.machine import complaint
-from dali_pipes.wrappers.profiling.usage import gpu_megabytes, private_megabytes
+from dali_pipes.tools import generated
+from dali_pipes.tools.doctor.machine import complaint
+from dali_pipes.tools.profiling.usage import gpu_megabytes, private_megabytes
 from tests import clips
 from tests.helpers import DEVICE, epoch, loader, noise, python, samples_of
+from tests.parity import CASES
 from tests.recipes import JOINT, MIXING, RECIPES
 
 pytestmark = pytest.mark.gpu
@@ -44,7 +44,7 @@ def pairs(cpu, gpu):
 
 def assert_alike(store, levels, batch_size=8, **options):
     """`levels` bounds each batch's mean difference, on the 0..255 scale before any Normalize."""
-    _, std = loader(store, **options)._program.normalization(0)
+    _, std = loader(store, **options).config.pipeline.normalization(0)
     for one, other in pairs(*(epoch(store, batch_size, **side, **options) for side in SIDES)):
         assert (one - other).abs().mean() * std.mean() < levels / 255
 

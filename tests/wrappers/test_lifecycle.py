@@ -13,7 +13,7 @@ import pytest
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
-from dali_pipes.wrappers.profiling.usage import private_megabytes
+from dali_pipes.tools.profiling.usage import private_megabytes
 from tests.helpers import epoch, loader, python, rows_of
 from tests.recipes import RECIPES
 
@@ -75,7 +75,7 @@ def test_an_error_in_the_feed_reaches_the_caller_at_its_batch(tiny):
 def test_a_decode_error_names_the_file(jpegs, tmp_path):
     copy = shutil.copytree(jpegs.path, tmp_path / "copy")
     with (copy / "shard-000000.tar").open("r+b") as shard:
-        shard.seek(jpegs._column("image.place")[13, 1])
+        shard.seek(jpegs.read_column("image.place")[13, 1])
         shard.write(bytes(300))
     with pytest.raises(dp.DaliPipesError, match=f"{jpegs.filename(13)}.*cannot be decoded"):
         epoch(copy, 4, transforms=RECIPES["train"])

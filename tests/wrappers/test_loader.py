@@ -12,7 +12,7 @@ from torch.utils import data
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
-from dali_pipes.wrappers import devices
+from dali_pipes.wrappers.runtime import devices
 from tests.helpers import epoch, images_of, loader, rows_of
 from tests.recipes import RECIPES
 

@@ -2,8 +2,10 @@
 
 import io
 import pickle
+import queue
 import shutil
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -14,18 +16,19 @@ from hypothesis import strategies as st
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
+from dali_pipes.wrappers.runtime import prefetcher
 from tests.helpers import epoch, loader, python
 from tests.recipes import RECIPES
 
 
-def test_stats_count_what_was_delivered_and_not_the_time_between_passes(tiny):
+def test_stats_count_what_was_delivered_and_not_the_time_between_passes(tiny, clock):
     with loader(tiny, 16) as batches:
         stats, start = batches.stats, time.perf_counter()
         assert not any(stats.to_dict().values())
         for _ in range(2):
             for _ in batches:
-                time.sleep(0.01)
-            time.sleep(0.1)
+                clock(0.01)
+            clock(0.1)
         assert (stats.batches, stats.samples) == (6, 80)
         assert stats.seconds - stats.wait_seconds >= 0.06
         assert stats.seconds <= time.perf_counter() - start - 0.2
@@ -68,23 +71,35 @@ def test_tiny_batches_made_in_groups_equal_those_made_singly(tiny, size, threads
 
 def test_a_grouped_batch_is_saved_without_its_neighbours(tiny):
     with loader(tiny, 4) as batches:
-        assert batches._recipe().group(4) > 1
+        assert batches.config.group_size > 1
         images, _ = next(iter(batches))
     saved = io.BytesIO()
     torch.save(images, saved)
     assert saved.tell() < 2 * images.nbytes
 
 
-def test_prefetch_sets_how_far_the_loader_works_ahead(tiny):
-    for prefetch in (1, 5):
-        made = []
-        options = {"prefetch": prefetch, "target_transform": lambda x, to=made: to.append(x) or x}
-        with loader(tiny, 1, **options) as batches:
-            next(iter(batches))
-            while len(made) < 1 + prefetch:
-                time.sleep(0.01)
-            time.sleep(0.1)
-            assert len(made) == 1 + prefetch
+@pytest.mark.parametrize("prefetch", [1, 5])
+def test_prefetch_sets_how_far_the_loader_works_ahead(tiny, monkeypatch, prefetch):
+    made, taken, stalled = [], threading.Event(), threading.Event()
+
+    class Watched(queue.SimpleQueue):
+        """Tells when the loader's thread has no room left, after one batch has been taken."""
+
+        def get(self):
+            if threading.current_thread().name == "dali-pipes":
+                taken.wait()
+                if self.empty():
+                    stalled.set()
+            return super().get()
+
+    monkeypatch.setattr(prefetcher, "SimpleQueue", Watched)
+    with loader(
+        tiny, 1, prefetch=prefetch, target_transform=lambda x: made.append(x) or x
+    ) as batches:
+        next(iter(batches))
+        taken.set()
+        stalled.wait()
+        assert len(made) == 1 + prefetch
 
 
 def test_the_hardware_decoders_share_reaches_the_gpu_graph_only(jpegs):

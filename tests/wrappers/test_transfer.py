@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dali_pipes.wrappers import batches, devices, transfer
+from dali_pipes.wrappers.runtime import devices, transfer
 from tests.helpers import epoch
 
 
@@ -50,5 +50,5 @@ def test_a_gpu_gets_at_most_16_threads(monkeypatch, cores, threads):
 def test_a_thread_selects_its_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_device", (selected := []).append)
     with ThreadPoolExecutor(1) as thread:
-        list(thread.map(batches.prepare_thread, map(torch.device, ("cpu", "cuda:3"))))
+        list(thread.map(devices.prepare_thread, map(torch.device, ("cpu", "cuda:3"))))
     assert selected == [torch.device("cuda:3")]

@@ -1,0 +1,1 @@
+"""Converters for dataset objects, such as torchvision's and Hugging Face's."""

@@ -1,0 +1,171 @@
+"""A source from any map-style or iterable dataset of `(image, target)`."""
+
+import hashlib
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dali_pipes.converters.adapters import torchvision_sets, unwrap
+from dali_pipes.converters.adapters.pictures import picture
+from dali_pipes.converters.adapters.targets import PlainTargets, has_content
+from dali_pipes.converters.adapters.torchvision_sets import ADAPTERS, ARRAYS, Adapter, ancestor
+from dali_pipes.converters.source import Block, Contents, MaybeFile, Sample, Source, Span
+from dali_pipes.errors import OptionError, SourceError, one_of
+from dali_pipes.fields.base import Field, as_array, describe
+
+#: How many samples may pass before one shows what form the targets have.
+_LOOK_AHEAD = 200
+
+
+class _Item(NamedTuple):
+    name: str
+    image: Any
+    target: Any
+    row: int
+    adapter: Adapter | None
+
+
+def from_object(
+    dataset: Any, *, classes: Sequence[str] | None = None, exif: str = "ignore"
+) -> Source:
+    """`classes` names the labels, and defaults to the dataset's attribute of that name."""
+    if not (unwrap.is_map_style(dataset) or isinstance(dataset, Iterable)):
+        raise OptionError(
+            f"A {type(dataset).__name__} cannot be converted; pass a catalog name, or a dataset "
+            "that has __getitem__ and __len__, or __iter__."
+        )
+    reuse_key: dict[str, Any] = {"exif": one_of("exif", exif, ("apply", "ignore"))}
+    parts = unwrap.parts(dataset)
+    first = parts[0][0] if parts else dataset
+    adapters = {id(part): _adapter(part) for part in {id(p): p for p, _ in parts}.values()}
+    adapter = adapters.get(id(first))
+    if classes is None:
+        classes = (adapter and adapter.classes) or getattr(first, "classes", None)
+    names = tuple(map(_class_name, classes)) if isinstance(classes, Iterable) else ()
+    root = getattr(first, "root", None) if adapter else None
+    root = Path(os.path.abspath(root)) if root is not None else None
+    items = (item for part, rows in parts for item in _items(part, rows, adapters[id(part)], root))
+
+    files = None
+    if parts and all(_is_plain_folder(part, adapters[id(part)]) for part, _ in parts):
+        listed = [part.samples[row] for part, rows in parts for row in rows or ()]
+        files = [os.path.abspath(path) for path, _ in listed]
+        labelling = repr((names, [label for _, label in listed]))
+        reuse_key["labels"] = hashlib.sha256(labelling.encode()).hexdigest()[:16]
+
+    def read(scratch: Path) -> Contents:
+        counts = [len(rows) for _, rows in parts if rows is not None]
+        contents = _arrays(parts, names) or _contents(items, names, type(first).__name__)
+        return replace(
+            contents,
+            length=sum(counts) if len(counts) == len(parts) else None,
+            mode="L" if unwrap.is_a(first, "MNIST") else "RGB",
+            exif=exif,
+        )
+
+    return Source(root, None, files, read, reuse_key)
+
+
+def _class_name(name: Any) -> str:
+    """ImageNet gives a tuple of synonyms, and Cityscapes a record."""
+    name = getattr(name, "name", name)
+    return ", ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+
+
+def _adapter(dataset: Any) -> Adapter | None:
+    cls = ancestor(dataset, ADAPTERS)
+    if cls is None:
+        return None
+    try:
+        adapter = ADAPTERS[cls.__name__](dataset)
+    except AttributeError:  # a subclass that never ran its parent's `__init__`
+        return None
+    return adapter if torchvision_sets.is_stock(dataset, cls) else replace(adapter, target=None)
+
+
+def _is_plain_folder(dataset: Any, adapter: Adapter | None) -> bool:
+    return bool(adapter and adapter.target) and unwrap.is_a(dataset, "DatasetFolder")
+
+
+def _arrays(parts: list[tuple[Any, Any]], classes: tuple[str, ...]) -> Contents | None:
+    """The contents of one object that holds all its images in an array, taken in one piece."""
+    cls = ancestor(parts[0][0], ARRAYS) if len(parts) == 1 else None
+    if cls is None or not torchvision_sets.is_stock(parts[0][0], cls):
+        return None
+    dataset, rows = parts[0]
+    images, labels = ARRAYS[cls.__name__](dataset)
+    if images.dtype != np.uint8:
+        return None
+    chosen = slice(None) if isinstance(rows, range) else rows
+    block = Block(type(dataset).__name__, images[chosen], {"label": as_array(labels)[chosen]})
+    return Contents({"label": Field("label", classes)}, blocks=[block])
+
+
+def _items(
+    dataset: Any, rows: Sequence[int] | None, adapter: Adapter | None, root: Path | None
+) -> Iterator[_Item]:
+    """User code runs on this thread only, since few datasets can be read by several."""
+
+    def file_of(row: int) -> tuple[str, Span | None]:
+        try:
+            path = os.path.abspath(adapter.path(row)) if adapter else None
+        except (LookupError, TypeError):  # a subclass with rows of its own
+            path = None
+        if path is None:
+            return f"{type(dataset).__name__}#{row}", None
+        return path.removeprefix(f"{root}/"), Span(path)
+
+    if adapter and adapter.target:
+        for row in rows or ():
+            yield _Item(*file_of(row), adapter.target(row), row, adapter)
+        return
+    for row, item in unwrap.items(unwrap.without_transforms(dataset), rows):
+        name, file = file_of(row)
+        if isinstance(item, Exception):
+            yield _Item(name, SourceError(f"{type(item).__name__}: {item}"), None, row, adapter)
+        elif not isinstance(item, tuple | list) or len(item) != 2:
+            raise SourceError(f"{name} is {describe(item)}, not a pair (image, target).")
+        elif isinstance(image := picture(item[0], name), Span):
+            yield _Item(image.path, image, item[1], row, adapter)
+        else:
+            own = file is None or isinstance(image, bytes | Exception)
+            yield _Item(name, image if own else MaybeFile(image, file), item[1], row, adapter)
+
+
+def _contents(items: Iterator[_Item], classes: tuple[str, ...], owner: str) -> Contents:
+    seen: list[_Item] = []
+    for item in items:
+        seen.append(item)
+        if has_content(item.target) or len(seen) == _LOOK_AHEAD:
+            break
+    readable = [item for item in seen if not isinstance(item.image, Exception)]
+    example, adapter = (readable[-1].target, readable[-1].adapter) if readable else (None, None)
+    fields: Mapping[str, Field]
+    read: Callable[[_Item], Any]
+    if adapter and adapter.fields and adapter.is_native(example):
+        fields, read = (
+            adapter.fields,
+            lambda item: (item.adapter or adapter).read(item.row, item.target),
+        )
+    else:
+        plain = PlainTargets.like(example, classes, owner)
+        fields, read = plain.fields, lambda item: plain.read(item.target)
+    samples = (_sample(item, read) for item in itertools.chain(seen, items))
+    return Contents(fields, samples, target=list(fields))
+
+
+def _sample(item: _Item, read: Callable[[_Item], Any]) -> Sample:
+    if isinstance(item.image, Exception):
+        return Sample(item.name, item.image, {})
+    try:
+        return Sample(item.name, item.image, read(item))
+    except SourceError as error:
+        return Sample(item.name, item.image, error)
+    except (AttributeError, LookupError, OSError, TypeError, ValueError) as error:
+        cause = f"its target, {describe(item.target)}, is not like the others: {error!r}"
+        return Sample(item.name, item.image, SourceError(cause))

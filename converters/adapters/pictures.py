@@ -1,0 +1,59 @@
+"""Understanding images that come as Python values."""
+
+import os
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from dali_pipes.converters.source import Span
+from dali_pipes.errors import SourceError, is_bug
+from dali_pipes.fields.base import describe
+
+
+def picture(image: Any, name: str) -> Any:
+    """A copy that later items cannot change, in a form that `images.prepare` takes."""
+    if isinstance(image, str | os.PathLike):
+        return Span(os.path.abspath(image))
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    if isinstance(image, Image.Image):
+        try:
+            return _unread_jpeg(image) or image.copy()
+        except Exception as error:  # a lazily opened file turns out to be broken
+            if is_bug(error):
+                raise
+            return SourceError(str(error))
+    is_tensor = hasattr(image, "detach")
+    if not (is_tensor or isinstance(image, np.ndarray)):
+        raise SourceError(
+            f"{name} has {describe(image)} as its image; give a PIL image, an array, a tensor, "
+            "encoded bytes or a path."
+        )
+    pixels = image.detach().cpu().numpy() if is_tensor else image
+    if pixels.ndim == 3:
+        first, last = (side in (1, 3, 4) for side in pixels.shape[::2])
+        pixels = pixels.transpose(1, 2, 0) if first and (is_tensor or not last) else pixels
+    if pixels.ndim != 2 and pixels.shape[2:] not in ((1,), (3,), (4,)):
+        raise SourceError(f"{name} has shape {tuple(image.shape)}; give H×W, H×W×C or C×H×W.")
+    if pixels.dtype == np.uint8 or not pixels.size:
+        return pixels.astype(np.uint8)
+    white = 65535 if pixels.dtype == np.uint16 else 255 if pixels.dtype.kind in "iu" else 1
+    if not (pixels.min() >= 0 and pixels.max() <= white):
+        raise SourceError(
+            f"{name} has {pixels.dtype} values from {pixels.min():g} to {pixels.max():g}, outside "
+            f"0 to {white}. Give images before normalization, and normalize in the Loader."
+        )
+    return np.rint(pixels * (255 / white)).astype(np.uint8)
+
+
+def _unread_jpeg(image: Image.Image) -> bytes | None:
+    """The bytes behind a JPEG that has been opened and nothing else, so they can be kept."""
+    file = getattr(image, "fp", None)
+    if image.format != "JPEG" or file is None or getattr(image, "decoderconfig", None):
+        return None
+    position = file.tell()
+    file.seek(0)
+    data: bytes = file.read()
+    file.seek(position)
+    return data

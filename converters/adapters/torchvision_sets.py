@@ -1,0 +1,233 @@
+"""What torchvision's dataset classes give, and which files lie behind them."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dali_pipes.converters.datasets import (
+    caltech,
+    celeba,
+    cityscapes,
+    coco,
+    kitti,
+    pets,
+    voc,
+    widerface,
+)
+from dali_pipes.errors import SourceError
+from dali_pipes.fields.base import Field, as_array
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """`path` gives a row's image file.
+
+    Where the class's targets are not plain ones, `read` turns a row and its target into `fields`.
+    `is_native` tells whether a subclass has kept that form. `target` gives a row's target without
+    opening the image.
+    """
+
+    path: Callable[[int], Any]
+    classes: Sequence[Any] = ()
+    fields: Mapping[str, Field] | None = None
+    read: Callable[[int, Any], Any] = lambda row, target: target
+    is_native: Callable[[Any], bool] = lambda target: True
+    target: Callable[[int], Any] | None = None
+
+
+def _records_with(key: str) -> Callable[[Any], bool]:
+    def check(target: Any) -> bool:
+        listed = isinstance(target, list) and all(isinstance(e, dict) and key in e for e in target)
+        return target is None or listed
+
+    return check
+
+
+def _by_type(
+    path: Callable[[int], Any],
+    names: Sequence[str],
+    fields: Mapping[str, Field],
+    read: Callable[[int, str, Any], Any],
+) -> Adapter:
+    """For classes whose target has one part for each `target_type`."""
+
+    def read_all(row: int, target: Any) -> dict[str, Any]:
+        parts = target if len(names) > 1 else [target]
+        return {name: read(row, name, part) for name, part in zip(names, parts, strict=True)}
+
+    def is_native(target: Any) -> bool:
+        parts = target if isinstance(target, tuple) else (target,)
+        return len(parts) == len(names) and not any(
+            isinstance(p, dict) and "boxes" in p for p in parts
+        )
+
+    return Adapter(path, (), {name: fields[name] for name in names} or None, read_all, is_native)
+
+
+def _folder(dataset: Any) -> Adapter:
+    samples = dataset.samples
+    plain = getattr(dataset.loader, "__name__", "") in ("default_loader", "pil_loader")
+    return Adapter(
+        lambda row: samples[row][0], target=(lambda row: samples[row][1]) if plain else None
+    )
+
+
+def _coco(dataset: Any, captions: bool = False) -> Adapter:
+    index = dataset.coco
+
+    def path(row: int) -> str:
+        return os.path.join(dataset.root, index.imgs[dataset.ids[row]]["file_name"])
+
+    def target(row: int) -> Any:
+        return dataset._load_target(dataset.ids[row])
+
+    if captions:
+        return Adapter(path, target=target)
+    field = coco.field_for(
+        list(index.cats.values()), index.anns.values(), True, "annFile", bool(index.anns)
+    )
+
+    def read(row: int, entries: Any) -> Any:
+        return partial(coco.objects_of, field, "annFile", {"id": dataset.ids[row]}, entries)
+
+    return Adapter(path, field.classes, {"objects": field}, read, _records_with("bbox"), target)
+
+
+def _voc_detection(dataset: Any) -> Adapter:
+    def read(row: int, target: Any) -> Any:
+        return voc.objects_of(
+            target["annotation"]["object"], voc.LABELS, Path(dataset.targets[row])
+        )
+
+    def is_native(target: Any) -> bool:
+        return isinstance(target, dict) and "annotation" in target
+
+    fields = {"objects": voc.field_for(voc.LABELS)}
+    return Adapter(dataset.images.__getitem__, voc.CLASSES, fields, read, is_native)
+
+
+def _sbd(dataset: Any) -> Adapter:
+    names = ["mask" if dataset.mode == "segmentation" else "boundaries"]
+    return _by_type(
+        dataset.images.__getitem__, names, voc.SBD_FIELDS, lambda *given: as_array(given[2])
+    )
+
+
+def _caltech101(dataset: Any) -> Adapter:
+    def path(row: int) -> Path:
+        folder = Path(dataset.root, "101_ObjectCategories", dataset.categories[dataset.y[row]])
+        return folder / f"image_{dataset.index[row]:04d}.jpg"
+
+    def read(row: int, name: str, value: Any) -> Any:
+        if name == "label":
+            return int(value)
+        folder = Path(dataset.root, "Annotations", dataset.annotation_categories[dataset.y[row]])
+        return caltech.outline(folder / f"annotation_{dataset.index[row]:04d}.mat")
+
+    fields = {"label": Field("label", tuple(dataset.categories)), "outline": Field("points")}
+    return _by_type(path, [caltech.TARGETS[kind] for kind in dataset.target_type], fields, read)
+
+
+def _caltech256(dataset: Any) -> Adapter:
+    def path(row: int) -> Path:
+        label = dataset.y[row]
+        folder = Path(dataset.root, "256_ObjectCategories", dataset.categories[label])
+        return folder / f"{label + 1:03d}_{dataset.index[row]:04d}.jpg"
+
+    return Adapter(path, dataset.categories)
+
+
+def _celeba(dataset: Any) -> Adapter:
+    if "bbox" in dataset.target_type:
+        raise SourceError(celeba.MISPLACED_BOXES)
+    folder = Path(dataset.root, dataset.base_folder, "img_align_celeba")
+    fields = celeba.fields_for(dataset.attr_names)
+    return _by_type(
+        lambda row: folder / dataset.filename[row],
+        dataset.target_type,
+        fields,
+        lambda *given: as_array(given[2]),
+    )
+
+
+def _kitti(dataset: Any) -> Adapter:
+    def read(row: int, entries: Any) -> Any:
+        return kitti.objects_of(entries, Path(dataset.targets[row])) if dataset.train else {}
+
+    fields = {"objects": kitti.field_for(dataset.train)}
+    return Adapter(dataset.images.__getitem__, kitti.CLASSES, fields, read, _records_with("type"))
+
+
+def _pets(dataset: Any) -> Adapter:
+    names = [pets.TARGETS[kind] for kind in dataset._target_types]
+    fields = pets.fields_for(tuple(dataset.classes))
+    return _by_type(dataset._images.__getitem__, names, fields, lambda *given: as_array(given[2]))
+
+
+def _cityscapes(dataset: Any) -> Adapter:
+    def read(row: int, name: str, value: Any) -> Any:
+        return cityscapes.target_of(name, value, dataset.images[row])
+
+    names = [cityscapes.TARGETS[kind] for kind in dataset.target_type]
+    return _by_type(dataset.images.__getitem__, names, cityscapes.FIELDS, read)
+
+
+def _widerface(dataset: Any) -> Adapter:
+    def read(row: int, target: Any) -> Any:
+        keys = ("bbox", *widerface.ATTRIBUTES)
+        return (
+            widerface.objects_of(np.column_stack([as_array(target[k]) for k in keys]))
+            if target
+            else {}
+        )
+
+    def is_native(target: Any) -> bool:
+        return target is None or (isinstance(target, dict) and {"bbox", "blur"} <= target.keys())
+
+    fields = {"objects": widerface.field_for(dataset.split != "test")}
+    return Adapter(lambda row: dataset.img_info[row]["img_path"], (), fields, read, is_native)
+
+
+ADAPTERS: dict[str, Callable[[Any], Adapter]] = {
+    "Caltech101": _caltech101,
+    "Caltech256": _caltech256,
+    "CelebA": _celeba,
+    "Cityscapes": _cityscapes,
+    "CocoCaptions": partial(_coco, captions=True),
+    "CocoDetection": _coco,
+    "DatasetFolder": _folder,
+    "GTSRB": lambda dataset: Adapter(lambda row: dataset._samples[row][0]),
+    "Kitti": _kitti,
+    "OxfordIIITPet": _pets,
+    "SBDataset": _sbd,
+    "VOCDetection": _voc_detection,
+    "VOCSegmentation": lambda dataset: Adapter(dataset.images.__getitem__, voc.CLASSES),
+    "WIDERFace": _widerface,
+}
+#: The classes that hold all images in one array: how to get it as `N×H×W×C`, and the labels.
+ARRAYS: dict[str, Callable[[Any], tuple[np.ndarray, Any]]] = {
+    "CIFAR10": lambda dataset: (dataset.data, dataset.targets),
+    "MNIST": lambda dataset: (as_array(dataset.data)[..., None], dataset.targets),
+    "SVHN": lambda dataset: (dataset.data.transpose(0, 2, 3, 1), dataset.labels),
+}
+
+
+def ancestor(dataset: Any, known: Mapping[str, Any]) -> type | None:
+    """The nearest of torchvision's own classes that is `known`."""
+    found = (
+        cls
+        for cls in type(dataset).__mro__
+        if cls.__module__.startswith("torchvision.datasets") and cls.__name__ in known
+    )
+    return next(found, None)
+
+
+def is_stock(dataset: Any, cls: Any) -> bool:
+    """Whether the object still gets its samples as `cls` does."""
+    methods = [name for name in ("__getitem__", "__len__", "_load_image") if hasattr(cls, name)]
+    return all(getattr(type(dataset), name) is getattr(cls, name) for name in methods)

@@ -1,0 +1,1 @@
+"""Finding a dataset's files, splits and classes."""

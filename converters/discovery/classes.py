@@ -1,0 +1,133 @@
+"""Deciding which label each class name gets."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dali_pipes.converters.formats import pickles, text
+from dali_pipes.errors import OptionError, SourceError, listing, one_of, warn
+
+#: Labels past this are far more likely ids or typing errors, and each costs a class name.
+MAX_LABEL = 10_000_000
+
+
+def natural_key(name: str) -> list[str | int]:
+    parts = re.split(r"(\d+)", name.lower())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
+
+
+def normalized(name: str) -> str:
+    """macOS spells accents in file names as two characters, and editors as one."""
+    return unicodedata.normalize("NFC", name)
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """The user's `class_map` and `class_order`."""
+
+    class_map: dict[str, int] | None
+    class_order: str | None
+
+    @classmethod
+    def of(cls, class_map: Any, class_order: str | None) -> "Labelling":
+        if class_order is not None:
+            one_of("class_order", class_order, ("sorted", "natural"))
+        return cls(None if class_map is None else read_class_map(class_map), class_order)
+
+    @property
+    def reuse_key(self) -> dict[str, Any]:
+        return {"class_map": self.class_map, "class_order": self.class_order or "sorted"}
+
+    def labels(self, found: Collection[str], training: Collection[str] = ()) -> dict[str, int]:
+        """Labels by name. Those of the `training` split's classes hold in every split."""
+        if self.class_map is not None:
+            omitted = sorted(set(found) - set(self.class_map))
+            if found and len(omitted) == len(found):
+                raise SourceError(
+                    "class_map names none of the class folders: it has "
+                    f"{listing(self.class_map, 3)}, and they are {listing(omitted, 3)}."
+                )
+            if omitted:
+                warn(f"class_map omits the folders {listing(omitted)}; their images are left out.")
+            return self.class_map
+        names = self._ordered(training or found)
+        if extra := self._ordered(set(found) - set(names)):
+            warn(
+                f"The training split lacks the classes {listing(extra)}; they get the last labels."
+            )
+        return {name: label for label, name in enumerate(names + extra)}
+
+    def _ordered(self, names: Collection[str]) -> list[str]:
+        by_text = sorted(names)
+        by_number = sorted(by_text, key=natural_key)
+        if by_text != by_number and self.class_order is None:
+            warn(
+                f"Classes are in torchvision's order ({listing(by_text, 4)}), which differs from "
+                f"timm's natural order ({listing(by_number, 4)}). Pass class_order='sorted' or "
+                "'natural' to choose."
+            )
+        return by_number if self.class_order == "natural" else by_text
+
+
+def names_by_label(labels: Mapping[str, int]) -> dict[int, str]:
+    """Merged classes take their first name."""
+    return {label: name for name, label in reversed(list(labels.items()))}
+
+
+def class_names(names: Mapping[int, str]) -> tuple[str, ...]:
+    """A name for every label up to the largest. Unused labels take their number."""
+    return tuple(names.get(label, str(label)) for label in range(max(names, default=-1) + 1))
+
+
+def read_class_map(class_map: Any) -> dict[str, int]:
+    """A dict, a list, or a `.txt`, `.json` or `.pkl` file of either, as labels by name."""
+    where = "class_map"
+    if isinstance(class_map, str | os.PathLike):
+        path = Path(class_map).expanduser()
+        where, class_map = str(path), _read_file(path)
+    if isinstance(class_map, Mapping):
+        pairs = list(class_map.items())
+    elif isinstance(class_map, Iterable) and not isinstance(class_map, str | bytes | set):
+        pairs = [(name, label) for label, name in enumerate(class_map)]
+    else:
+        raise OptionError(f"{where} holds a {type(class_map).__name__}, not a dict or a list.")
+    labels: dict[str, int] = {}
+    for name, label in pairs:
+        if not re.fullmatch(r"-1|\d{1,8}(\.0)?", str(label)) or float(label) > MAX_LABEL:
+            raise OptionError(
+                f"{where} gives {name!r} the label {label!r}; it must map class names to whole "
+                f"numbers from 0 to {MAX_LABEL:,}."
+            )
+        if normalized(str(name)) in labels:
+            raise OptionError(f"{where} lists the class {name!r} twice.")
+        labels[normalized(str(name))] = int(float(label))
+    if not labels:
+        raise OptionError(f"{where} lists no class.")
+    return labels
+
+
+def _read_file(path: Path) -> Any:
+    if not path.is_file():
+        raise SourceError(f"The class_map file {path} does not exist.")
+    data = text.read(path)
+    if path.suffix.lower() == ".json":
+        return text.parse_json(data, path)
+    if path.suffix.lower() in (".pkl", ".pickle"):
+        return pickles.parse(data, path)
+    return [line for _, line in text.lines(data, path)]
+
+
+def check_labels(labels: np.ndarray, first: int, count: int, name: object) -> None:
+    """Refuse a file whose labels are not all among the dataset's `count` classes."""
+    wrong = np.flatnonzero(~np.isin(labels, np.arange(first, first + count)))
+    if wrong.size:
+        raise SourceError(
+            f"{name} has the label {labels[wrong[0]]} at position {wrong[0]:,}, outside "
+            f"{first}..{first + count - 1}; check that the file belongs to this dataset."
+        )

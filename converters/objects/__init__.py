@@ -1,1 +1,0 @@
-"""Converting dataset objects: torchvision's, and any other of `(image, target)`."""

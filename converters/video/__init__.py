@@ -1,1 +1,0 @@
-"""Reading videos with PyAV, and writing them in forms that DALI decodes."""

@@ -1,0 +1,1 @@
+"""Writing a store: the workers that decode, the shards and columns, and staging."""

@@ -1,0 +1,157 @@
+"""Reusing the store that is at a destination, or writing one there."""
+
+import hashlib
+import json
+import os
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from dali_pipes.cache import cache_folder, locked
+from dali_pipes.converters.source import Contents, Source
+from dali_pipes.converters.writing import staging, writer
+from dali_pipes.converters.writing.image_writer import ImageWriter
+from dali_pipes.errors import SourceError, StoreError, warn
+from dali_pipes.progress import tell
+from dali_pipes.store import manifest
+from dali_pipes.store.manifest import Manifest, Origin
+from dali_pipes.store.reader import Store
+from dali_pipes.store.remote import Remote
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What has been asked for, wherever it goes."""
+
+    found: Source
+    origin: Origin
+    options: dict[str, Any]
+    job: writer.Job
+    overwrite: bool
+
+    def in_folder(self, out: Path | None) -> Store:
+        found, origin = self.found, self.origin
+        place = out or _default_place(origin, [origin.root, self.options])
+        if found.root is not None and found.root.is_relative_to(place):
+            raise StoreError(f"out= ({place}) contains the source {found.root}; choose another.")
+
+        def reusable(new: Manifest | None = None) -> bool:
+            there = staging.holds_store(place) and not self.overwrite
+            return there and self._matches(manifest.read(place), place, new)
+
+        # Checked before the lock, so that a finished store also opens on a read-only disk.
+        if reusable():
+            return _reuse(place, self.job)
+        with staging.workspace(place) as space:
+            if reusable():  # another process converted while this one waited
+                return _reuse(place, self.job)
+            contents = found.read(space.scratch)
+            new = _writer_for(contents).write(space, contents, self.job, origin, self.options)
+            if found.files is None and out is None:
+                place = _default_place(origin, [self.options, new.identity, repr(new.fields)])
+            if not reusable(new):
+                space.publish(place)
+        _summarize(new)
+        return Store(place)
+
+    def at_url(self, remote: Remote) -> Store:
+        """Convert in the cache and upload. The result stays there as this machine's copy."""
+        local = _default_place(self.origin, [remote.url])
+        with locked(local.with_name(f"{local.name}-upload")):
+            if (old := remote.manifest()) is None:
+                remote.check_free()
+            kept = None if self.overwrite else old
+            if not (kept and self._matches(kept, remote.url)):
+                # What a failed upload left here is used again, if it is still the same.
+                stale = manifest.is_store(local) and (
+                    self.found.files is None
+                    or bool(_difference(manifest.read(local), self.origin, self.options))
+                )
+                new = replace(self, overwrite=stale).in_folder(local).manifest
+                if not (kept and self._matches(kept, remote.url, new)):
+                    remote.upload(local)
+                    if not (copy := remote.copy_of(new)).exists():
+                        copy.parent.mkdir(exist_ok=True)
+                        local.rename(copy)
+                shutil.rmtree(local, ignore_errors=True)
+        return _reuse(remote.fetch(), self.job)
+
+    def _matches(self, old: Manifest, where: object, new: Manifest | None = None) -> bool:
+        """Whether `old` is known to be what was asked for. It is an error if known not to be."""
+        how = _difference(old, self.origin, self.options)
+        if how or (new and not _same_contents(old, new)):
+            raise StoreError(
+                f"{where} holds a store {how or 'of other samples'}; pass overwrite=True to "
+                "replace it, or choose another out=."
+            )
+        return new is not None or self.found.files is not None
+
+
+def _summarize(new: Manifest) -> None:
+    counts = {"kept": new.length, **new.counts, "skipped": len(new.skipped)}
+    told = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
+    tell(f"Converted {_title(new.source)}: {told}.")
+    if new.skipped:
+        first = new.skipped[0]
+        warn(
+            f"{len(new.skipped):,} of {len(new.skipped) + new.length:,} samples cannot be read "
+            f"and were skipped, such as {first.filename}: {first.reason}. See store.skipped."
+        )
+
+
+def _writer_for(contents: Contents) -> type[writer.Writer]:
+    if contents.video is None:
+        return ImageWriter
+    from dali_pipes.converters.writing.video_writer import VideoWriter  # needs PyAV
+
+    return VideoWriter
+
+
+def _reuse(place: Path, job: writer.Job) -> Store:
+    store = Store(place)
+    if store.skipped and job.on_error == "raise":
+        first = store.skipped[0]
+        raise SourceError(f"{first.filename} cannot be read: {first.reason}.")
+    return store
+
+
+def _difference(old: Manifest, origin: Origin, options: dict[str, Any]) -> str | None:
+    if (old.source.name, old.source.split) != (origin.name, origin.split):
+        return f"of {_title(old.source)}, not of {_title(origin)}"
+    for key in {**old.options, **options}:
+        if old.options.get(key) != options.get(key):
+            was, now = (repr(values.get(key))[:80] for values in (old.options, options))
+            return f"made with {key}={was}, not {now}"
+    if old.source.fingerprint != origin.fingerprint:
+        return "whose source files have changed since"
+    return None
+
+
+def _same_contents(old: Manifest, new: Manifest) -> bool:
+    return (old.identity, old.fields, old.images) == (new.identity, new.fields, new.images)
+
+
+def _title(origin: Origin) -> str:
+    return f"{origin.name} ({origin.split})" if origin.split else origin.name
+
+
+def fingerprint(found: Source) -> str:
+    """A digest of each source file's name, size and modification time."""
+    if found.files is None:
+        return ""
+    digest = hashlib.sha256()
+    prefix = os.path.join(found.root, "") if found.root else ""
+    for path in found.files:
+        try:
+            status = os.stat(path)
+            state = (status.st_size, status.st_mtime_ns)
+        except OSError:  # such as a dangling link, which conversion reports
+            state = (-1, -1)
+        digest.update(b"%s\0%d\0%d\0" % (os.fsencode(str(path).removeprefix(prefix)), *state))
+    return digest.hexdigest()
+
+
+def _default_place(origin: Origin, key: list[Any]) -> Path:
+    digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:12]
+    return cache_folder() / "stores" / "-".join(filter(None, [origin.name, origin.split, digest]))

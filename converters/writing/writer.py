@@ -1,0 +1,210 @@
+"""What writing a store of images and one of videos have in common."""
+
+import hashlib
+import itertools
+import logging
+import os
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import msgspec
+import numpy as np
+
+from dali_pipes.converters.source import Contents, Sample, Span
+from dali_pipes.converters.writing import checkpoints, workers
+from dali_pipes.converters.writing.checkpoints import Checkpoint
+from dali_pipes.converters.writing.columns import Columns
+from dali_pipes.converters.writing.images import Settings
+from dali_pipes.converters.writing.shards import ShardWriter
+from dali_pipes.converters.writing.staging import Workspace
+from dali_pipes.errors import SourceError
+from dali_pipes.fields.base import Field
+from dali_pipes.progress import progress
+from dali_pipes.store import manifest
+from dali_pipes.store.manifest import Images, Manifest, Origin, Skipped, Storage
+
+MAX_FAILURES_IN_A_ROW = 50
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Job:
+    """How to convert, as opposed to what."""
+
+    settings: Settings
+    on_error: str
+    workers: int | None
+    executor: Executor | None
+    shard_size: int
+
+
+class Writer(ABC):
+    """Fills a folder with a dataset's shards, columns and manifest."""
+
+    @classmethod
+    def write(
+        cls, space: Workspace, contents: Contents, job: Job, origin: Origin, options: dict[str, Any]
+    ) -> Manifest:
+        with ExitStack() as stack:
+            # Without a fingerprint, nothing says that a source is the same the next time.
+            key = (
+                repr((origin, options, job.on_error, job.shard_size))
+                if origin.fingerprint
+                else None
+            )
+            writer = cls(
+                space, stack, contents, job, key and hashlib.sha256(ascii(key).encode()).hexdigest()
+            )
+            advance = stack.enter_context(progress(f"Converting {origin.name}", contents.length))
+            if not writer._resume():
+                for name in contents.absent:
+                    writer._skip(name, "it is listed, but the file is not there", 0)
+            advance(writer.taken)
+            steps = stack.enter_context(closing(writer._run()))  # which stops the workers
+            for done in steps:
+                advance(done)
+            return writer._finish(origin, options)
+
+    def __init__(
+        self, space: Workspace, stack: ExitStack, contents: Contents, job: Job, key: str | None
+    ) -> None:
+        self.folder, self.scratch = space.built, space.scratch
+        self.contents, self.job, self.key = contents, job, key
+        self.columns = Columns(self.folder, stack)
+        self.shards = ShardWriter(self.folder)
+        stack.callback(self.shards.close)
+        self.length = self.taken = 0
+        self.axes: Literal["HWC", "WHC"] = "HWC"
+        self.sizes: set[tuple[int, int]] = set()
+        self.counts: Counter[str] = Counter()
+        self.wide: set[str] = set()
+        self.skipped: list[Skipped] = []
+
+    @abstractmethod
+    def _run(self) -> Generator[int, None, None]:
+        """Write everything, and yield how many samples each step has dealt with."""
+
+    @abstractmethod
+    def _settle(self) -> Storage:
+        """How the pixels have ended up being stored."""
+
+    def _each(
+        self,
+        samples: Iterable[Sample],
+        prepare: Callable[[Sample], _Result],
+        add: Callable[[Sample, _Result], None],
+    ) -> Iterator[int]:
+        """`prepare` runs on the workers, and `add` here, in order."""
+        in_a_row, job, contents = 0, self.job, self.contents
+        samples = itertools.islice(samples, self.taken, None)
+        for sample, result in workers.prepared(
+            prepare, samples, contents.length, bool(contents.video), job.workers, job.executor
+        ):
+            if isinstance(result, str):
+                in_a_row += 1
+                self._skip(sample.name, result, in_a_row)
+            else:
+                in_a_row = 0
+                add(sample, result)
+            self.taken += 1
+            if self.shards.size >= job.shard_size:
+                self._end_shard()
+            yield 1
+
+    def _end_shard(self) -> None:
+        self.shards.finish()
+        if self.key:
+            own = (self.taken, self.length, self.sizes, self.counts, self.wide, self.skipped)
+            state = Checkpoint(self.key, *own, self.shards.checksums, self.columns.states())
+            checkpoints.save(self.folder, state)
+
+    def _resume(self) -> bool:
+        if (state := checkpoints.restore(self.folder, self.key)) is None:
+            return False
+        self.taken, self.length, self.sizes, self.wide = (
+            state.taken,
+            state.length,
+            state.sizes,
+            state.wide,
+        )
+        self.counts, self.skipped = Counter(state.counts), state.skipped
+        self.shards.checksums = state.shards
+        self.columns.reopen(state.columns)
+        logging.getLogger("dali_pipes").info(
+            "Continuing after %d finished shards.", len(state.shards)
+        )
+        return True
+
+    def _add_row(
+        self,
+        filename: str,
+        size: tuple[int, int],
+        members: Mapping[str, bytes | Span],
+        fixed: Mapping[str, np.ndarray],
+    ) -> dict[str, tuple[int, int, int]]:
+        """Write a sample's tar members and its fixed columns, and give the members' places."""
+        if (label := fixed.get(manifest.LABEL)) is not None and not label.ndim:
+            members = {**members, "cls": str(label).encode()}
+        places = self.shards.add(self.length, members)
+        self.columns.extend("image.size", np.array([size], np.int32))
+        self.columns.extend_bytes("filename", [os.fsencode(filename)])
+        for name, value in fixed.items():
+            self.columns.extend(name, value[None])
+        self.sizes.add(size)
+        self.length += 1
+        return places
+
+    def _finish(self, origin: Origin, options: dict[str, Any]) -> Manifest:
+        if not self.length:
+            where = origin.root or origin.name
+            if self.skipped:
+                first = self.skipped[0]
+                raise SourceError(
+                    f"None of the {len(self.skipped)} samples in {where} can be read. "
+                    f"The first is {first.filename}: {first.reason}."
+                )
+            raise SourceError(f"{where} is empty: there is no sample to convert.")
+        storage = self._settle()
+        self.shards.finish()
+        self.columns.finish()
+        heights, widths = zip(*self.sizes, strict=True)
+        smallest, largest = (min(heights), min(widths)), (max(heights), max(widths))
+        fields = {
+            name: msgspec.structs.replace(field, wide=name in self.wide)
+            for name, field in self.contents.fields.items()
+        }
+        medium: Any = "video" if self.contents.video else "image"
+        written = Manifest(
+            length=self.length,
+            fields={medium: Field(medium), **fields},
+            target=list(self.contents.target) or list(fields)[:1],
+            refused=dict(self.contents.refused),
+            images=Images(storage, self.axes, self.contents.mode, smallest, largest),
+            source=origin,
+            options=options,
+            counts=dict(sorted(self.counts.items())),
+            skipped=self.skipped,
+            shards=list(self.shards.checksums),
+            files={
+                path.name: self.shards.checksums.get(path.name) or manifest.checksum(path)
+                for path in sorted(self.folder.iterdir())
+            },
+        )
+        manifest.write(self.folder, written)
+        checkpoints.path_for(self.folder).unlink(missing_ok=True)
+        return written
+
+    def _skip(self, name: str, reason: str, in_a_row: int) -> None:
+        if self.job.on_error == "raise":
+            raise SourceError(f"{name} cannot be read: {reason}. on_error='skip' leaves it out.")
+        if in_a_row >= MAX_FAILURES_IN_A_ROW:
+            raise SourceError(
+                f"{in_a_row} samples in a row cannot be read, so the source itself looks broken. "
+                f"The last is {name}: {reason}."
+            )
+        self.skipped.append(Skipped(name, reason))

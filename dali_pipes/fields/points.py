@@ -1,0 +1,64 @@
+"""Points and polygons, which the host moves along with the image."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dali_pipes.fields.base import Batch, Canvas, ColumnReader, EncodedSample, Kind, Size
+from dali_pipes.fields.coordinates import PointSet
+from dali_pipes.fields.values import Texts
+
+
+class Points(Kind):
+    """(x, y) rows. With a fixed `shape` a batch is one tensor, and otherwise a list."""
+
+    is_spatial = True
+
+    def write(self, value: Any, sample: EncodedSample) -> None:
+        points = np.asarray(value, float).reshape(-1, 2) * sample.scale
+        sample.ragged[self.name] = points.astype(np.float32)
+
+    def load_points(self, source: ColumnReader, rows: np.ndarray) -> dict[str, PointSet]:
+        xy, counts = source.read_ragged(self.name, rows)
+        return {self.name: PointSet.of(xy[:, None], counts)}
+
+    def read(self, batch: Batch) -> Any:
+        points = batch.coordinates.points[self.name]
+        xy = batch.tensor(points.xy[:, 0].astype(np.float32))
+        if self.field.shape:
+            return xy.view(-1, *self.field.shape)
+        return list(xy.split(np.bincount(points.samples, minlength=len(batch.rows)).tolist()))
+
+    def to_tv_tensors(self, value: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
+        pairs = zip(value, sizes, strict=True)
+        return [tv_tensors.KeyPoints(xy, canvas_size=size) for xy, size in pairs]
+
+    def draw(self, value: Any, canvas: Canvas) -> None:
+        canvas.dots(value.tolist())
+
+
+class Polygons(Points):
+    """A list of (label, `P×2` points). All points are stored joined, beside a list of the parts."""
+
+    def write(self, value: Any, sample: EncodedSample) -> None:
+        super().write([point for _, points in value for point in points], sample)
+        self._parts.write([(label, len(points)) for label, points in value], sample)
+
+    def read(self, batch: Batch) -> Any:
+        found = []
+        for xy, parts in zip(super().read(batch), self._parts.read(batch), strict=True):
+            polygons = zip(parts, xy.split([count for _, count in parts]), strict=False)
+            found.append([{"label": label, "polygon": points} for (label, _), points in polygons])
+        return found
+
+    def to_tv_tensors(self, value: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
+        return value
+
+    def draw(self, value: Any, canvas: Canvas) -> None:
+        for number, part in enumerate(value):
+            canvas.polygon(part["polygon"].tolist(), number)
+
+    @property
+    def _parts(self) -> Texts:
+        return Texts(f"{self.name}.parts", self.field)

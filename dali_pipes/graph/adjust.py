@@ -1,0 +1,96 @@
+"""Running a different adjustment on each sample of a batch.
+
+In each step, all geometric adjustments become one warp with a matrix for each sample, and every
+other one changes only the samples that drew it.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from nvidia.dali.data_node import DataNode
+
+from dali_pipes.graph.backends.kernels import Kernel
+from dali_pipes.graph.builder import Inputs
+from dali_pipes.graph.pixel_stages import warp, warp_input
+from dali_pipes.graph.stage import BatchParams, Stage, narrowed
+from dali_pipes.ir import matrices, ops
+from dali_pipes.ir.ops import CODES, WARP_ADJUSTMENTS
+
+
+class AdjustStage(Stage[ops.Adjust]):
+    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+        """Steps with the same choices are planned as one long batch, which saves NumPy calls."""
+        drawn = self.op.draw(batch.random_for(self.node), batch.sizes)
+        inputs: dict[str, Any] = {}
+        for names, steps in self._alike.items():
+            codes, values = (part.T[steps].ravel() for part in (drawn.codes, drawn.values))
+            sizes = np.tile(batch.sizes, (len(steps), 1))
+            planned = self._plan_kernels(names, codes, values, sizes)
+            if drawn.filters is not None:
+                planned |= self._plan_warps(codes, values, sizes, drawn.filters.T[steps].ravel())
+            for name, rows in planned.items():
+                by_step = narrowed(rows).reshape(len(steps), -1, *rows.shape[1:])
+                inputs |= {f"{step}.{name}": by_step[at] for at, step in enumerate(steps)}
+        if drawn.weights is not None:
+            inputs |= self.backend.blend_inputs(drawn.weights, batch.sizes)
+        return inputs
+
+    def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
+        chains = max(self.op.chains, 1)
+        results = [images] * chains
+        for step, names in enumerate(self.op.steps):
+            chain = step * chains // len(self.op.steps)
+            results[chain] = self._emit_step(names, results[chain], inputs.within(step))
+        return self.backend.blend([images, *results], inputs) if self.op.chains else results[0]
+
+    @cached_property
+    def _alike(self) -> dict[tuple[str, ...], list[int]]:
+        groups = defaultdict(list)
+        for step, names in enumerate(self.op.steps):
+            groups[names].append(step)
+        return groups
+
+    def _kernels(self, names: tuple[str, ...]) -> dict[str, Kernel]:
+        idle = ops.COLOUR_ADJUSTMENTS if self.node.input.channels == 1 else ()
+        return {n: k for n, k in self.backend.kernels.items() if n in names and n not in idle}
+
+    def _plan_kernels(
+        self, names: tuple[str, ...], codes: np.ndarray, values: np.ndarray, sizes: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        inputs = {}
+        for name, kernel in self._kernels(names).items():
+            inputs[name] = chosen = codes == CODES[name]
+            if kernel.smallest > 1:
+                chosen &= np.minimum(*sizes.T) >= kernel.smallest
+            planned = kernel.plan(np.where(chosen, values, kernel.neutral or 0), sizes)
+            inputs |= {f"{name}.{key}": rows for key, rows in planned.items()}
+        return inputs
+
+    def _plan_warps(
+        self, codes: np.ndarray, values: np.ndarray, sizes: np.ndarray, filters: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """An image turns around its centre, and shears from its corner."""
+        shear_x, shear_y, shift_x, shift_y, degrees = (
+            np.where(codes == CODES[name], values, 0) for name in WARP_ADJUSTMENTS
+        )
+        maps, (y, x) = matrices.turns(degrees), sizes.T / 2
+        cos, sin = maps[:, 0, 0], maps[:, 1, 0]
+        maps[:, 0, 2] = x - (cos * x - sin * y) - shift_x
+        maps[:, 1, 2] = y - (sin * x + cos * y) - shift_y
+        maps[:, 0, 1] += shear_x
+        maps[:, 1, 0] += shear_y
+        moves = (codes >= CODES[WARP_ADJUSTMENTS[0]]) & (values != 0)
+        chosen = {name: moves & (filters == i) for i, name in enumerate(self.op.interpolation)}
+        return {"matrix": warp_input(maps), **chosen}
+
+    def _emit_step(self, names: tuple[str, ...], images: DataNode, inputs: Inputs) -> DataNode:
+        for name, kernel in self._kernels(names).items():
+            run = partial(kernel.emit, inputs=inputs.within(name))
+            images = inputs.where(name, images, run) if kernel.neutral is None else run(images)
+        for name in self.op.interpolation if set(names) & set(WARP_ADJUSTMENTS) else ():
+            run = partial(warp, inputs=inputs, interpolation=name, fill=self.op.fill)
+            images = inputs.where(name, images, run)
+        return images

@@ -1,0 +1,1 @@
+"""The DALI operators that each device uses for an operation."""

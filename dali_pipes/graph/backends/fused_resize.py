@@ -1,0 +1,47 @@
+"""The CPU's one operator for resizing, flipping, normalizing and transposing uint8 images."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from nvidia.dali import fn, types
+from nvidia.dali.data_node import DataNode
+
+from dali_pipes.graph.builder import Inputs
+from dali_pipes.graph.dali_internals import numba_function
+
+
+class Output(NamedTuple):
+    """A level from 0 to 255 is written as `(level - mean) * scale`."""
+
+    floats: bool = False
+    channels_first: bool = False
+    mean: Any = 0
+    scale: Any = 1
+
+
+def plan(
+    boxes: np.ndarray, radii: np.ndarray, antialias: bool, shapes: np.ndarray, output: Output
+) -> dict[str, Any]:
+    """The inputs to resize boxes (top, left, bottom, right) to `shapes` (H, W, C)."""
+    settings = np.empty((len(boxes), 14), np.float32)
+    settings[:, :4], settings[:, 4] = boxes, radii
+    settings[:, 5:8] = antialias, output.floats, output.channels_first
+    settings[:, 8:11], settings[:, 11:] = output.scale, output.mean
+    # The operator sizes its outputs by its inputs' shapes alone, so empty arrays carry them.
+    shapes = shapes[:, [2, 0, 1]] if output.channels_first else shapes
+    if (shapes == shapes[0]).all():
+        return {"settings": settings, "shape": np.empty((len(boxes), *shapes[0], 0), np.uint8)}
+    return {"settings": settings, "shape": [np.empty((*shape, 0), np.uint8) for shape in shapes]}
+
+
+def emit(images: DataNode, inputs: Inputs, output: Output) -> DataNode:
+    from dali_pipes.graph.backends import resize_kernel  # imports numba, which a GPU does not need
+
+    tensors = [
+        (images, types.UINT8, 3),
+        (inputs["settings"], types.FLOAT, 1),
+        (inputs["shape"], types.UINT8, 4),
+    ]
+    addresses = (function.address for function in resize_kernel.callbacks())
+    images = numba_function(tensors, (types.FLOAT if output.floats else types.UINT8, 3), *addresses)
+    return fn.reshape(images, layout="CHW" if output.channels_first else "HWC")

@@ -1,0 +1,260 @@
+"""The CPU's resize, flip, normalization and transposition, compiled by numba into one pass.
+
+The filters are Pillow's. Four output rows are made at a time: the vertical pass reads bytes and
+writes rows of floats, the horizontal pass resamples those, and the result is rounded to whole
+levels, scaled and written in the output's layout. So no image-sized temporary exists.
+
+All compiled code stands in this file, because numba renews its cache only when this file changes.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import carray, cfunc, njit, types
+from numba.extending import intrinsic, models, register_model
+
+from dali_pipes.errors import warn
+
+_compiled = njit(error_model="numpy", fastmath={"contract", "nnan", "ninf", "nsz"})
+_inlined = njit(error_model="numpy", inline="always")
+_ROWS = 4
+
+# numba does not put a pixel's channels into one SIMD register by itself. These few lines give it
+# a type for that: four adjacent floats, of which those past the last channel are ignored.
+_VECTOR = ir.VectorType(ir.FloatType(), 4)
+_Pixel = type("Pixel", (types.Type,), {})
+_pixel = _Pixel("pixel")
+register_model(_Pixel)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+
+
+@intrinsic
+def _black(typing: Any) -> Any:
+    return _pixel(), lambda *_: ir.Constant(_VECTOR, None)
+
+
+@intrinsic
+def _plus(typing: Any, total: Any, weight: Any, array: Any, index: Any) -> Any:
+    """`total + weight * array[index : index + 4]`, where `index` counts the flattened array."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pixel = builder.load(_pointer(context, builder, array, *values[2:]), align=4)
+        weights = ir.Constant(_VECTOR, None)
+        for lane in range(4):
+            weights = builder.insert_element(weights, values[1], ir.IntType(32)(lane))
+        fuse = ["contract"]
+        return builder.fadd(values[0], builder.fmul(weights, pixel, flags=fuse), flags=fuse)
+
+    return _pixel(_pixel, types.float32, array, types.intp), emit
+
+
+@intrinsic
+def _store(typing: Any, pixel: Any, array: Any, index: Any) -> Any:
+    """`array[index : index + 4] = pixel`, where `index` counts the flattened array."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[0], _pointer(context, builder, array, *values[1:]), align=4)
+
+    return types.void(_pixel, array, types.intp), emit
+
+
+@intrinsic
+def _at(typing: Any, address: Any) -> Any:
+    """An integer as a pointer."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(types.voidptr))
+
+    return types.voidptr(types.int64), emit
+
+
+@_compiled
+def _filter(x: float, radius: int) -> float:
+    """The bilinear, bicubic and Lanczos filters, whose radii are 1, 2 and 3."""
+    if x >= radius:
+        return 0.0
+    if radius == 1:
+        return 1 - x
+    if radius == 2:
+        return (1.5 * x - 2.5) * x * x + 1 if x < 1 else ((2.5 - 0.5 * x) * x - 4) * x + 2
+    x *= math.pi
+    return 3 * math.sin(x) * math.sin(x / 3) / (x * x) if x > 1e-6 else 1.0
+
+
+@_compiled
+def _taps(
+    length: int, start: float, end: float, size: int, radius: int, antialias: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `size` output pixels on an axis, its first input pixel and its weights."""
+    step = (end - start) / size
+    stretch = max(abs(step), 1.0) if antialias else 1.0
+    count = min(math.ceil(2 * radius * stretch), length)
+    firsts, weights = np.empty(size, np.int64), np.empty((size, count), np.float32)
+    for i in range(size):
+        centre = start + (i + 0.5) * step
+        firsts[i] = first = min(max(int(centre - radius * stretch + 0.5), 0), length - count)
+        total = np.float32(0)
+        for k in range(count):
+            weights[i, k] = _filter(abs(first + k + 0.5 - centre) * (1 / stretch), radius)
+            total += weights[i, k]
+        for k in range(count):
+            weights[i, k] *= 1 / total
+    return firsts, weights
+
+
+@_compiled
+def _vertical(row: np.ndarray, image: np.ndarray, top: int, left: int, weights: np.ndarray) -> None:
+    """The weighted sum of the image's rows from `top` on, two rows a pass."""
+    count, right = len(weights), left + len(row)
+    if count % 2:
+        line, weight = image[top + count - 1, left:right], weights[count - 1]
+        for i in range(len(row)):
+            row[i] = weight * np.float32(line[i])
+    else:
+        for i in range(len(row)):
+            row[i] = 0
+    for k in range(0, count - 1, 2):
+        upper, lower = image[top + k, left:right], image[top + k + 1, left:right]
+        above, below = weights[k], weights[k + 1]
+        for i in range(len(row)):
+            row[i] = row[i] + above * np.float32(upper[i]) + below * np.float32(lower[i])
+
+
+@_compiled
+def _horizontal(
+    out: np.ndarray, rows: np.ndarray, firsts: np.ndarray, weights: np.ndarray, channels: int
+) -> None:
+    """Resample four rows at once. Each store's spare lanes are overwritten by the next."""
+    pitch, out_pitch = rows.shape[1], out.shape[1]
+    for x in range(len(firsts)):
+        a = b = c = d = _black()
+        for k in range(weights.shape[1]):
+            weight, at = weights[x, k], (firsts[x] + k) * channels
+            a = _plus(a, weight, rows, at)
+            b = _plus(b, weight, rows, at + pitch)
+            c = _plus(c, weight, rows, at + 2 * pitch)
+            d = _plus(d, weight, rows, at + 3 * pitch)
+        _store(a, out, x * channels)
+        _store(b, out, x * channels + out_pitch)
+        _store(c, out, x * channels + 2 * out_pitch)
+        _store(d, out, x * channels + 3 * out_pitch)
+
+
+@_inlined
+def _level(value: np.float32) -> np.int32:
+    return np.int32(min(max(value + np.float32(0.5), np.float32(0)), np.float32(255)))
+
+
+@_compiled
+def _write_bytes(out: np.ndarray, row: np.ndarray) -> None:
+    for i in range(len(out)):
+        out[i] = _level(row[i])
+
+
+@_compiled
+def _write_floats(out: np.ndarray, row: np.ndarray, scales: np.ndarray, means: np.ndarray) -> None:
+    for i in range(len(out)):
+        out[i] = (np.float32(_level(row[i])) - means[i]) * scales[i]
+
+
+@_compiled
+def _write_planes(
+    out: np.ndarray, y: int, row: np.ndarray, scales: np.ndarray, means: np.ndarray
+) -> None:
+    red, green, blue = out[0, y], out[1, y], out[2, y]
+    r, g, b, r0, g0, b0 = scales[0], scales[1], scales[2], means[0], means[1], means[2]
+    for x in range(len(red)):
+        red[x] = (np.float32(_level(row[3 * x])) - r0) * r
+        green[x] = (np.float32(_level(row[3 * x + 1])) - g0) * g
+        blue[x] = (np.float32(_level(row[3 * x + 2])) - b0) * b
+
+
+@_compiled
+def _resize(
+    target: Any, image: np.ndarray, channels: int, height: int, width: int, settings: np.ndarray
+) -> None:
+    """`image` has one row of bytes a row of pixels. `fused_resize.plan` makes the settings."""
+    top, left, bottom, right = settings[0], settings[1], settings[2], settings[3]
+    radius, antialias = int(settings[4]), settings[5] != 0
+    floats, planar = settings[6] != 0, settings[7] != 0 and channels == 3
+    tops, down = _taps(image.shape[0], top, bottom, height, radius, antialias)
+    lefts, across = _taps(image.shape[1] // channels, left, right, width, radius, antialias)
+    skipped = min(lefts[0], lefts[-1])
+    for x in range(width):
+        lefts[x] -= skipped
+    used, length = (max(lefts[0], lefts[-1]) + across.shape[1]) * channels, width * channels
+    rows, resized = (
+        np.zeros((_ROWS, used + 4), np.float32),
+        np.empty((_ROWS, length + 4), np.float32),
+    )
+    scales, means = np.empty(length, np.float32), np.empty(length, np.float32)
+    for x in range(width):
+        for c in range(channels):
+            scales[x * channels + c], means[x * channels + c] = settings[8 + c], settings[11 + c]
+    planes = (3, height, width)
+    for block in range(0, height, _ROWS):
+        stop = min(block + _ROWS, height)
+        for y in range(block, stop):
+            _vertical(rows[y - block, :used], image, tops[y], skipped * channels, down[y])
+        _horizontal(resized, rows, lefts, across, channels)
+        for y in range(block, stop):
+            row = resized[y - block]
+            if planar and floats:
+                _write_planes(carray(target, planes, np.float32), y, row, scales, means)
+            elif planar:
+                _write_planes(carray(target, planes, np.uint8), y, row, scales, means)
+            elif floats:
+                _write_floats(carray(target, (height, length), np.float32)[y], row, scales, means)
+            else:
+                _write_bytes(carray(target, (height, length), np.uint8)[y], row)
+
+
+def _run(
+    outputs: Any, _shapes: Any, _ranks: Any, _count: int, inputs: Any, shapes: Any, _r: Any, _c: int
+) -> None:
+    """DALI calls this for each sample, with the addresses of its tensors and of their shapes."""
+    height, width, channels = carray(_at(shapes[0]), 3, np.int64)
+    image = carray(_at(inputs[0]), (height, width * channels), np.uint8)
+    settings, size = carray(_at(inputs[1]), 14, np.float32), carray(_at(shapes[2]), 3, np.int64)
+    first = int(settings[7])
+    _resize(_at(outputs[0]), image, channels, size[first], size[first + 1], settings)
+
+
+def _set_up(
+    outputs: Any, _ranks: Any, _count: int, inputs: Any, _r: Any, _c: int, samples: int
+) -> None:
+    """DALI asks for the outputs' shapes, and shows only the inputs' shapes. The third one tells."""
+    for sample in range(samples):
+        shape = carray(_at(outputs[sample]), 3, np.int64)
+        wanted = carray(_at(inputs[2 * samples + sample]), 3, np.int64)
+        for axis in range(3):
+            shape[axis] = wanted[axis]
+
+
+@functools.cache
+def callbacks() -> tuple[Any, Any]:
+    """The C functions `run_fn` and `setup_fn` of DALI's numba operator.
+
+    numba caches them beside this file or, where that is read-only, in the user's cache folder.
+    """
+    table, count = types.CPointer(types.int64), types.int32
+    functions = {
+        _run: types.void(*[table, table, table, count] * 2),
+        _set_up: types.void(*[table, table, count] * 2, count),
+    }
+    try:
+        run, set_up = (cfunc(kind, cache=True)(function) for function, kind in functions.items())
+    except (OSError, RuntimeError) as error:
+        warn(
+            f"The CPU resize is compiled anew in each process, which takes seconds ({error}); "
+            "set NUMBA_CACHE_DIR to a folder that can be written."
+        )
+        run, set_up = (cfunc(kind)(function) for function, kind in functions.items())
+    return run, set_up

@@ -1,0 +1,90 @@
+"""Following a batch through the steps of a `FusedGeometry`, on the host."""
+
+from typing import Any
+
+import numpy as np
+
+from dali_pipes.fields.coordinates import axis_maps
+from dali_pipes.graph.stage import BatchParams
+from dali_pipes.ir import ops
+from dali_pipes.ir.nodes import Node
+from dali_pipes.sampling.rng import BatchRng
+
+
+class CropState:
+    """Where a batch's outputs come from; every array is `B×2`, as (vertical, horizontal).
+
+    The box (`corner`, `extent`) of the input is resized to `scaled`; of that, the box
+    (`offset`, `size`) is kept; and that is `flipped`. The batch's boxes and points move along.
+    """
+
+    def __init__(self, batch: BatchParams) -> None:
+        self.coordinates, self.active = batch.coordinates, batch.active
+        self.corner = self.offset = np.zeros_like(batch.sizes)
+        self.extent = self.size = batch.sizes
+        self.scaled: np.ndarray | None = None
+        #: Each sample's filter, as its place among the interpolations.
+        self.filters = np.zeros(len(batch.sizes), np.int64)
+        self.flipped = np.zeros(batch.sizes.shape, bool)
+
+    def apply(self, step: Node[ops.Op], random: BatchRng) -> None:
+        op, name = step.op, step.title
+        if isinstance(op, ops.FilterObjects):
+            unwanted, box = op.draw(random, self.size, self.coordinates)
+            self.coordinates.drop(unwanted, self.active)
+            if op.crops:
+                self._crop(box[0], box[1], name, "")
+        elif isinstance(op, ops.Crop):
+            corner, size = op.draw(random, self.size)
+            self._crop(corner, size, name, op.advice)
+        elif isinstance(op, ops.Pad):
+            before, after = op.draw(random, self.size)
+            size = self.size + before + after
+            self._check(
+                size < self.size, size, f"{name} cannot pad {{had}} to {{wanted}}; resize first"
+            )
+            self._frame(-before, size)
+        elif isinstance(op, ops.Flip):
+            self._flip(op.draw(random, self.size)[:, None] & (np.arange(2) == op.axis))
+        elif isinstance(op, ops.Resize):
+            scaled = np.broadcast_to(op.draw(random, self.size), self.size.shape)
+            if self.coordinates:
+                self.coordinates.move(axis_maps(scaled / self.size), self.active)
+            self.scaled = self.size = scaled
+            if len(op.interpolation) > 1:
+                self.filters = random.integers(0, len(op.interpolation))
+
+    def matrices(self) -> np.ndarray:
+        """`B×3×3` maps from output to input (x, y), where nothing is resized."""
+        signs = np.where(self.flipped, -1, 1)
+        return axis_maps(signs, self.corner + self.flipped * self.size).astype(np.float32)
+
+    def _crop(self, corner: Any, size: Any, name: str, advice: str) -> None:
+        size = np.broadcast_to(size, self.size.shape)
+        message = f"{name} cannot cut {{wanted}} pixels out of {{had}}; {advice}"
+        self._check((size > self.size) | (size < 1), size, message)
+        self._frame(corner, np.maximum(size, 1))  # an inactive sample may not fit
+        if self.coordinates:
+            self.coordinates.clip(self.size, self.active)
+
+    def _frame(self, corner: Any, size: np.ndarray) -> None:
+        if self.coordinates:
+            self.coordinates.shift(-np.broadcast_to(corner, size.shape), self.active)
+        corner = np.where(self.flipped, self.size - corner - size, corner)
+        if self.scaled is None:
+            self.corner, self.extent = self.corner + corner, size
+        else:
+            self.offset = self.offset + corner
+        self.size = size
+
+    def _flip(self, axes: np.ndarray) -> None:
+        self.flipped ^= axes
+        if self.coordinates:
+            matrices = axis_maps(np.where(axes, -1, 1), axes * self.size)
+            self.coordinates.move(matrices, self.active, mirrors=True)
+
+    def _check(self, unfit: np.ndarray, wanted: np.ndarray, message: str) -> None:
+        if unfit.any() and (failed := unfit.any(1) & self.active).any():
+            place = int(failed.argmax())
+            had, size = ("×".join(map(str, sizes[place])) for sizes in (self.size, wanted))
+            raise ops.SampleError(place, message.format(had=had, wanted=size))

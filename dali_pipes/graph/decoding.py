@@ -1,0 +1,119 @@
+"""The start of every pipeline: reading a batch's images and masks, and decoding them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from nvidia.dali import fn, types
+from nvidia.dali.data_node import DataNode
+
+from dali_pipes.graph.backends.base import Backend
+from dali_pipes.graph.backends.cpu import CpuBackend
+from dali_pipes.graph.builder import GraphBuilder, Inputs
+from dali_pipes.graph.stage import BatchParams
+from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.store import ivf
+from dali_pipes.store.source import DataSource
+
+#: The shortest and the longest side of a VP9 video that NVDEC decodes.
+_NVDEC_SIDES = 128, 8192
+
+
+class ImageDecoder:
+    """`spec` describes the images as stored, which may be `sideways` or have other channels."""
+
+    def __init__(self, source: DataSource, channels: int, backend: Backend) -> None:
+        self.source, self.backend, images = source, backend, source.images
+        self.storage = "encoded" if images.storage == "frames" else images.storage
+        self.sideways = images.axes == "WHC"
+        if self.storage == "array":
+            channels = source.read_column("image").shape[3]
+        elif self.storage in ("raw", "vp9"):
+            channels = 3
+        smallest = images.smallest[::-1] if self.sideways else images.smallest
+        self.spec = ImageSpec(channels, images.size and smallest, smallest)
+        fits = _NVDEC_SIDES[0] <= min(images.smallest) and max(images.largest) <= _NVDEC_SIDES[1]
+        #: Where VP9 is decoded. One video that NVDEC refuses moves the whole store to the CPU.
+        self.clips_device = backend.device if fits else "cpu"
+
+    def sizes(self, rows: np.ndarray) -> np.ndarray:
+        sizes = self.source.read_sizes(rows)
+        return sizes[:, ::-1] if self.sideways else sizes
+
+    def plan(self, batch: BatchParams) -> dict[str, Any]:
+        source, rows, frames = self.source, batch.sample_rows, batch.frames
+        if self.storage == "array":
+            return {"images": source.read_column("image", rows)}
+        if frames is None:
+            files = source.read_files("image", rows)
+        elif self.storage == "vp9":
+            firsts = frames[:, :1] // ivf.GROUP * ivf.GROUP
+            clips = list(map(self._excerpt, rows, firsts[:, 0], frames[:, -1]))
+            return {"clips": clips, "frames": (frames - firsts).astype(np.int32)}
+        else:
+            places = [
+                source.read_row("video.place", r)[f] for r, f in zip(rows, frames, strict=True)
+            ]
+            files = source.read_bytes(np.concatenate(places))
+        if self.storage == "raw":  # a PPM file ends with its bare pixels
+            files = [
+                file[-height * width * 3 :].reshape(height, width, 3)
+                for file, (height, width) in zip(files, batch.sizes.tolist(), strict=True)
+            ]
+        return {"images": files}
+
+    def emit(self, builder: GraphBuilder, region: Inputs | None, packed: bool) -> DataNode:
+        if self.storage == "encoded":
+            return decode(builder.input("images"), region, self.spec.channels, self.backend)
+        if self.storage == "vp9" and self.clips_device == "gpu":
+            return builder.input("images", layout="HWC", device="gpu")
+        return builder.to_device(builder.input("images", layout="FHWC" if packed else "HWC"))
+
+    def _excerpt(self, row: int, first: int, last: int) -> np.ndarray:
+        """An IVF file of a video's frames from a key frame on."""
+        places = self.source.read_row("video.place", row)
+        shard, start, _ = places[first]
+        (frames,) = self.source.read_bytes(
+            np.array([[shard, start, places[last, 1:].sum() - start]])
+        )
+        height, width = self.sizes(np.array([row]))[0].tolist()
+        header = np.frombuffer(ivf.header(width, height, int(last - first + 1)), np.uint8)
+        return np.concatenate([header, frames])
+
+
+@dataclass(frozen=True)
+class MaskDecoder:
+    """A field's PNG of ids. `fill` is the id of padding, and `wide` ids need 16 bits."""
+
+    field: str
+    fill: int
+    wide: bool
+
+    def plan(self, source: DataSource, rows: np.ndarray) -> dict[str, Any]:
+        inputs: dict[str, Any] = {f"{self.field}:files": source.read_files(self.field, rows)}
+        if self.wide:  # the decoder stretches an 8-bit file over 16 bits
+            bits = source.read_column(f"{self.field}.bits", rows)
+            inputs[f"{self.field}:stretch"] = np.where(bits == 8, 257, 1).astype(np.uint16)
+        return inputs
+
+    def emit(self, builder: GraphBuilder, region: Inputs | None) -> DataNode:
+        """PNG decodes on the CPU in any case, and a mixed decoder would reserve GPU memory."""
+        files, dtype = builder.input(f"{self.field}:files"), types.UINT16 if self.wide else None
+        ids = builder.to_device(decode(files, region, 1, CpuBackend(), dtype=dtype))
+        if not self.wide:
+            return ids
+        ids = ids // builder.to_device(builder.input(f"{self.field}:stretch"))
+        return fn.reinterpret(ids, dtype=types.INT16)  # which every geometric operator takes
+
+
+def decode(
+    files: DataNode, region: Inputs | None, channels: int, backend: Backend, **options: Any
+) -> DataNode:
+    """Decode whole files, or only the box that `region` has as `corner` and `extent`."""
+    options |= backend.decoder_options(region is not None)
+    options["output_type"] = types.RGB if channels == 3 else types.GRAY
+    options["adjust_orientation"] = False  # conversion has already applied or ignored EXIF
+    if region is None:
+        return fn.decoders.image(files, **options)
+    box = {"start": region["corner"], "shape": region["extent"], "axes": [0, 1]}
+    return fn.decoders.image_slice(files, **box, **options)

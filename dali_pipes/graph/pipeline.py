@@ -1,0 +1,133 @@
+"""A recipe compiled for a data source and a device."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from nvidia.dali import Pipeline
+from nvidia.dali.data_node import DataNode
+
+from dali_pipes.errors import OptionError
+from dali_pipes.fields import load_coordinates
+from dali_pipes.fields.base import Kind
+from dali_pipes.graph.builder import GraphBuilder, Inputs
+from dali_pipes.graph.decoding import ImageDecoder, MaskDecoder
+from dali_pipes.graph.stage import BatchParams, emit_stages, plan_stage
+from dali_pipes.graph.stages import STAGES, stages_for
+from dali_pipes.ir import ops
+from dali_pipes.ir.fusion import FusedGeometry
+from dali_pipes.ir.nodes import OpGraph, walk
+from dali_pipes.sampling.clips import Clips
+from dali_pipes.sampling.order import Step
+from dali_pipes.sampling.rng import BatchRng
+
+#: How many batches are inside a DALI pipeline at once.
+DEPTH = 2
+#: Wraps a named piece of work, for profilers.
+Trace = Callable[[str], AbstractContextManager[Any]]
+
+
+class CompiledPipeline:
+    """Plans each batch on the host, and defines the DALI pipelines that run the plans."""
+
+    def __init__(
+        self,
+        decoder: ImageDecoder,
+        graph: OpGraph,
+        targets: Sequence[Kind],
+        masks: Sequence[MaskDecoder],
+        clips: Clips | None,
+        seed: int,
+    ) -> None:
+        self.decoder, self.source, self.backend = decoder, decoder.source, decoder.backend
+        self.graph, self.masks, self.clips = graph, masks, clips
+        self._targets, self._seed = targets, seed
+        packable = (STAGES[type(node.op)].can_pack(node) for node in graph.nodes)
+        self.packed = decoder.storage == "array" and all(packable)
+        self.trunk = stages_for(graph.trunk, self.backend, self.packed)
+        self.views = [stages_for(view, self.backend, self.packed) for view in graph.views or [()]]
+        #: The node whose crop the decoder makes, if there is one.
+        self.region = next(
+            (n for n in graph.trunk if isinstance(n.op, FusedGeometry) and n.op.decodes_region),
+            None,
+        )
+        #: A MixUp or CutMix of the recipe. All of them agree on how labels are mixed.
+        self.mix = next((n.op for n in walk(graph.nodes) if isinstance(n.op, ops.Mix)), None)
+
+    def plan(self, steps: Sequence[Step], trace: Trace = nullcontext) -> BatchParams:
+        """One plan for one or several steps of an epoch."""
+        rows = np.concatenate([step.rows for step in steps])
+        positions = np.concatenate([step.positions for step in steps])
+        random = BatchRng.at(self._seed, steps[0].epoch, positions)
+        rows, frames = self.clips.cut(rows, random) if self.clips else (rows, None)
+        return self._plan(rows, random, frames, trace)
+
+    def check_sizes(self, rows: np.ndarray | None) -> None:
+        """Plan the lowest and the narrowest image now, so that a crop cannot fail in mid-epoch."""
+        extremes = np.zeros(1, np.int64)
+        if not self.decoder.spec.size:
+            extremes = self.source.read_sizes(rows).argmin(0)
+        frames = np.zeros((len(extremes), 1), np.int64) if self.clips else None
+        random = BatchRng.at(0, 0, extremes)
+        self._plan(extremes if rows is None else rows[extremes], random, frames, nullcontext)
+
+    def define(
+        self, batch_size: int, num_threads: int, device_id: int | None
+    ) -> tuple[Pipeline, dict[str, list[str]]]:
+        """A new DALI pipeline, and the `GraphBuilder.sources` that it must be fed."""
+        builder = GraphBuilder(self.backend.device)
+        with Pipeline(batch_size, num_threads, device_id, prefetch_queue_depth=DEPTH) as pipeline:
+            images, *masks = self.emit_decoders(builder)
+            images = emit_stages(self.trunk, builder, images)
+            outputs = [emit_stages(view, builder, images) for view in self.views]
+            for decoder, ids in zip(self.masks, masks, strict=True):
+                outputs.append(emit_stages(self.trunk, builder, ids, decoder.fill))
+            pipeline.set_outputs(*outputs)
+        return pipeline, builder.sources
+
+    def emit_decoders(self, builder: GraphBuilder) -> list[DataNode]:
+        """The images, and then each mask."""
+        channels = self.decoder.spec.channels
+        region = Inputs(builder, f"{self.region.name}.", channels) if self.region else None
+        images = self.decoder.emit(builder, region, self.packed)
+        return [images, *(mask.emit(builder, region) for mask in self.masks)]
+
+    def normalization(self, view: int) -> tuple[np.ndarray, np.ndarray]:
+        """The `C×1×1` mean and std that lead from delivered images back to [0, 1]."""
+        mean, std = np.zeros((1, 1, 1)), np.ones((1, 1, 1))
+        for stage in [*self.trunk, *self.views[view]]:
+            op = stage.op.find(ops.Normalize) if isinstance(stage.op, FusedGeometry) else stage.op
+            if isinstance(op, ops.Normalize) and op.mean:
+                mean = mean + std * np.reshape(op.mean, (-1, 1, 1))
+                std = std * np.reshape(op.std, (-1, 1, 1))
+        return mean, std
+
+    def _plan(
+        self, rows: np.ndarray, random: BatchRng, frames: np.ndarray | None, trace: Trace
+    ) -> BatchParams:
+        """To DALI each frame of a clip is a sample. The frames share their clip's draws."""
+        if frames is not None:
+            rows, random = np.repeat(rows, frames.shape[1]), random.repeated(frames.shape[1])
+        sizes, active = self.decoder.sizes(rows), np.ones(len(rows), bool)
+        batch = BatchParams(
+            rows, random, sizes, active, load_coordinates(self._targets, self.source, rows), frames
+        )
+        with trace("reading"):
+            batch.inputs |= self.decoder.plan(batch)
+            for mask in self.masks:
+                batch.inputs |= mask.plan(self.source, rows)
+        try:
+            for stage in self.trunk:
+                with trace(stage.node.title):
+                    plan_stage(stage, batch)
+            # All views mix alike, so only the first one notes its shares for the labels.
+            copies = [replace(batch, mix_shares=[]) for _ in self.views[1:]]
+            for view, own in zip(self.views, [batch, *copies], strict=True):
+                for stage in view:
+                    with trace(stage.node.title):
+                        plan_stage(stage, own)
+        except ops.SampleError as error:
+            raise OptionError(f"{self.source.filename(rows[error.place])}: {error}.") from None
+        return batch

@@ -1,0 +1,84 @@
+"""The pass that fuses runs of geometric operations. It is a pure function, and knows no device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from dali_pipes.ir import ops
+from dali_pipes.ir.nodes import Choice, Node, OpGraph
+from dali_pipes.ir.spec import ImageSpec
+
+_Op = TypeVar("_Op", bound=ops.Op)
+
+
+@dataclass(frozen=True)
+class FusedGeometry(ops.Op):
+    """Steps in the order pad, crops, resize, crops and normalize, with flips before the last.
+
+    Each is optional. Together they take one box of the input to the output.
+    """
+
+    moves_pixels = True
+    steps: tuple[Node[ops.Op], ...]
+    #: Whether the decoder cuts out that box, and skips the rest of the image.
+    decodes_region: bool = False
+
+    def output(self, spec: ImageSpec) -> ImageSpec:
+        return self.steps[-1].output
+
+    def find(self, kind: type[_Op]) -> _Op | None:
+        """The first step of this kind."""
+        return next((step.op for step in self.steps if isinstance(step.op, kind)), None)
+
+    @property
+    def crops(self) -> list[Node[ops.Op]]:
+        return [step for step in self.steps if _crops(step.op)]
+
+    @property
+    def crops_input(self) -> bool:
+        """Whether a crop comes before any resize."""
+        sizing = [s.op for s in self.steps if _crops(s.op) or isinstance(s.op, ops.Resize)]
+        return bool(sizing) and _crops(sizing[0])
+
+    @property
+    def crops_resized(self) -> bool:
+        """Whether a crop comes after the resize."""
+        sizing = [s.op for s in self.steps if _crops(s.op) or isinstance(s.op, ops.Resize)]
+        return bool(self.find(ops.Resize)) and _crops(sizing[-1])
+
+    def accepts(self, op: ops.Op) -> bool:
+        if self.find(ops.Normalize) or not isinstance(op, ops.GeometryOp | ops.Normalize):
+            return False
+        if isinstance(op, ops.Pad):  # padding after a crop must not bring pixels back
+            return not (self.find(ops.Pad) or self.find(ops.Resize) or self.crops)
+        return not (isinstance(op, ops.Resize) and self.find(ops.Resize))
+
+
+def fuse(graph: OpGraph, decode_regions: bool) -> OpGraph:
+    """`decode_regions` allows a crop at the very start to move into the decoder."""
+    trunk = _fused(graph.trunk)
+    first = trunk[0].op if trunk and decode_regions else None
+    if isinstance(first, FusedGeometry) and first.crops and not first.find(ops.Pad):
+        trunk = replace(trunk[0], op=replace(first, decodes_region=True)), *trunk[1:]
+    return OpGraph(graph.input, trunk, tuple(map(_fused, graph.views)))
+
+
+def _fused(nodes: Sequence[Node[ops.Op]]) -> tuple[Node[ops.Op], ...]:
+    fused: list[Node[ops.Op]] = []
+    for node in nodes:
+        last = fused[-1] if fused else None
+        if last and isinstance(last.op, FusedGeometry) and last.op.accepts(node.op):
+            names = tuple(dict.fromkeys(last.transforms + node.transforms))
+            fused[-1] = replace(last, op=FusedGeometry((*last.op.steps, node)), transforms=names)
+        elif isinstance(node.op, ops.GeometryOp):
+            fused.append(replace(node, op=FusedGeometry((node,))))
+        elif isinstance(node.op, Choice):
+            branches = tuple(map(_fused, node.op.branches))
+            fused.append(replace(node, op=replace(node.op, branches=branches)))
+        else:
+            fused.append(node)
+    return tuple(fused)
+
+
+def _crops(op: ops.Op) -> bool:
+    return isinstance(op, ops.Crop) or (isinstance(op, ops.FilterObjects) and op.crops)

@@ -1,0 +1,82 @@
+"""Operations in their places in a recipe."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from dali_pipes.ir.ops import Op
+from dali_pipes.ir.spec import ImageSpec
+
+OpType = TypeVar("OpType", bound=Op, covariant=True)
+
+
+@dataclass(frozen=True)
+class Node(Generic[OpType]):
+    op: OpType
+    #: Unique in a recipe. It also seeds the random numbers, so checkpoints depend on it.
+    name: str
+    #: The transforms that it stands for, by the names that their user knows.
+    transforms: tuple[str, ...]
+    input: ImageSpec
+    #: Set where the whole batch shares one draw: the name that seeds it.
+    shared_name: str | None = None
+
+    @property
+    def output(self) -> ImageSpec:
+        return self.op.output(self.input)
+
+    @property
+    def title(self) -> str:
+        return " + ".join(self.transforms)
+
+
+@dataclass(frozen=True)
+class Choice(Op):
+    """Each sample passes through one of the branches, drawn with these weights."""
+
+    branches: tuple[tuple[Node[Op], ...], ...]
+    weights: tuple[float, ...]
+
+    def outputs(self, spec: ImageSpec) -> list[ImageSpec]:
+        return [output_of(branch, spec) for branch in self.branches]
+
+    def output(self, spec: ImageSpec) -> ImageSpec:
+        specs = self.outputs(spec)
+        heights, widths = zip(*(one.smallest for one in specs), strict=True)
+        size = specs[0].size if len({one.size for one in specs}) == 1 else None
+        smallest = min(heights), min(widths)
+        return replace(specs[0], size=size, smallest=smallest, padded_to_batch=False)
+
+
+@dataclass(frozen=True)
+class OpGraph:
+    """The `trunk` runs once. Each of `views` then makes one output; without any, the trunk does."""
+
+    input: ImageSpec
+    trunk: tuple[Node[Op], ...]
+    views: tuple[tuple[Node[Op], ...], ...] = ()
+
+    @property
+    def trunk_output(self) -> ImageSpec:
+        return output_of(self.trunk, self.input)
+
+    @property
+    def outputs(self) -> list[ImageSpec]:
+        return [output_of(view, self.trunk_output) for view in self.views or [()]]
+
+    @property
+    def nodes(self) -> list[Node[Op]]:
+        """The trunk's and then each view's, without those inside choices."""
+        return [node for nodes in (self.trunk, *self.views) for node in nodes]
+
+
+def output_of(nodes: tuple[Node[Op], ...], spec: ImageSpec) -> ImageSpec:
+    return nodes[-1].output if nodes else spec
+
+
+def walk(nodes: Iterable[Node[Op]]) -> Iterator[Node[Op]]:
+    """These nodes, and all that are inside their choices."""
+    for node in nodes:
+        yield node
+        for branch in node.op.branches if isinstance(node.op, Choice) else ():
+            yield from walk(branch)

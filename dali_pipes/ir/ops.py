@@ -1,0 +1,262 @@
+"""The operations to which all transforms are lowered.
+
+An operation is a frozen description, with no DALI in it. Its `draw` function runs on the host for
+each batch: it takes the batch's random numbers and the images' `B×2` (height, width), and gives
+the parameters of each sample.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from dali_pipes.fields.base import Size
+from dali_pipes.fields.coordinates import Coordinates
+from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.sampling.rng import BatchRng
+
+Draw = Callable[[BatchRng, np.ndarray], Any]
+
+
+class Op:
+    #: The type of image that it works on.
+    takes: ClassVar[Literal["uint8", "float", "any"]] = "any"
+    #: Whether it moves pixels, so that masks, boxes and points must move too.
+    moves_pixels: ClassVar[bool] = False
+
+    @property
+    def keeps_targets(self) -> bool:
+        """Whether masks, boxes and points still fit the image afterwards."""
+        return True
+
+    def output(self, spec: ImageSpec) -> ImageSpec:
+        return spec
+
+
+class GeometryOp(Op):
+    """Works along the image's axes, so that a run of them can be fused."""
+
+    moves_pixels = True
+
+
+def _resized(spec: ImageSpec, size: Size | None, smallest: Size = (1, 1)) -> ImageSpec:
+    return replace(spec, size=size, smallest=size or smallest, padded_to_batch=False)
+
+
+@dataclass(frozen=True)
+class Crop(GeometryOp):
+    """`draw` gives (corners, sizes). `advice` ends the error where a crop does not fit."""
+
+    draw: Draw
+    size: Size | None = None
+    advice: str = "resize first"
+
+    def output(self, spec: ImageSpec) -> ImageSpec:
+        return _resized(spec, self.size)
+
+
+@dataclass(frozen=True)
+class Pad(GeometryOp):
+    """`draw` gives the (top, left) and the (bottom, right) amounts."""
+
+    draw: Draw
+    fill: Sequence[float]
+    mode: str
+    size: Size | None = None
+    to_batch: bool = False
+
+    def output(self, spec: ImageSpec) -> ImageSpec:
+        return replace(_resized(spec, self.size, spec.smallest), padded_to_batch=self.to_batch)
+
+
+@dataclass(frozen=True)
+class Resize(GeometryOp):
+    """`draw` gives the new sizes. Each image takes one of `interpolation` at random."""
+
+    draw: Draw
+    interpolation: tuple[str, ...]
+    antialias: bool
+    size: Size | None = None
+    smallest: Size = (1, 1)
+
+    def output(self, spec: ImageSpec) -> ImageSpec:
+        return _resized(spec, self.size, self.smallest)
+
+
+@dataclass(frozen=True)
+class Flip(GeometryOp):
+    """`draw` tells which images to flip along `axis`: 0 upside down, 1 left to right."""
+
+    draw: Draw
+    axis: int
+
+
+@dataclass(frozen=True)
+class FilterObjects(GeometryOp):
+    """`draw` also takes the boxes. It gives the objects to drop, and a crop if it `crops`."""
+
+    draw: Callable[[BatchRng, np.ndarray, Coordinates], Any]
+    crops: bool = False
+
+    def output(self, spec: ImageSpec) -> ImageSpec:
+        return _resized(spec, None) if self.crops else spec
+
+
+class Transpose(Op):
+    """Swaps height and width."""
+
+    moves_pixels = True
+
+    def output(self, spec: ImageSpec) -> ImageSpec:
+        smallest = spec.smallest[::-1]
+        return replace(spec, size=spec.size and smallest, smallest=smallest)
+
+
+@dataclass(frozen=True)
+class Warp(Op):
+    """`draw` gives a matrix for each image, as in `matrices`, and the new sizes."""
+
+    moves_pixels = True
+    draw: Draw
+    interpolation: str
+    fill: Sequence[float]
+    keeps_size: bool = True
+
+    def output(self, spec: ImageSpec) -> ImageSpec:
+        return spec if self.keeps_size else _resized(spec, None)
+
+
+@dataclass(frozen=True)
+class Gray(Op):
+    """Makes the image gray, with this many channels."""
+
+    takes = "uint8"
+    channels: int
+
+    def output(self, spec: ImageSpec) -> ImageSpec:
+        return replace(spec, channels=self.channels)
+
+
+#: What `Adjust` can do to an image, as Pillow does it. Each takes one number for each sample.
+COLOUR_ADJUSTMENTS = ("saturation", "hue", "gray", "permute_channels")
+WARP_ADJUSTMENTS = ("shear_x", "shear_y", "shift_x", "shift_y", "rotate")
+ADJUSTMENTS = (
+    *("identity", "brightness", "contrast", "sharpness", "blur", "posterize", "solarize"),
+    *("solarize_add", "autocontrast", "equalize", *COLOUR_ADJUSTMENTS, *WARP_ADJUSTMENTS),
+)
+#: The number by which `Adjustments` names each. Identity is 0.
+CODES = {name: code for code, name in enumerate(ADJUSTMENTS)}
+
+
+class Adjustments(NamedTuple):
+    """For each sample and step: the code of an adjustment, its number, and a warp's filter."""
+
+    codes: np.ndarray
+    values: np.ndarray
+    filters: np.ndarray | None = None
+    #: For each sample: the weights of the original and of each chain.
+    weights: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Adjust(Op):
+    """A row of steps, in each of which a sample takes one of the adjustments that `steps` lists.
+
+    With `chains`, the steps are cut into that many runs. Each starts from the original image, and
+    the results are blended with it.
+    """
+
+    takes = "uint8"
+    draw: Callable[[BatchRng, np.ndarray], Adjustments]
+    steps: Sequence[tuple[str, ...]]
+    chains: int = 0
+    interpolation: Sequence[str] = ()
+    fill: Sequence[float] = ()
+
+    @property
+    def keeps_targets(self) -> bool:
+        return not self.interpolation  # only policies have one, and they may warp
+
+
+@dataclass(frozen=True)
+class Blur(Op):
+    """`draw` gives each image's weights across and down."""
+
+    draw: Draw
+
+
+class ErasedBoxes(NamedTuple):
+    """One box for each `chosen` image. `fills` holds colours, or where its noise starts."""
+
+    chosen: np.ndarray
+    corners: np.ndarray
+    sizes: np.ndarray
+    fills: np.ndarray
+
+
+#: A box's noise is a stretch of one fixed sequence, and starts at one of this many places.
+NOISE_STARTS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Erase(Op):
+    """`draw` gives `count` times `ErasedBoxes`. `fill` is numbers, "colour" or "random"."""
+
+    takes = "float"
+    draw: Callable[[BatchRng, np.ndarray], list[ErasedBoxes]]
+    count: int
+    fill: Sequence[float] | str
+
+
+@dataclass(frozen=True)
+class Mix(Op):
+    """Mixes each image with the one before it. Draws are shared by the whole batch."""
+
+    draw: Draw
+    num_classes: int | None
+    label_smoothing: float
+
+    @property
+    def keeps_targets(self) -> bool:
+        return False
+
+
+class MixUp(Mix):
+    """`draw` gives the share of itself that each image keeps."""
+
+    takes = "float"
+
+
+class CutMix(Mix):
+    """`draw` gives the (corners, sizes) of the boxes to paste."""
+
+
+@dataclass(frozen=True)
+class Normalize(Op):
+    """Converts to floats in [0, 1], normalizes, and writes this type and memory order."""
+
+    mean: Sequence[float] = ()
+    std: Sequence[float] = ()
+    dtype: str = "float32"
+    channels_last: bool = True
+
+    def output(self, spec: ImageSpec) -> ImageSpec:
+        return replace(spec, is_float=True, normalized=spec.normalized or bool(self.mean))
+
+
+@dataclass(frozen=True)
+class Custom(Op):
+    """A user's own `draw`, and a function that defines DALI operators with its results."""
+
+    takes = "uint8"
+    draw: Callable[[BatchRng, np.ndarray], Mapping[str, Any]]
+    apply: Callable[[Any, Any], Any]
+
+
+class SampleError(Exception):
+    """An operation cannot handle the sample at this place in the batch."""
+
+    def __init__(self, place: int, reason: str) -> None:
+        super().__init__(reason)
+        self.place = place

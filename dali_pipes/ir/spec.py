@@ -1,0 +1,26 @@
+"""What is known about the images at one point of a recipe, before any batch is loaded."""
+
+from dataclasses import dataclass
+
+from dali_pipes.fields.base import Size
+
+
+@dataclass(frozen=True)
+class ImageSpec:
+    channels: int
+    #: The size of all images, or None where they differ.
+    size: Size | None
+    #: No image is lower or narrower than this.
+    smallest: Size
+    #: The value that white has in the loader's output: 1, or 255 for uint8.
+    white: int = 1
+    #: Images are uint8 at first. As floats they lie in [0, 1] until they are normalized.
+    is_float: bool = False
+    normalized: bool = False
+    #: Whether each batch has been padded to one size of its own.
+    padded_to_batch: bool = False
+
+    @property
+    def stacks(self) -> bool:
+        """Whether a batch comes as one tensor."""
+        return self.padded_to_batch or self.size is not None

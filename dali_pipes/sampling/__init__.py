@@ -1,0 +1,1 @@
+"""Which samples come when, on which rank, and with which random numbers."""

@@ -1,0 +1,64 @@
+"""`loaders`: from a dataset's name to its loaders in one call."""
+
+import inspect
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from dali_pipes.converters.convert import convert
+from dali_pipes.converters.discovery.splits import canonical
+from dali_pipes.errors import OptionError
+from dali_pipes.sampling.order import balanced
+from dali_pipes.store.reader import CHANNELS
+from dali_pipes.wrappers.loader import Loader
+from dali_pipes.wrappers.splits import options_for
+
+_TRAINING_SPLITS = ("train", "trainval", "train_extra", "train_noval", "extra")
+
+
+def loaders(
+    name: str,
+    root: str | os.PathLike[str] | None = None,
+    splits: str | Sequence[str] = ("train", "val"),
+    *,
+    sample_to_balance: bool = False,
+    train_transforms: Any = None,
+    eval_transforms: Any = None,
+    out: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> dict[str, Loader]:
+    """Convert each split if needed, and give its loader under the split's name.
+
+    Args:
+        name: A catalog name.
+        root: The folder with the dataset's files.
+        splits: Training splits get `train=True`, and the others `train=False`.
+        sample_to_balance: Train on `balanced(store.labels)` only.
+        train_transforms: For training splits, in place of `transforms`.
+        eval_transforms: For the other splits, in place of `transforms`.
+        out: A folder that gets one store for each split.
+        **options: Those of `convert` and `Loader`. `shuffle`, `drop_last`, `sampler`, `indices`
+            and `repeats` apply to training splits only.
+
+    Example:
+        >>> both = dp.loaders("cifar10", "data", download=True, batch_size=128)
+        >>> images, labels = next(iter(both["train"]))
+    """
+    known = inspect.signature(Loader).parameters
+    loading = {key: options.pop(key) for key in list(options) if key in known}
+    if loading.get("mode") not in (None, *CHANNELS):  # Cityscapes and SBD have a `mode` too
+        options["mode"] = loading.pop("mode")
+    if sample_to_balance and loading.get("indices") is not None:
+        raise OptionError("sample_to_balance and indices both choose the samples; drop one.")
+    if "split" in options:
+        raise OptionError("loaders takes splits=, a tuple of names, in place of split=.")
+    made = {}
+    for split in [splits] if isinstance(splits, str) else splits:
+        place = None if out is None else f"{os.fspath(out).rstrip('/')}/{canonical(split)}"
+        store = convert(name, root, place, split=split, **options)
+        train = canonical(split) in _TRAINING_SPLITS
+        own = options_for(train, loading, train_transforms if train else eval_transforms)
+        if train and sample_to_balance:
+            own["indices"] = balanced(store.labels)
+        made[split] = Loader(store, **own)
+    return made

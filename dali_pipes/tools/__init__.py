@@ -1,0 +1,1 @@
+"""Tools built on the loader: the profiler, the benchmark, the doctor and previews."""

@@ -1,0 +1,1 @@
+"""All benchmarks: races against other loaders, and scripts that run with `python -m`."""

@@ -1,0 +1,42 @@
+"""The loaders that race. Iterating one gives an epoch of `(images, labels)` on the device."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from dali_pipes.tools.bench import dataloaders, peers, raw_dali
+from dali_pipes.tools.bench.race import Race
+from dali_pipes.tools.bench.workloads import BASELINE, LIMIT, MEAN, OURS, STD
+
+
+def ours(race: Race) -> Iterable[Any]:
+    from dali_pipes import transforms as T
+    from dali_pipes.wrappers.loader import Loader
+
+    work = race.work
+    recipe = [getattr(T, name)(*arguments) for name, arguments in work.transforms]
+    if work.views:
+        recipe.append(T.Views([], *[[T.AugMix()]] * work.views))
+    if work.normalize:
+        recipe.append(T.Normalize(MEAN, STD))
+    return Loader(
+        race.store,
+        work.batch_size,
+        train=work.train,
+        transforms=T.from_timm(**work.timm) if work.timm else recipe,
+        target_keys=work.target_keys,
+        indices=race.rows,
+        device=race.device,
+        num_threads=race.cores,
+    )
+
+
+CONTENDERS: dict[str, Callable[[Race], Iterable[Any]]] = {
+    OURS: ours,
+    BASELINE: dataloaders.usual,
+    "dataloader-v2": dataloaders.on_tensors,
+    "ffcv": peers.ffcv,
+    "turboloader": peers.TurboLoader,
+    "spdl": peers.Spdl,
+    "raw-dali": raw_dali.by_hand,
+    LIMIT: raw_dali.decoding,
+}

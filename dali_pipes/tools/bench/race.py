@@ -1,0 +1,33 @@
+"""What every contender is given."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from dali_pipes.store.reader import Store
+from dali_pipes.tools.bench.workloads import Workload
+
+
+@dataclass(frozen=True)
+class Race:
+    """An epoch holds the samples `rows` of the store, which was made from the files in `root`.
+
+    A contender that converts the files itself does so in `scratch`, and says so in `conversion`.
+    """
+
+    work: Workload
+    root: Path
+    store: Store
+    rows: np.ndarray
+    device: torch.device
+    cores: int
+    scratch: Path
+    conversion: dict[str, Any] = field(default_factory=dict)
+
+    def files(self) -> list[tuple[str, int]]:
+        """The epoch's source files with their labels."""
+        paths, labels = self.store.filenames(absolute=True), self.store.labels.tolist()
+        return [(paths[row], labels[row]) for row in self.rows.tolist()]

@@ -1,0 +1,76 @@
+"""What the benchmark measures. All sides build their transforms from the same lines."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CROP_SIDE, CROP_AREA, CROP_RATIO = 224, (0.08, 1.0), (3 / 4, 4 / 3)
+OURS, BASELINE, LIMIT = "dali-pipes", "dataloader", "decoding-alone"
+#: These race only where they are installed.
+OPTIONAL = ("ffcv", "turboloader", "spdl")
+PEERS = (*OPTIONAL, "raw-dali", "dataloader-v2", LIMIT)
+
+_CROP_AND_FLIP: list[tuple[str, list[Any]]] = [
+    ("RandomResizedCrop", [CROP_SIDE, CROP_AREA, CROP_RATIO]),
+    ("RandomHorizontalFlip", []),
+]
+#: RandAugment and erasing, as many of timm's recipes have them.
+TIMM: dict[str, Any] = {
+    "input_size": CROP_SIDE,
+    "is_training": True,
+    "interpolation": "random",
+    "auto_augment": "rand-m9-mstd0.5-inc1",
+    "re_prob": 0.25,
+    "re_mode": "pixel",
+}
+_CLIP = [("Resize", [[112, 112]])]
+_DETECTION = [("RandomShortestSize", [800, 1333]), ("RandomHorizontalFlip", [])]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`transforms` are (class name, arguments); `views` more views get an AugMix each.
+
+    `timm` holds arguments of timm's `create_transform`, whose recipe then takes their place.
+    """
+
+    dataset: str
+    batch_size: int
+    transforms: list[tuple[str, list[Any]]]
+    train: bool = True
+    normalize: bool = True
+    views: int = 0
+    options: dict[str, Any] = field(default_factory=dict)
+    target_keys: tuple[str, ...] | None = None
+    peers: tuple[str, ...] = ()
+    timm: dict[str, Any] = field(default_factory=dict)
+
+
+WORKLOADS = {
+    "imagenet-train": Workload("folder", 64, _CROP_AND_FLIP, peers=PEERS),
+    "imagenet-train-q90": Workload(
+        "folder", 64, _CROP_AND_FLIP, options={"quality": 90}, peers=("ffcv",)
+    ),
+    "imagenet-train-256": Workload("folder", 64, _CROP_AND_FLIP, options={"short_side": 256}),
+    "imagenet-eval": Workload("folder", 64, [("Resize", [256]), ("CenterCrop", [224])], False),
+    "emnist": Workload("emnist", 512, [], normalize=False, options={"variant": "balanced"}),
+    "cifar": Workload("cifar10", 128, [("RandomCrop", [32, 4]), ("RandomHorizontalFlip", [])]),
+    "randaugment": Workload("folder", 64, [*_CROP_AND_FLIP, ("RandAugment", [])]),
+    "trivialaugment": Workload("folder", 64, [*_CROP_AND_FLIP, ("TrivialAugmentWide", [])]),
+    "timm": Workload("folder", 64, [], timm=TIMM),
+    "augmix-3-views": Workload("folder", 32, _CROP_AND_FLIP, views=2),
+    "coco-boxes": Workload("coco", 8, _DETECTION, normalize=False, options={"split": "val"}),
+    "coco-masks": Workload(
+        "coco", 8, _DETECTION, normalize=False, options={"split": "val"}, target_keys=("masks",)
+    ),
+    "video-frames": Workload("video-folder", 8, _CLIP, normalize=False, options={"audio": False}),
+    "video-frames-128": Workload(
+        "video-folder", 8, _CLIP, normalize=False, options={"audio": False, "short_side": 128}
+    ),
+    "video-vp9": Workload(
+        "video-folder", 8, _CLIP, normalize=False, options={"audio": False, "codec": "vp9"}
+    ),
+    "cityscapes": Workload(
+        "cityscapes", 4, [("RandomCrop", [[512, 1024]]), ("RandomHorizontalFlip", [])]
+    ),
+}

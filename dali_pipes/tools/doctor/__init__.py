@@ -1,0 +1,1 @@
+"""Checking a machine's driver, DALI, torch and CUDA libraries."""

@@ -1,0 +1,1 @@
+"""Drawing a batch with its targets."""

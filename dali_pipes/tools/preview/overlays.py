@@ -1,0 +1,72 @@
+"""The canvas on which each kind of field draws a sample's target."""
+
+import colorsys
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from dali_pipes.errors import plain
+
+FONT = ImageFont.load_default(12)
+
+
+class Tile:
+    """One image with its targets. Implements `fields.base.Canvas`."""
+
+    def __init__(self, image: Image.Image) -> None:
+        self.size, self._pixels = image.size, np.array(image)
+        #: What to write below it, and whether anything is drawn on it.
+        self.words: list[str] = []
+        self.marked = False
+        #: Lines are drawn after resizing, to stay sharp. Each takes a pen and the scale.
+        self._lines: list[Callable[[ImageDraw.ImageDraw, float], None]] = []
+
+    def caption(self, text: str) -> None:
+        self.words.append(text)
+
+    def tint(self, area: np.ndarray, number: int | None) -> None:
+        colour = np.array((255,) * 3 if number is None else _colour(number), np.uint8)
+        self._pixels[area], self.marked = self._pixels[area] // 2 + colour // 2, True
+
+    def blend(self, colours: np.ndarray) -> None:
+        self._pixels, self.marked = self._pixels // 2 + colours // 2, True
+
+    def box(self, corners: list[float], number: int, name: str) -> None:
+        def draw(pen: ImageDraw.ImageDraw, scale: float) -> None:
+            box = [value * scale for value in corners]
+            pen.rectangle(box, outline=_colour(number), width=2)
+            place = box[0] + 3, box[1] + 1
+            pen.text(place, plain(name), "white", FONT, stroke_width=1, stroke_fill="black")
+
+        self._add(draw)
+
+    def polygon(self, points: list[list[float]], number: int) -> None:
+        flat, colour = np.ravel(points), _colour(number)
+        if len(points) > 1:
+            self._add(lambda pen, scale: pen.polygon((flat * scale).tolist(), outline=colour))
+
+    def dots(self, points: list[list[float]]) -> None:
+        def draw(pen: ImageDraw.ImageDraw, scale: float) -> None:
+            for x, y in points:
+                pen.circle((x * scale, y * scale), 2.5, "yellow", "black")
+
+        self._add(draw)
+
+    def drawn(self, side: int) -> Image.Image:
+        """The finished picture, with its longer side at `side`."""
+        scale = side / max(self.size)
+        width, height = (max(round(length * scale), 1) for length in self.size)
+        resample = Image.Resampling.NEAREST if scale > 1 else None
+        image = Image.fromarray(self._pixels).resize((width, height), resample)
+        for draw in self._lines:
+            draw(ImageDraw.Draw(image), scale)
+        return image
+
+    def _add(self, draw: Callable[[ImageDraw.ImageDraw, float], None]) -> None:
+        self._lines.append(draw)
+        self.marked = True
+
+
+def _colour(number: int) -> tuple[int, ...]:
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(number * 0.618 % 1, 0.85, 1))

@@ -1,0 +1,1 @@
+"""The profiler. It starts in `run.py`."""

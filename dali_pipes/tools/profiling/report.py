@@ -1,0 +1,104 @@
+"""The profiler's result, and the forms that it can take."""
+
+import json
+import os
+import textwrap
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from dali_pipes.errors import plain
+from dali_pipes.text_tables import as_text
+from dali_pipes.tools.profiling import page, sheets
+from dali_pipes.tools.profiling.figures import Memory, Pace, StageTime, Tuning, Verdict
+from dali_pipes.wrappers.runtime.timeline import TraceEvent
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """What `profile` measured. It prints as a table.
+
+    Attributes:
+        loader: The loader's pace alone.
+        training: Its pace with the step, if one was given.
+        wait_fraction: The share of training's time spent waiting for a batch.
+        step_ms: The step's time with the loader stopped.
+        speedup: How much faster that is than training.
+        stages: Each stage's time, alone.
+        host_ceiling: The samples a second that one Python thread could feed to a GPU.
+        memory_mb: The memory in use, and the loader's part of it.
+        verdict: The bottleneck, with advice.
+        tuning: With `tune=True`, each trial and the best settings.
+    """
+
+    store: str
+    device: str
+    batch_size: int
+    num_threads: int
+    prefetch: int
+    cpu_cores: int
+    startup_seconds: float
+    loader: Pace
+    training: Pace | None
+    wait_fraction: float | None
+    step_ms: float | None
+    speedup: float | None
+    stages: list[StageTime]
+    host_ceiling: float
+    memory_mb: Memory
+    verdict: Verdict
+    tuning: Tuning | None
+    #: For the trace and the page: what each thread did when, and when the last loop began.
+    events: list[TraceEvent] = field(compare=False)
+    timed_from: float = field(compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, as JSON can hold it."""
+        figures = asdict(replace(self, events=[]))
+        return {key: value for key, value in figures.items() if key not in ("events", "timed_from")}
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write a report with charts, as one file that loads nothing else.
+
+        Args:
+            path: The file. Its folder is made if needed.
+        """
+        _write(path, page.html(self))
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write what each thread did when, as JSON for Perfetto.
+
+        Args:
+            path: The file. Its folder is made if needed.
+        """
+        names = dict.fromkeys(span.thread for span in self.events)
+        threads = {name: {"pid": 1, "tid": number} for number, name in enumerate(names, 1)}
+        events: list[dict[str, Any]] = [
+            {"ph": "M", "name": "thread_name", "args": {"name": name}, **ids}
+            for name, ids in threads.items()
+        ]
+        origin = min(span.start for span in self.events)
+        for name, thread, start, seconds in sorted(self.events, key=lambda span: span.start):
+            times = {"ts": (start - origin) * 1e6, "dur": seconds * 1e6}
+            events.append({"ph": "X", "name": name, **times, **threads[thread]})
+        _write(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))
+
+    def __repr__(self) -> str:
+        advice = (
+            textwrap.fill(line, 100, initial_indent="- ", subsequent_indent="  ")
+            for line in self.verdict.advice
+        )
+        blocks = [
+            plain(sheets.heading(self)),
+            as_text(sheets.stages(self), sheets.STAGES),
+            as_text(sheets.totals(self)),
+            "\n".join([textwrap.fill(self.verdict.summary, 100), *advice]),
+        ]
+        if self.tuning:
+            blocks += [as_text(sheets.trials(self.tuning), sheets.TRIALS), sheets.best(self.tuning)]
+        return "\n\n".join(blocks)
+
+
+def _write(path: str | os.PathLike[str], text: str) -> None:
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text, encoding="utf-8")

@@ -1,0 +1,86 @@
+"""`profile`: the order of the measurements."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from dali_pipes.errors import OptionError, whole_number
+from dali_pipes.tools.profiling.ceiling import host_ceiling
+from dali_pipes.tools.profiling.figures import Memory
+from dali_pipes.tools.profiling.loops import Loop, TrainingStep
+from dali_pipes.tools.profiling.report import Profile
+from dali_pipes.tools.profiling.stages import time_stages
+from dali_pipes.tools.profiling.tuning import tuned
+from dali_pipes.tools.profiling.usage import gpu_megabytes, private_megabytes
+from dali_pipes.tools.profiling.verdict import judge
+from dali_pipes.wrappers.loader import Loader
+from dali_pipes.wrappers.runtime import devices
+
+
+def profile(
+    loader: Loader,
+    step: TrainingStep | None = None,
+    *,
+    batches: int | None = None,
+    tune: bool = False,
+) -> Profile:
+    """Measure where a loader's time goes. Its position and its `stats` stay as they are.
+
+    Args:
+        loader: The loader, of which a copy runs.
+        step: A function of one `(images, targets)` batch, such as a training step. It is really
+            called, so a model that it updates is trained a little.
+        batches: How many to time; by default 30, and more where they are tiny.
+        tune: Also try thread counts, prefetch depths and the hardware decoder's share.
+
+    Example:
+        >>> report = dp.profile(loader, lambda batch: model(batch[0]).sum().backward())
+        >>> print(report)
+    """
+    _check(loader, step)
+    batches = None if batches is None else whole_number("batches", batches)
+    host, gpu = private_megabytes(), gpu_megabytes(loader.device)
+    with Loop(loader, batches) as loop:
+        startup, alone = loop.start(), loop.alone()
+        host_now, gpu_now = private_megabytes(), gpu_megabytes(loader.device)
+        gpu_rise = None if gpu is None or gpu_now is None else max(gpu_now - gpu, 0)
+        training = step_ms = speedup = None
+        if step:
+            training, step_ms = loop.training(step), loop.replayed(step)
+            # The waiting goes in any case. Noise can make the replay look slower than that.
+            step_ms = min(step_ms, training.ms_per_batch * (1 - training.wait_fraction))
+            speedup = training.ms_per_batch / step_ms
+        config = loop.config
+        with ThreadPoolExecutor(1, "stages alone") as thread:
+            arguments = config, loop.timeline, loop.unread(), loop.count
+            stages = thread.submit(time_stages, *arguments).result()
+        ceiling = host_ceiling(config, loop.unread(), min(loop.count, 15))
+    return Profile(
+        store=str(loader.store.path),
+        device=str(config.device),
+        batch_size=config.batch_size,
+        num_threads=config.threads,
+        prefetch=config.prefetch,
+        cpu_cores=devices.own_cores(),
+        startup_seconds=startup,
+        loader=alone,
+        training=training,
+        wait_fraction=training.wait_fraction if training else None,
+        step_ms=step_ms,
+        speedup=speedup,
+        stages=stages,
+        host_ceiling=ceiling,
+        memory_mb=Memory(host_now, max(host_now - host, 0), gpu_now, gpu_rise),
+        verdict=judge(config, stages, training, speedup),
+        tuning=tuned(loader, step, batches) if tune else None,
+        events=loop.timeline.events,
+        timed_from=loop.timed_from,
+    )
+
+
+def _check(loader: object, step: object) -> None:
+    if not isinstance(loader, Loader):
+        raise OptionError(f"profile needs a dali_pipes.Loader, not a {type(loader).__name__}.")
+    if step is not None and not callable(step):
+        raise OptionError(f"step is {step!r:.80}; use a function of one batch.")
+    iter(loader)  # which refuses a closed loader
+    if not len(loader):
+        raise OptionError(f"{loader!r} has no batch to profile; check indices and drop_last.")

@@ -1,0 +1,154 @@
+"""Timing each stage by itself, on real batches and with all of the loader's threads."""
+
+import mmap
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from dali_pipes.graph.stage import BatchParams, Stage
+from dali_pipes.graph.stage_runner import StageRunner
+from dali_pipes.ir.fusion import FusedGeometry
+from dali_pipes.sampling.order import Step
+from dali_pipes.tools.profiling.figures import StageKind, StageTime
+from dali_pipes.wrappers.config import Config
+from dali_pipes.wrappers.runtime import devices
+from dali_pipes.wrappers.runtime.collator import Collator
+from dali_pipes.wrappers.runtime.timeline import Timeline
+from dali_pipes.wrappers.runtime.video import clip_decoder, decode_clips
+
+#: Rounds that are not counted, the fewest that are, and the seconds after which those suffice.
+_WARM_UP, _LEAST_ROUNDS, _SECONDS = 2, 5, 4.0
+
+
+@dataclass(eq=False)
+class Row:
+    """One line of the table of stages."""
+
+    name: str
+    kind: StageKind
+    fused: list[str] = field(default_factory=list)
+    runner: StageRunner | None = None
+
+
+def time_stages(
+    config: Config, timeline: Timeline, groups: Iterator[list[Step]], most: int
+) -> list[StageTime]:
+    """Call this on a thread of its own, which it sets up like the loader's."""
+    devices.prepare_thread(config.device)
+    with ExitStack() as resources:
+        resources.callback(devices.release_memory, config.device)
+        timer = _StageTimer(config, timeline, resources)
+        for _ in range(_WARM_UP):
+            timer.round(next(groups))
+        rounds: list[_Round] = []
+        deadline = time.perf_counter() + _SECONDS
+        while len(rounds) < _LEAST_ROUNDS or (
+            len(rounds) < most and time.perf_counter() < deadline
+        ):
+            rounds.append(timer.round(next(groups)))
+    return [_averaged(row, rounds) for row in timer.shown]
+
+
+@dataclass
+class _Round:
+    steps: Sequence[Step]
+    seconds: defaultdict[Row, float] = field(default_factory=lambda: defaultdict(float))
+    planning: defaultdict[Row, float] = field(default_factory=lambda: defaultdict(float))
+
+
+def _averaged(row: Row, rounds: Sequence[_Round]) -> StageTime:
+    """The mean without the slowest round, which may have met the garbage collector."""
+    kept = sorted(rounds, key=lambda one: one.seconds[row])[:-1]
+    steps = [step for one in kept for step in one.steps]
+    seconds = sum(one.seconds[row] for one in kept)
+    return StageTime(
+        row.name,
+        row.kind,
+        ms_per_batch=seconds / len(steps) * 1000,
+        samples_per_second=sum(len(step.rows) for step in steps) / seconds,
+        fused=row.fused,
+        host_ms=sum(one.planning[row] for one in kept) / len(steps) * 1000,
+    )
+
+
+class _StageTimer:
+    def __init__(self, config: Config, timeline: Timeline, resources: ExitStack) -> None:
+        self._pipeline, self._timeline = config.pipeline, timeline
+        self._collator, self._clips = Collator(config), clip_decoder(config, resources)
+        pipeline, region = config.pipeline, config.pipeline.region
+
+        def runner(stage: Stage[Any] | None) -> StageRunner:
+            made = StageRunner(pipeline, stage, *config.dali_sizes)
+            resources.callback(made.close)
+            return made
+
+        def row(stage: Stage[Any], prefix: str = "") -> Row:
+            fused = list(stage.node.transforms) if len(stage.node.transforms) > 1 else []
+            return Row(prefix + stage.node.title, "transform", fused, runner(stage))
+
+        crops = region.op.crops if region and isinstance(region.op, FusedGeometry) else []
+        decodes = pipeline.decoder.storage in ("encoded", "vp9")
+        fused = list(dict.fromkeys(step.title for step in crops))
+        self._source = Row("decoding" if decodes else "copying in", "decoding", fused, runner(None))
+        self._trunk = list(map(row, pipeline.trunk))
+        self._views = [
+            [row(stage, f"view {number}: ") for stage in view]
+            for number, view in enumerate(pipeline.views, 1)
+        ]
+        self._stages = [*self._trunk, *(row for view in self._views for row in view)]
+        self._reading = Row("reading", "reading")
+        self._preparation = Row("host preparation", "preparation")
+        self._ending = Row("hand-over", "hand-over")
+        self.shown = [
+            self._reading,
+            self._preparation,
+            *[self._source] * (decodes or config.device.type == "cuda"),
+            *(row for row in self._stages if row.runner and not row.runner.empty),
+            self._ending,
+        ]
+
+    def round(self, steps: Sequence[Step]) -> _Round:
+        self._round = _Round(steps)
+        params = self._plan(steps)
+        if self._clips:
+            with self._timed(self._source):
+                decode_clips(self._clips, params)
+        images, *masks = self._run([self._source, *self._trunk], params, [])
+        views = [self._run(view, params, [images])[0] for view in self._views]
+        with self._timed(self._ending):
+            self._collator.batches(steps, params, [*views, *masks])
+        return self._round
+
+    def _plan(self, steps: Sequence[Step]) -> BatchParams:
+        events, seconds = self._timeline.events, self._round.seconds
+        first = len(events)
+        with self._timed(self._preparation):
+            params = self._pipeline.plan(steps, self._timeline.span)
+        reading, *planning, _ = events[first:]
+        seconds[self._preparation] -= reading.seconds
+        seconds[self._reading] += reading.seconds
+        for row, event in zip(self._stages, planning, strict=True):
+            self._round.planning[row] = event.seconds
+        with self._timed(self._reading):  # planning only asked the kernel to read; now wait for it
+            for files in params.inputs.values():
+                for file in files if isinstance(files, list) else ():
+                    file.reshape(-1)[:: mmap.PAGESIZE].tobytes()
+        return params
+
+    def _run(self, rows: Sequence[Row], params: BatchParams, values: list[Any]) -> list[Any]:
+        for row in rows:
+            if row.runner and not row.runner.empty:
+                with self._timed(self._preparation):
+                    row.runner.feed(params)
+                with self._timed(row):
+                    values = row.runner.run(values)
+        return values
+
+    @contextmanager
+    def _timed(self, row: Row) -> Iterator[None]:
+        with self._timeline.span(row.name):
+            yield
+        self._round.seconds[row] += self._timeline.events[-1].seconds

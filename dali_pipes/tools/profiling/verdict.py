@@ -1,0 +1,114 @@
+"""From the figures to the bottleneck, and to what may be done about it."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dali_pipes.ir import ops
+from dali_pipes.ir.fusion import FusedGeometry
+from dali_pipes.ir.nodes import Node
+from dali_pipes.tools.profiling.figures import Pace, StageTime, Verdict
+from dali_pipes.wrappers.config import Config
+from dali_pipes.wrappers.runtime import devices
+
+#: Below this share of waiting the model sets the pace; above this speed-up it is still slowed.
+_WAITING, _SLOWED = 0.05, 1.15
+
+
+def judge(
+    config: Config, stages: Sequence[StageTime], training: Pace | None, speedup: float | None
+) -> Verdict:
+    if training and speedup and training.wait_fraction < _WAITING:
+        summary = (
+            f"The model is the bottleneck: training waits for data {training.wait_fraction:.1%} "
+            "of the time."
+        )
+        advice = ["A faster loader would gain little; speed up the step itself."]
+        if speedup > _SLOWED:
+            advice = [
+                f"The step runs {speedup:.2f}× as fast with the loader stopped, so the two compete "
+                "for cores or for the GPU. Try a lower num_threads.",
+                *_smaller_store(config),
+            ]
+        return Verdict("model", "model", summary, advice)
+
+    slowest = max(stages, key=lambda stage: stage.ms_per_batch)
+    share = slowest.ms_per_batch / sum(stage.ms_per_batch for stage in stages)
+    name, kind, advice = slowest.name, slowest.kind, list(_advice(config, slowest))
+    planner = max(stages, key=lambda stage: stage.host_ms)
+    if kind == "preparation" and planner.host_ms > slowest.ms_per_batch / 2:
+        name, kind = planner.name, planner.kind
+        advice.insert(
+            0,
+            f"{name} spends its time drawing parameters on the host. In a Custom transform, "
+            "compute draw() for the whole batch with NumPy.",
+        )
+    summary = f"The slowest stage is {name}, with {share:.0%} of the loader's work."
+    if training and speedup:
+        summary = (
+            f"Training waits for data {training.wait_fraction:.0%} of the time, and a perfect "
+            f"loader would make it {speedup:.2f}× as fast. {summary}"
+        )
+    return Verdict(name, kind, summary, advice)
+
+
+def _advice(config: Config, stage: StageTime) -> Iterator[str]:
+    if stage.kind == "reading":
+        yield "Copy the store to a local SSD, or give the page cache enough memory to hold it."
+        yield from _smaller_store(config)
+        yield "If reads are slow only now and then, raise prefetch."
+    elif stage.kind == "preparation":
+        yield "Use larger batches: preparation runs on one thread, at a fixed cost a batch."
+    elif stage.kind == "hand-over":
+        yield from _cheaper_handover(config)
+    else:
+        yield from _cheaper_graph(config, stage)
+
+
+def _cheaper_handover(config: Config) -> Iterator[str]:
+    if config.targets.transform:
+        yield "target_transform runs in Python for each sample; apply it to the batch instead."
+    if str(config.dtype) == "torch.bfloat16":
+        yield "bfloat16 is rounded from float32 here; float16 comes from DALI directly."
+    if config.channels_first:
+        yield "output_format='CTHW' copies each clip; with channels_last=True it does not."
+    yield "Ask only for the targets and target_keys that the step uses."
+
+
+def _cheaper_graph(config: Config, stage: StageTime) -> Iterator[str]:
+    named = [node for node in config.pipeline.graph.nodes if node.transforms[0] in stage.name]
+    gpu = config.device.type == "cuda"
+    if any(not isinstance(n.op, FusedGeometry | ops.Normalize | ops.Transpose) for n in named):
+        yield f"Put {stage.name} after any crop or resize, or apply it to fewer samples."
+    elif stage.kind == "decoding" or any(map(_resizes, named)):
+        yield from _smaller_store(config)
+    if stage.kind == "decoding" and gpu:
+        yield "Tune hw_decoder_load, the hardware decoder's share: profile with tune."
+    elif stage.kind == "decoding" and config.pipeline.decoder.storage == "vp9":
+        yield "Convert with codec='jpeg', which decodes faster and takes more space."
+    if config.threads < (cores := devices.own_cores()):
+        yield f"Use more threads: num_threads is {config.threads}, and {cores} cores are at hand."
+    elif not gpu:
+        yield "All cores have a thread. Use more cores, or a GPU."
+    else:
+        yield "Larger batches keep a GPU busier."
+
+
+def _smaller_store(config: Config) -> Iterator[str]:
+    """Advise `short_side` where the recipe shrinks the images a good deal anyway."""
+    sizes = [node.output.size for node in config.pipeline.graph.nodes if _resizes(node)]
+    if not sizes or None in sizes:
+        return
+    enough = math.ceil(max(max(size) for size in sizes if size) * 8 / 7)  # 256 for 224
+    rows = np.linspace(0, len(config.source) - 1, 1000).astype(np.int64)
+    usual = int(np.median(config.source.read_sizes(rows).min(1)))
+    if usual > 1.25 * enough:
+        yield (
+            f"Convert with short_side={enough}: the images' short side is typically {usual} "
+            "pixels. Small random crops then lose some detail."
+        )
+
+
+def _resizes(node: Node[ops.Op]) -> bool:
+    return isinstance(node.op, FusedGeometry) and bool(node.op.find(ops.Resize))

@@ -1,0 +1,1 @@
+"""Augmentation policies, which give each sample randomly chosen operations."""

@@ -1,0 +1,1 @@
+"""Translating the recipes of torchvision and timm."""

@@ -1,0 +1,142 @@
+"""Lowering a list of transforms to a graph of operations, and checking that they fit together."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from dali_pipes.errors import OptionError
+from dali_pipes.ir import ops
+from dali_pipes.ir.nodes import Choice, Node, OpGraph, output_of, walk
+from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.transforms.base import Transform
+from dali_pipes.transforms.containers import RandomBranch, Views
+
+
+def lower(
+    transforms: Sequence[Transform],
+    stored: ImageSpec,
+    sideways: bool,
+    channels: int,
+    output: ops.Normalize,
+) -> OpGraph:
+    """From images as they are `stored` to upright ones with these channels, in `output`'s form."""
+    trunk = _Sequence("", stored)
+    if sideways:
+        trunk.add(ops.Transpose(), "upright", "Transpose")
+    if stored.channels != channels:
+        trunk.add(ops.Gray(channels), "mode", "to RGB" if channels == 3 else "to gray")
+    views = next((transform for transform in transforms if isinstance(transform, Views)), None)
+    at = transforms.index(views) if views else len(transforms)
+    trunk.extend(transforms[:at])
+    if views is None:
+        return _checked(OpGraph(stored, trunk.finished(output)))
+    branches = []
+    for number, view in enumerate(views.views):
+        branch = _Sequence(f"view{number}.", trunk.spec)
+        branch.extend(view)
+        if _mixes(branch.nodes):
+            raise OptionError(
+                "Views share one target, so put MixUp and CutMix before or after Views."
+            )
+        branch.scope += "then."
+        branch.extend(transforms[at + 1 :])
+        branches.append(branch.finished(output))
+    return _checked(OpGraph(stored, trunk.nodes, tuple(branches)))
+
+
+def check_targets(graph: OpGraph, spatial: bool, boxes: bool) -> None:
+    """Refuse a recipe under which `spatial` targets (masks, boxes, points) would not fit."""
+    for node in walk(graph.nodes):
+        if isinstance(node.op, ops.FilterObjects) and not boxes:
+            raise OptionError(
+                f"{node.title} needs boxes; ask an annotated store for the target 'objects'."
+            )
+        if spatial and not node.op.keeps_targets:
+            raise OptionError(
+                f"Masks, boxes and points cannot follow {node.title}, as in torchvision; use "
+                "ColorJitter, RandomPhotometricDistort or RandomAffine."
+            )
+    for node in walk(graph.nodes[len(graph.trunk) :]):
+        if spatial and node.op.moves_pixels:
+            raise OptionError(f"Views share one target, so {node.title} must come before Views.")
+
+
+class _Sequence:
+    """Collects nodes that run one after another. `scope` starts each one's name."""
+
+    def __init__(self, scope: str, spec: ImageSpec) -> None:
+        self.scope, self._input = scope, spec
+        self.nodes: tuple[Node[ops.Op], ...] = ()
+        self._seen: Counter[str] = Counter()
+
+    @property
+    def spec(self) -> ImageSpec:
+        return output_of(self.nodes, self._input)
+
+    def extend(self, transforms: Iterable[Transform]) -> None:
+        for transform in transforms:
+            title = type(transform).__name__
+            name = self._name(title)
+            if isinstance(transform, RandomBranch):
+                self._add_choice(transform, name, title)
+                continue
+            for number, op in enumerate(transform.to_ops(self.spec)):
+                self.add(op, f"{name}.{number}" if isinstance(op, ops.GeometryOp) else name, title)
+
+    def add(self, op: ops.Op, name: str, title: str) -> None:
+        if op.takes == "uint8" and self.spec.is_float:
+            raise OptionError(
+                f"{title} works on uint8 images; put it before Normalize, RandomErasing and MixUp."
+            )
+        if op.takes == "float":
+            self.to_float()
+        node = Node(op, name, (title,), self.spec)
+        if _mixes([node]):  # once a batch, and alike in all views, since they have one target
+            node = replace(node, shared_name=re.sub(r"^view\d+\.", "", name))
+        self.nodes += (node,)
+
+    def to_float(self) -> None:
+        if not self.spec.is_float:
+            self.add(ops.Normalize(), self._name("float"), "to float32")
+
+    def finished(self, output: ops.Normalize) -> tuple[Node[ops.Op], ...]:
+        """The nodes, ending in the output's type and order. A last Normalize writes those too."""
+        if self.nodes and isinstance(last := self.nodes[-1].op, ops.Normalize):
+            op = replace(output, mean=last.mean, std=last.std)
+            return *self.nodes[:-1], replace(self.nodes[-1], op=op)
+        self.add(output, self._name("output"), f"to {output.dtype}")
+        return self.nodes
+
+    def _name(self, kind: str) -> str:
+        """A name that stays the same when transforms of other kinds come or go."""
+        self._seen[self.scope + kind] += 1
+        return f"{self.scope}{kind}{self._seen[self.scope + kind]}"
+
+    def _add_choice(self, transform: RandomBranch, name: str, title: str) -> None:
+        weights, recipes = zip(*transform.branches(), strict=True)
+        branches = [_Sequence(f"{name}.{number}.", self.spec) for number in range(len(recipes))]
+        for branch, recipe in zip(branches, recipes, strict=True):
+            branch.extend(recipe)
+        for branch in branches if any(branch.spec.is_float for branch in branches) else ():
+            branch.to_float()
+        if len({(branch.spec.channels, branch.spec.normalized) for branch in branches}) > 1:
+            raise OptionError(
+                f"{title} would give some images other channels or units than the rest; "
+                "use Grayscale(3) or RandomGrayscale, and put Normalize after it."
+            )
+        inner = dict.fromkeys(node.title for branch in branches for node in branch.nodes)
+        choice = Choice(tuple(branch.nodes for branch in branches), weights)
+        self.add(choice, name, f"{title}({', '.join(inner)})")
+
+
+def _mixes(nodes: Iterable[Node[ops.Op]]) -> list[ops.Mix]:
+    return [node.op for node in walk(nodes) if isinstance(node.op, ops.Mix)]
+
+
+def _checked(graph: OpGraph) -> OpGraph:
+    if _mixes(graph.nodes[len(graph.trunk) :]) and len({spec.size for spec in graph.outputs}) > 1:
+        raise OptionError("MixUp and CutMix after Views need views of one size; put them before.")
+    if len({(mix.num_classes, mix.label_smoothing) for mix in _mixes(graph.nodes)}) > 1:
+        raise OptionError("Give MixUp and CutMix the same num_classes and label_smoothing.")
+    return graph

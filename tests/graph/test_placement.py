@@ -1,0 +1,151 @@
+"""What `explain` says of every GPU graph, which needs no GPU."""
+
+import json
+
+import pytest
+import torch
+from nvidia.dali import Pipeline, backend, fn
+
+import dali_pipes as dp
+from dali_pipes import transforms as T
+from dali_pipes.graph import dali_internals
+from dali_pipes.tools.bench.host_ceiling import RECIPES as USUAL
+from dali_pipes.transforms.compat.from_torchvision import translated
+from tests import clips
+from tests.helpers import for_gpu, loader, noise, python
+from tests.recipes import JOINT, MIXING, RECIPES
+
+REGISTERED = {
+    "cpu": set(backend.RegisteredCPUOps()),
+    "gpu": set(backend.RegisteredGPUOps()),
+    "mixed": set(backend.RegisteredMixedOps()),
+}
+#: What may run on the host: feeding, taking stacked arguments apart, and routing them.
+HOST = {"ExternalSource", "_TensorSubscript", "_conditional__Split", "PerFrame", "Reinterpret"}
+
+
+def checked(operators):
+    """The operators, after checking that all pixel work is on the GPU. PNGs of ids are excused."""
+    devices = {output: op["device"] for op in operators for output in op["outputs"]}
+    for op in operators:
+        assert op["name"] in REGISTERED[op["device"]], f"{op['name']} has no {op['device']} form"
+        if op["device"] == "cpu":
+            decodes_ids = op["inputs"] and op["inputs"][0].endswith(":files")
+            assert op["name"] in HOST or decodes_ids, f"{op['name']} runs on the CPU"
+            assert all(devices[name] == "cpu" for name in op["inputs"]), "a copy back"
+    return operators
+
+
+def on_gpu(store, **options):
+    made = loader(store, **options)
+    pipeline, _ = for_gpu(made).define(4, 1, None)
+    assert pipeline.serialize()  # which checks each operator's arguments and inputs
+    assert {node.device for node in pipeline._graph_outputs} == {"gpu"}
+    return checked(dp.explain(made, device="cuda").to_dict()["operators"])
+
+
+def names(operators, *devices):
+    return [op["name"] for op in operators if op["device"] in devices]
+
+
+@pytest.fixture(scope="module")
+def raw(stores):
+    return dp.convert(
+        [(noise(70, 80 + i), 0) for i in range(2)], out=stores / "raw", encoding="raw"
+    )
+
+
+@pytest.mark.parametrize("name", RECIPES | MIXING)
+def test_every_recipe_stays_on_the_gpu(jpegs, tiny, raw, name):
+    for store in (jpegs, tiny, raw):
+        for mode in ("RGB", "L"):
+            found = on_gpu(store, transforms=(RECIPES | MIXING)[name], mode=mode)
+            assert len(names(found, "mixed")) == (store is jpegs)
+
+
+@pytest.mark.parametrize("name", JOINT)
+def test_masks_decode_on_the_cpu_and_move_on_the_gpu(scenes, name):
+    found = on_gpu(scenes, transforms=JOINT[name], target_keys=["masks"])
+    assert [op["device"] for op in found if "decoders" in op["name"]] == ["mixed", "cpu", "cpu"]
+
+
+@pytest.mark.parametrize(
+    ("codec", "height", "device"),
+    [("jpeg", 48, "mixed"), ("vp9", 128, "mixed"), ("vp9", 126, "cpu")],
+)
+def test_video_decodes_on_the_gpu_where_its_decoder_can(tmp_path, codec, height, device):
+    clips.write_video(tmp_path / "a/v.mp4", clips.numbered(3, height, 160))
+    made = loader(dp.convert("video-folder", tmp_path, codec=codec), transforms=RECIPES["train"])
+    found = dp.explain(made, "cuda").operators
+    assert [op["device"] for op in found if "decoders" in op["name"]] == [device]
+    rest = checked([op for op in found if (op["name"], op["device"]) != ("decoders__Video", "cpu")])
+    assert ("ExternalSource" in names(rest, "gpu")) == (height == 128)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.uint8])
+@pytest.mark.parametrize(
+    "recipe",
+    [[T.RandomResizedCrop(24), T.RandomHorizontalFlip()], [T.Resize(28), T.CenterCrop(24)]],
+)
+def test_a_usual_recipe_is_three_operators_and_decodes_only_its_crop(jpegs, recipe, dtype):
+    found = on_gpu(jpegs, transforms=recipe, dtype=dtype, channels_last=True)
+    assert names(found, "mixed", "gpu") == ["decoders__ImageSlice", "Resize", "CropMirrorNormalize"]
+
+
+@pytest.mark.parametrize(
+    ("regions", "name"), [(True, "decoders__ImageSlice"), (False, "decoders__Image")]
+)
+def test_a_region_is_never_decoded_with_fancy_upsampling(jpegs, regions, name):
+    options = {"region_decoding": regions, "hw_decoder_load": 0.9}
+    (decoder,) = (
+        op
+        for op in on_gpu(jpegs, transforms=RECIPES["train"], **options)
+        if op["device"] == "mixed"
+    )
+    assert (decoder["name"], decoder["arguments"]["hw_decoder_load"]) == (name, 0.9)
+    assert decoder["arguments"]["jpeg_fancy_upsampling"] is not regions
+
+
+@pytest.mark.parametrize("name", USUAL)
+def test_the_usual_recipes_have_few_inputs(photos, name):
+    graph = dp.explain(loader(photos, transforms=USUAL[name]), "cuda").to_dict()
+    assert len(graph["inputs"]) <= 10
+    assert "ColorJitter" not in name or len(names(graph["operators"], "gpu", "mixed")) <= 60
+
+
+def test_explain_prints_a_table_and_gives_json(jpegs):
+    made = loader(jpegs, transforms=RECIPES["train"])
+    lines = [line.split() for line in str(dp.explain(made, "cuda:7")).splitlines()]
+    assert ["Resize", "gpu", "size=[24,", "24],"] in [line[:4] for line in lines]
+    own = json.loads(json.dumps(dp.explain(made).to_dict()))
+    assert (own["device"], own["inputs"][0]) == ("cpu", "images")
+    assert names(own["operators"], "gpu", "mixed") == []
+    printed = python("-m", "dali_pipes", "explain", jpegs.path, "--json").stdout
+    assert names(json.loads(printed)["operators"], "mixed") == ["decoders__ImageSlice"]
+    for arguments, message in (([made, "tpu"], "device is 'tpu'"), ([jpegs], "not a Store")):
+        with pytest.raises(dp.DaliPipesError, match=message):
+            dp.explain(*arguments)
+
+
+def test_the_check_notices_a_forgotten_mixed_decoder():
+    with Pipeline(1, 1, None) as pipeline:
+        pipeline.set_outputs(fn.decoders.image(fn.external_source(name="x")).gpu())
+    with pytest.raises(AssertionError, match="runs on the CPU"):
+        checked(list(dali_internals.operators(pipeline)))
+
+
+def test_the_recipes_cover_every_transform():
+    def inside(transforms):
+        for transform in transforms:
+            yield transform
+            recipes = [recipe for _, recipe in getattr(transform, "branches", list)()]
+            for recipe in [*recipes, *getattr(transform, "views", ())]:
+                yield from inside(recipe)
+
+    used = {
+        cls.__name__
+        for recipe in [*(RECIPES | MIXING).values(), *JOINT.values()]
+        for transform in inside(translated(recipe, "float32"))
+        for cls in type(transform).__mro__
+    }
+    assert set(T.__all__) - used == {"from_timm"}

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+import torch
+
+import dali_pipes as dp
+from dali_pipes.tools.bench import racing, turns
+from dali_pipes.tools.bench.contenders import CONTENDERS
+from dali_pipes.tools.bench.race import Race
+from dali_pipes.tools.bench.workloads import LIMIT, MEAN, OPTIONAL, STD, WORKLOADS
+from tests.helpers import encoded, write
+
+COLOURS = np.array([[200, 40, 90], [20, 160, 230]], np.uint8)
+
+
+@pytest.fixture
+def race(tmp_path):
+    """69 samples of two plain pictures, whose colour tells their label."""
+    files = {f"{i}/a.jpg": encoded(np.tile(rgb, (90, 120, 1))) for i, rgb in enumerate(COLOURS)}
+    store = dp.convert("folder", write(tmp_path / "files", files))
+    work, rows = WORKLOADS["imagenet-train"], np.arange(69) % 2
+    return Race(work, tmp_path / "files", store, rows, torch.device("cpu"), 2, tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", [name for name in CONTENDERS if name != LIMIT])
+def test_every_contender_does_the_whole_work(race, name):
+    if name in OPTIONAL:
+        pytest.importorskip(name)
+    threads = torch.get_num_threads()
+    batches = [(x.clone(), y.clone()) for x, y in CONTENDERS[name](race)]
+    torch.set_num_threads(threads)
+    images, labels = map(torch.cat, zip(*batches, strict=True))
+    assert (images.shape, images.dtype) == ((69, 3, 224, 224), torch.float32)
+    assert labels.bincount().tolist() == [35, 34]
+    levels = (images.mean((2, 3)).numpy() * STD + MEAN) * 255
+    assert np.abs(levels - COLOURS[labels]).max() < 5
+
+
+def test_decoding_alone_is_counted_too(race):
+    assert turns.kind_of_batch(LIMIT, race) == "[]"
+
+
+@pytest.mark.parametrize("delivered", [0, 68])
+def test_a_contender_that_loses_samples_is_refused(race, monkeypatch, delivered):
+    batches = [(torch.zeros(1, 3), torch.zeros(1))] * delivered
+    monkeypatch.setitem(CONTENDERS, "lossy", lambda race: batches)
+    for action in (turns.kind_of_batch, lambda *given: list(turns.epochs(*given, False))):
+        with pytest.raises(dp.DaliPipesError, match=f"69 samples delivered {delivered}"):
+            action("lossy", race)
+
+
+def test_a_cold_run_never_reads_a_file_twice(race):
+    with pytest.raises(dp.DaliPipesError, match="read every file"):
+        list(turns.epochs("dali-pipes", race, True))
+
+
+def test_a_broken_optional_contender_is_reported_and_the_race_goes_on(race, tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path / "site", {"spdl.py": "raise OSError('no ffmpeg')"}))
+    job = {"workload": "imagenet-train", "root": str(race.root), "store": str(race.store.path)}
+    job |= {"scratch": str(tmp_path), "device": "cpu", "cold": False, "seconds": 0.01, "step_ms": 1}
+    results = racing.race(job, ["dali-pipes", "spdl"], 1)
+    assert results["spdl"] == {"error": "The contender spdl stopped; its error is printed above."}
+    assert 0 < results["dali-pipes"]["wait_fraction"] < 1

@@ -1,0 +1,124 @@
+"""A loader's settings, checked and frozen. Everything behind a loader is built from them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from dali_pipes.errors import OptionError
+from dali_pipes.graph.backends.base import Backend
+from dali_pipes.graph.backends.cpu import CpuBackend
+from dali_pipes.graph.backends.gpu import GpuBackend
+from dali_pipes.graph.decoding import ImageDecoder
+from dali_pipes.graph.pipeline import CompiledPipeline
+from dali_pipes.ir import ops
+from dali_pipes.ir.fusion import fuse
+from dali_pipes.sampling.clips import Clips
+from dali_pipes.sampling.order import Sharding
+from dali_pipes.sampling.schedule import Schedule
+from dali_pipes.store.source import DataSource
+from dali_pipes.transforms.base import Transform
+from dali_pipes.transforms.lowering import check_targets, lower
+from dali_pipes.wrappers.runtime import devices
+from dali_pipes.wrappers.runtime.targets import Targets
+
+#: What DALI produces for each type. It has no bfloat16, so torch rounds that from float32.
+GRAPH_TYPES = {
+    torch.float32: "float32",
+    torch.float16: "float16",
+    torch.bfloat16: "float32",
+    torch.uint8: "uint8",
+}
+#: The most pixels and steps that pass through DALI as one. Larger groups gained nothing.
+_GROUP_PIXELS, _GROUP_STEPS = 2**20, 16
+
+
+@dataclass(frozen=True, eq=False)
+class Config:
+    """`Loader` documents the settings that have the names of its arguments."""
+
+    source: DataSource
+    schedule: Schedule
+    clips: Clips | None
+    transforms: Sequence[Transform]
+    targets: Targets
+    batch_size: int
+    train: bool
+    drop_last: bool
+    seed: int
+    rank: int | None
+    world_size: int | None
+    channels: int
+    dtype: torch.dtype
+    channels_last: bool
+    #: For video: `CTHW` in place of `TCHW`.
+    channels_first: bool
+    tv_tensors: bool
+    device: torch.device
+    num_threads: int | None
+    prefetch: int
+    hw_decoder_load: float | None
+    region_decoding: bool
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def pipeline(self) -> CompiledPipeline:
+        """The transforms lowered to operations, fused, and compiled for the device."""
+        decoder = ImageDecoder(self.source, self.channels, self._backend())
+        stored = replace(decoder.spec, white=255 if self.dtype == torch.uint8 else 1)
+        output = ops.Normalize(dtype=GRAPH_TYPES[self.dtype], channels_last=self.channels_last)
+        graph = lower(self.transforms, stored, decoder.sideways, self.channels, output)
+        spatial = self.targets.spatial
+        check_targets(graph, bool(spatial), any(kind.has_boxes for kind in spatial))
+        graph = fuse(graph, self.region_decoding and decoder.storage == "encoded")
+        return CompiledPipeline(decoder, graph, spatial, self.targets.masks, self.clips, self.seed)
+
+    @property
+    def threads(self) -> int:
+        return self.num_threads or devices.default_threads(self.device)
+
+    @property
+    def dali_sizes(self) -> tuple[int, int, int | None]:
+        """A DALI pipeline's batch size, threads and device. Its samples may be frames or packs."""
+        samples = self.batch_size * (self.clips.frames if self.clips else 1)
+        return self.threads if self.pipeline.packed else samples, self.threads, self.device.index
+
+    @property
+    def group_size(self) -> int:
+        """How many steps pass through DALI as one.
+
+        A batch of tiny images costs less than planning and launching it, so several share that
+        cost. This is safe because no sample of a packed pipeline depends on its neighbours.
+        """
+        graph, targets = self.pipeline.graph, self.targets
+        if not self.pipeline.packed or targets.spatial or targets.transform or self.tv_tensors:
+            return 1
+        pixels = max(math.prod(spec.smallest) for spec in (graph.input, *graph.outputs))
+        return min(max(_GROUP_PIXELS // (pixels * self.batch_size), 1), _GROUP_STEPS)
+
+    def sharding(self) -> Sharding:
+        """This rank's share. It is looked up each time, as `torch.distributed` may start later."""
+        rank, world_size = self.rank, self.world_size
+        if shard := self.schedule.shard:
+            if rank not in (None, shard[0]) or world_size not in (None, shard[1]):
+                raise OptionError(
+                    f"The sampler is rank {shard[0]} of {shard[1]}, but the loader was given "
+                    f"rank={rank} and world_size={world_size}; leave those two out."
+                )
+            rank, world_size = shard
+        rank, world_size = devices.rank_and_world(rank, world_size)
+        return Sharding(self.batch_size, rank, world_size, self.train, self.drop_last)
+
+    @cached_property
+    def state(self) -> dict[str, Any]:
+        """What decides each epoch's samples, which a checkpoint must share to be resumed."""
+        clips = {"clips": self.clips.state()} if self.clips else {}
+        return {"store": self.source.identity, "seed": self.seed, **self.schedule.state(), **clips}
+
+    def _backend(self) -> Backend:
+        return GpuBackend(self.hw_decoder_load) if self.device.type == "cuda" else CpuBackend()

@@ -1,1 +1,0 @@
-"""`dp.profile`: where a loader's time goes, and what to change."""

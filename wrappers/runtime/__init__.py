@@ -1,0 +1,1 @@
+"""What runs behind a loader: the prefetch thread, collation, and CUDA streams."""

@@ -1,0 +1,108 @@
+"""Turning DALI's outputs and the stored targets into batches of torch tensors."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch.utils.dlpack import to_dlpack
+
+from dali_pipes.fields.base import each
+from dali_pipes.graph.stage import BatchParams
+from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.sampling.order import Step
+from dali_pipes.wrappers.config import Config
+from dali_pipes.wrappers.runtime.transfer import map_tensors, to_device
+
+
+class Collator:
+    def __init__(self, config: Config) -> None:
+        self._config, self._pipeline = config, config.pipeline
+        self._specs, self._mask_spec = (
+            self._pipeline.graph.outputs,
+            self._pipeline.graph.trunk_output,
+        )
+        self._stream = torch.cuda.Stream(config.device) if config.device.type == "cuda" else None
+
+    def batches(
+        self, steps: Sequence[Step], params: BatchParams, outputs: Sequence[Any]
+    ) -> list[Any]:
+        """The `(images, targets)` of each step. On a GPU, too, they are complete."""
+        with torch.cuda.stream(self._stream) if self._stream else nullcontext():
+            whole = self._collate(params, outputs)
+            counts = [len(step.rows) for step in steps]
+            batches = self._split(whole, counts) if len(steps) > 1 else [whole]
+            if self._stream:
+                # DALI may reuse its buffers once `outputs` is gone, and the caller's stream knows
+                # nothing of this one. Waiting here settles both, and stalls only this thread.
+                self._stream.synchronize()
+        return batches
+
+    def _collate(self, params: BatchParams, outputs: Sequence[Any]) -> tuple[Any, Any]:
+        config, pipeline = self._config, self._pipeline
+        views = tuple(
+            self._as_clips(each(self._finished, _tensors(output, spec)))
+            for output, spec in zip(outputs, self._specs, strict=False)
+        )
+        masks = {
+            mask.field: each(lambda ids: ids.squeeze(-1), _tensors(output, self._mask_spec))
+            for mask, output in zip(pipeline.masks, outputs[len(views) :], strict=True)
+        }
+        targets = config.targets.batch(params, masks, pipeline.mix)
+        if self._stream:
+            targets = to_device(targets, config.device)
+        if config.tv_tensors:
+            from torchvision import tv_tensors
+
+            sizes = [tuple(image.shape[-2:]) for image in views[0]]
+            targets = config.targets.to_tv_tensors(targets, sizes, tv_tensors)
+            views = each(tv_tensors.Video if config.clips else tv_tensors.Image, views)
+        return views if pipeline.graph.views else views[0], targets
+
+    def _split(self, whole: Any, counts: list[int]) -> list[Any]:
+        if isinstance(whole, tuple):
+            return list(zip(*(self._split(part, counts) for part in whole), strict=True))
+        if isinstance(whole, list):
+            items = iter(whole)
+            return [[next(items) for _ in range(count)] for count in counts]
+        # Plain views would share one storage, all of which `torch.save` would write for each.
+        if self._stream:
+            return [piece.clone() for piece in whole.split(counts)]
+        return [torch.from_dlpack(to_dlpack(piece)) for piece in whole.split(counts)]
+
+    def _as_clips(self, frames: Any) -> Any:
+        config = self._config
+        if config.clips is None:
+            return frames
+        count = config.clips.frames
+        if isinstance(frames, list):
+            clips: Any = [
+                torch.stack(frames[at : at + count]) for at in range(0, len(frames), count)
+            ]
+        else:
+            clips = frames.unflatten(0, (-1, count))
+        if not config.channels_first:
+            return clips
+        clips = each(lambda clip: clip.transpose(-4, -3), clips)
+        return clips if config.channels_last else each(torch.Tensor.contiguous, clips)
+
+    def _finished(self, images: torch.Tensor) -> torch.Tensor:
+        if self._pipeline.packed:
+            images = images.flatten(0, 1)
+        if self._config.channels_last:
+            images = images.movedim(-1, -3)
+        # On the GPU a copy moves the batch into torch's allocator, which tracks streams.
+        return images.to(self._config.dtype, copy=self._stream is not None)
+
+
+def _tensors(output: Any, spec: ImageSpec) -> torch.Tensor | list[torch.Tensor]:
+    if spec.stacks:
+        return torch.from_dlpack(output.as_tensor())
+    return [torch.from_dlpack(output[i]) for i in range(len(output))]
+
+
+def record_stream(batch: Any, device: torch.device) -> None:
+    """Keep torch from reusing a batch's memory while the caller's stream still reads it."""
+    if device.type == "cuda":
+        stream = torch.cuda.current_stream(device)
+        map_tensors(batch, lambda tensor: tensor.record_stream(stream))

@@ -1,0 +1,195 @@
+"""Prefetches batches in order, and restarts when the caller asks for a different one."""
+
+import atexit
+import ctypes
+import itertools
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from queue import SimpleQueue
+from typing import Any
+
+from dali_pipes.graph.runner import Runner
+from dali_pipes.graph.stage import BatchParams
+from dali_pipes.sampling.order import Sharding, Step
+from dali_pipes.sampling.progress import Cursor
+from dali_pipes.sampling.schedule import Steps
+from dali_pipes.wrappers.config import Config
+from dali_pipes.wrappers.runtime import devices
+from dali_pipes.wrappers.runtime.collator import Collator, record_stream
+from dali_pipes.wrappers.runtime.timeline import Timeline
+from dali_pipes.wrappers.runtime.video import clip_decoder, decode_clips
+
+_CLOSED = "The loader was closed while a batch was awaited."
+_prefetchers: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
+#: Buffers of ever-changing sizes fragment glibc's heap, which then grows from epoch to epoch
+#: unless its free pages are handed back.
+_trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda padding: None)
+
+
+class Prefetcher:
+    """Its thread plans each batch, runs it through DALI and collates it.
+
+    It holds no reference to its loader, so that a loader which is dropped can close it.
+    """
+
+    def __init__(self, config: Config, timeline: Timeline) -> None:
+        self.config, self.process, self._span = config, os.getpid(), timeline.span
+        #: The call of `take` that the thread is working towards.
+        self._expected: tuple[Steps, Sharding, Cursor] | None = None
+        self._taken: deque[tuple[Step, Any]] = deque()
+        self._thread: threading.Thread | None = None
+        self._running = threading.Lock()
+        #: Closes DALI's pipelines. They are built by the first thread, and outlive restarts.
+        self._resources: ExitStack | None = None
+        _prefetchers.add(self)
+
+    def take(self, steps: Steps, sharding: Sharding, cursor: Cursor) -> tuple[Step, Any]:
+        """The step at the cursor with its batch, or the error that making it raised."""
+        expected, self._expected = self._expected, None  # and stays so after an error or Ctrl-C
+        if expected != (steps, sharding, cursor):
+            self._start(grouped(steps.steps(sharding, cursor), self.config))
+        if not self._taken:
+            result = self._ready.get()
+            if isinstance(result, BaseException):
+                raise result
+            self._room.put(None)
+            self._taken.extend(result)
+        step, batch = self._taken.popleft()
+        more = steps.count(sharding, step.stop)
+        self._expected = (
+            steps,
+            sharding,
+            Cursor(step.epoch, step.stop) if more else Cursor(step.epoch + 1),
+        )
+        record_stream(batch, self.config.device)
+        return step, batch
+
+    def close(self) -> None:
+        self._closing = True
+        self._stop()
+        if self._thread is None:
+            self._release()
+
+    def abandon(self) -> None:
+        """For a forked child, which has neither the thread nor DALI's."""
+        self._thread = self._resources = None
+
+    def _start(self, groups: Iterator[Sequence[Step]]) -> None:
+        self._stop()
+        self._stopping = self._closing = False
+        # Simple queues, because unlike locks they are safe in finalizers and under Ctrl-C.
+        self._ready: SimpleQueue[list[tuple[Step, Any]] | BaseException] = SimpleQueue()
+        self._room: SimpleQueue[None] = SimpleQueue()
+        for _ in range(self.config.prefetch - 1):
+            self._room.put(None)
+        # Stored before it starts, because Ctrl-C can end `start` with the thread already running.
+        self._thread = threading.Thread(
+            target=self._run, args=(groups, self._ready), name="dali-pipes", daemon=True
+        )
+        self._thread.start()
+
+    def _stop(self) -> None:
+        self._taken.clear()
+        if self._thread is None:
+            return
+        self._stopping = True
+        self._room.put(None)
+        if self._thread is not threading.current_thread():  # garbage collection runs anywhere
+            # Not `join` alone: under Ctrl-C it marks a running thread as ended, and the process
+            # then exits while that thread is inside DALI.
+            with self._running:
+                thread, self._thread = self._thread, None
+            if thread and thread.is_alive():
+                thread.join()
+            self._ready = SimpleQueue()
+
+    def _run(self, groups: Iterator[Sequence[Step]], ready: "SimpleQueue[Any]") -> None:
+        with self._running:
+            if self._thread is not threading.current_thread():  # stopped before it began
+                return ready.put(RuntimeError(_CLOSED))
+            try:
+                devices.prepare_thread(self.config.device)
+                if self._resources is None:
+                    self._build()
+                self._produce(groups)
+            except BaseException as error:
+                with suppress(Exception):  # after a CUDA error, closing fails as well
+                    self._release()  # an error ends a DALI pipeline for good
+                ready.put(error)
+            if self._closing:
+                self._release()
+                ready.put(RuntimeError(_CLOSED))
+
+    def _build(self) -> None:
+        self._resources = resources = ExitStack()
+        resources.callback(devices.release_memory, self.config.device)
+        self._collator, self._clips = Collator(self.config), clip_decoder(self.config, resources)
+        self._runner = Runner(self.config.pipeline, *self.config.dali_sizes)
+        resources.callback(self._runner.close)
+
+    def _produce(self, groups: Iterator[Sequence[Step]]) -> None:
+        in_flight: deque[tuple[Sequence[Step], BatchParams]] = deque()
+        failure = None
+        while True:
+            try:
+                while len(in_flight) < self._runner.capacity and not (failure or self._stopping):
+                    if (steps := next(groups, None)) is None:
+                        break
+                    in_flight.append((steps, self._submit(steps)))
+            except Exception as error:  # the batches before it are still delivered
+                failure = error
+            if not in_flight:
+                break
+            self._ready.put(self._collect(*in_flight.popleft()))
+            if not self._stopping:
+                self._room.get()
+        if failure:
+            raise failure
+
+    def _submit(self, steps: Sequence[Step]) -> BatchParams:
+        with self._span("host preparation"):
+            params = self.config.pipeline.plan(steps, self._span)
+        if self._clips:
+            with self._span("decoding clips"):
+                decode_clips(self._clips, params)
+        with self._span("feeding DALI"):
+            self._runner.submit(params)
+        return params
+
+    def _collect(self, steps: Sequence[Step], params: BatchParams) -> list[tuple[Step, Any]]:
+        with self._span("waiting for DALI"):
+            outputs = self._runner.collect()
+        with self._span("hand-over"):
+            return list(zip(steps, self._collator.batches(steps, params, outputs), strict=True))
+
+    def _release(self) -> None:
+        resources, self._resources = self._resources, None
+        if resources:
+            resources.close()
+
+
+def grouped(steps: Iterator[Step], config: Config) -> Iterator[list[Step]]:
+    """The steps that pass through DALI as one. No group spans two epochs."""
+    size = config.group_size
+    for _, epoch in itertools.groupby(steps, lambda step: step.epoch):
+        while group := list(itertools.islice(epoch, size)):
+            yield group
+        _trim_heap(0)
+
+
+def _close_all() -> None:
+    for prefetcher in list(_prefetchers):
+        prefetcher.close()
+
+
+def _abandon_all() -> None:
+    for prefetcher in _prefetchers:
+        prefetcher.abandon()
+
+
+atexit.register(_close_all)  # runs before DALI's own handler, which was registered earlier
+os.register_at_fork(after_in_child=_abandon_all)

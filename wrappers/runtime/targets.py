@@ -1,0 +1,135 @@
+"""The targets that a loader was asked for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils.data import default_collate
+
+from dali_pipes.errors import OptionError, listing, whole_number
+from dali_pipes.fields import kind_of
+from dali_pipes.fields.base import Field, Kind, Size
+from dali_pipes.fields.values import Index
+from dali_pipes.graph.decoding import MaskDecoder
+from dali_pipes.graph.stage import BatchParams
+from dali_pipes.ir.ops import Mix
+from dali_pipes.store.source import DataSource
+from dali_pipes.wrappers.runtime.soft_labels import softened
+from dali_pipes.wrappers.runtime.target_reader import TargetReader
+from dali_pipes.wrappers.runtime.transfer import map_tensors
+
+
+class Targets:
+    """The fields that `target` names. A batch has one value for one name, and else a tuple."""
+
+    def __init__(
+        self,
+        source: DataSource,
+        target: str | Sequence[str] | None,
+        target_keys: Sequence[str] | None,
+        transform: Callable[[Any], Any] | None,
+        ignore_index: int = 255,
+    ) -> None:
+        self.source, self.transform = source, transform
+        default = source.default_target
+        target = (default if len(default) > 1 else default[0]) if target is None else target
+        self._single = not isinstance(target, tuple | list)
+        names: list[Any] = list(target) if isinstance(target, tuple | list) else [target]
+        stored = (kind_of(name, field) for name, field in source.fields.items())
+        known = {
+            kind.name: kind for kind in [*stored, Index("index", Field("array"))] if kind.is_target
+        }
+        if unknown := [name for name in names if name not in list(known)]:
+            raise OptionError(
+                source.refused_targets.get(str(unknown[0]))
+                or f"{source.path} has no target {unknown[0]!r}; it has {listing(known, 100)}."
+            )
+        if transform is not None and not callable(transform):
+            raise OptionError(f"target_transform is {transform!r}; use a function.")
+        keys = self._checked_keys(target_keys, [known[name] for name in dict.fromkeys(names)])
+        self.kinds = [type(known[name])(name, known[name].field, keys) for name in names]
+        self.ignore_index = whole_number("ignore_index", ignore_index, 0)
+        if self.ignore_index > 255:
+            raise OptionError(f"ignore_index is {ignore_index}; it must be at most 255.")
+        self._unmixed = {name for kind in known.values() for name in kind.companions}
+        #: What geometry must move, and those of them that have a mask to decode.
+        self.spatial = list(
+            {k.name: k for k in self.kinds if k.is_spatial and k.field.annotated}.values()
+        )
+        self.masks = [
+            MaskDecoder(kind.name, fill, kind.field.wide)
+            for kind in self.spatial
+            if (fill := kind.mask_fill(self.ignore_index)) is not None
+        ]
+
+    def read(self, reader: TargetReader) -> Any:
+        absent = [None] * len(reader.rows)
+        return self._joined(
+            [k.read(reader) if k.field.annotated else [*absent] for k in self.kinds]
+        )
+
+    def batch(self, params: BatchParams, masks: Mapping[str, Any], mix: Mix | None) -> Any:
+        """A batch's targets, after `target_transform` and mixing."""
+        if self.transform:  # which sees tensors on the CPU on any device, as in torchvision
+            masks = map_tensors(masks, torch.Tensor.cpu)
+        rows = params.sample_rows
+        targets = self.read(
+            TargetReader(self.source, rows, params.coordinates, masks, params.frames)
+        )
+        if self.transform:
+            samples = [self.transform(sample_of(targets, i)) for i in range(len(rows))]
+            targets = _collated(samples, targets)
+        if mix is None:
+            return targets
+        values = self.parts(targets)
+        for at, kind in enumerate(self.kinds):
+            if kind.mixes and kind.name not in self._unmixed:
+                values[at] = softened(values[at], params, mix, self.source, kind)
+        return self._joined(values)
+
+    def to_tv_tensors(self, targets: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
+        pairs = zip(self.kinds, self.parts(targets), strict=True)
+        return self._joined(
+            [k.to_tv_tensors(v, sizes, tv_tensors) if k.field.annotated else v for k, v in pairs]
+        )
+
+    def parts(self, targets: Any) -> list[Any]:
+        """A batch's targets, as one value for each of `kinds`."""
+        return [targets] if self._single else list(targets)
+
+    def _joined(self, values: list[Any]) -> Any:
+        return values[0] if self._single else tuple(values)
+
+    def _checked_keys(self, given: Any, kinds: list[Kind]) -> list[str]:
+        objects = [kind for kind in kinds if kind.known_keys]
+        if len(objects) > 1:
+            raise OptionError("A loader gives one target of objects at most.")
+        if given is None:
+            return []
+        if not objects:
+            raise OptionError("target_keys chooses among the keys of the target 'objects' only.")
+        known = objects[0].known_keys
+        keys = known if given == "all" else [given] if isinstance(given, str) else list(given)
+        if (unknown := [key for key in keys if key not in known]) and objects[0].field.annotated:
+            raise OptionError(
+                f"The objects of {self.source.path} have no key {unknown[0]!r}; "
+                f"they have {listing(known, 100)}."
+            )
+        return keys
+
+
+def sample_of(targets: Any, place: int) -> Any:
+    """One sample's part of a batch, with labels as plain numbers as in torchvision."""
+    if isinstance(targets, tuple):
+        return tuple(sample_of(part, place) for part in targets)
+    value = targets[place]
+    return value.item() if isinstance(value, torch.Tensor) and not value.ndim else value
+
+
+def _collated(samples: list[Any], like: Any) -> Any:
+    """Transformed targets as a batch: what came as a list stays one, and the rest is stacked."""
+    if isinstance(like, tuple):
+        if isinstance(samples[0], tuple) and len(samples[0]) == len(like):
+            return tuple(map(_collated, map(list, zip(*samples, strict=True)), like))
+        like = next((part for part in like if isinstance(part, list)), None)
+    return samples if isinstance(like, list) else default_collate(samples)
