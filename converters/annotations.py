@@ -7,7 +7,7 @@ import numpy as np
 
 from dali_pipes.converters.writing.images import decode
 from dali_pipes.errors import SourceError
-from dali_pipes.fields.base import Field
+from dali_pipes.fields import Field
 
 
 def read_mask(path: Path | str) -> np.ndarray:

@@ -18,8 +18,8 @@ from dali_pipes.converters.writing import writer
 from dali_pipes.converters.writing.destinations import Conversion, fingerprint
 from dali_pipes.converters.writing.images import Settings
 from dali_pipes.errors import OptionError, SourceError, one_of, whole_number
+from dali_pipes.store import Store
 from dali_pipes.store.manifest import Origin
-from dali_pipes.store.reader import Store
 from dali_pipes.store.remote import Remote, is_url
 
 AnyPath = str | os.PathLike[str]

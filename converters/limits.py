@@ -1,12 +1,12 @@
-"""Bounds on input, well above what real datasets need, past which it is refused at once."""
+"""Limits on input. They lie well above what real datasets need."""
 
 from dali_pipes.errors import SourceError
 
-#: Of one image. Pillow's own default limit lies just above.
+#: The most pixels in one image. Pillow's own default limit lies just above.
 PIXELS = 175_000_000
-#: Archives inside archives.
+#: How deep archives may be nested.
 NESTING = 4
-#: Of any one file that is read whole: an image, an annotation file, or an IDX file's data.
+#: The most bytes in a file that is read whole: an image, an annotation file, or an IDX file's data.
 BYTES = 2 << 30
 
 

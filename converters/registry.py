@@ -63,7 +63,7 @@ def _function_for(dataset: Any) -> Callable[[Any], Any] | None:
 
 
 def _chosen(pairs: Any, rows: Any) -> Any:
-    """The pairs that a `Subset` asks for, which only a whole list can give in any order."""
+    """The pairs that a `Subset` selects. An iterable is first read into a list for that."""
     whole = rows is None or isinstance(rows, range)
     if not unwrap.is_map_style(pairs):
         if whole:
@@ -80,12 +80,8 @@ def _named(function: Callable[..., Any]) -> catalog.Converter:
             key: os.fspath(v) if isinstance(v, os.PathLike) else repr(v)
             for key, v in options.items()
         }
-        return replace(
-            found,
-            root=request.root,
-            split=request.split,
-            reuse_key={**found.reuse_key, **reuse_key},
-        )
+        reuse_key = {**found.reuse_key, **reuse_key}
+        return replace(found, root=request.root, split=request.split, reuse_key=reuse_key)
 
     own = list(inspect.signature(function).parameters.values())[2:]
     common = list(inspect.signature(from_object).parameters.values())[1:]

@@ -10,7 +10,7 @@ import numpy as np
 
 from dali_pipes.converters import limits
 from dali_pipes.errors import OptionError, SourceError
-from dali_pipes.fields.base import Field
+from dali_pipes.fields import Field
 
 
 @dataclass(frozen=True)

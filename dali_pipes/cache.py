@@ -16,7 +16,7 @@ def cache_folder() -> Path:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Unlike `filelock`'s, this lock's file goes again, so a waiter may lock its successor."""
+    """Lock a folder. Unlike with `filelock`, the lock file is deleted, so waiters must retry."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     path = folder.with_name(f".{folder.name}.lock")
     while True:

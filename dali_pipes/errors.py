@@ -48,7 +48,7 @@ def is_bug(error: BaseException) -> bool:
 
 
 def plain(value: object) -> str:
-    """Text in which a file or class name cannot steer the terminal."""
+    """Escape control characters, so that a user's text cannot control the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 

@@ -9,7 +9,7 @@ from dali_pipes.converters.convert import convert
 from dali_pipes.converters.discovery.splits import canonical
 from dali_pipes.errors import OptionError
 from dali_pipes.sampling.order import balanced
-from dali_pipes.store.reader import CHANNELS
+from dali_pipes.store import CHANNELS
 from dali_pipes.wrappers.loader import Loader
 from dali_pipes.wrappers.splits import options_for
 

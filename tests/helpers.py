@@ -81,7 +81,7 @@ def loader(store, batch_size=8, **options):
 
 def for_gpu(made):
     """A loader's recipe, compiled for a GPU that need not be there."""
-    return dataclasses.replace(made.config, device=torch.device("cuda")).pipeline
+    return dataclasses.replace(made.frozen_config, device=torch.device("cuda")).pipeline
 
 
 def epoch(store, batch_size=8, **options):

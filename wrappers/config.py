@@ -14,12 +14,9 @@ from dali_pipes.graph.backends.cpu import CpuBackend
 from dali_pipes.graph.backends.gpu import GpuBackend
 from dali_pipes.graph.decoding import ImageDecoder
 from dali_pipes.graph.pipeline import CompiledPipeline
-from dali_pipes.ir import ops
-from dali_pipes.ir.fusion import fuse
-from dali_pipes.sampling.clips import Clips
-from dali_pipes.sampling.order import Sharding
-from dali_pipes.sampling.schedule import Schedule
-from dali_pipes.store.source import DataSource
+from dali_pipes.ir import fuse, ops
+from dali_pipes.sampling import Clips, Schedule, Sharding
+from dali_pipes.store import DataSource
 from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.lowering import check_targets, lower
 from dali_pipes.wrappers.runtime import devices

@@ -11,7 +11,7 @@ from PIL import Image
 
 from dali_pipes.errors import OptionError, StoreError, one_of
 from dali_pipes.fields import load_coordinates
-from dali_pipes.store.reader import CHANNELS, Store, as_store, row_in
+from dali_pipes.store import CHANNELS, Store, as_store, row_in
 from dali_pipes.wrappers.runtime.target_reader import TargetReader
 from dali_pipes.wrappers.runtime.targets import Targets, sample_of
 

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from dali_pipes.errors import DaliPipesError, OptionError
-from dali_pipes.store.reader import Store
+from dali_pipes.store import Store
 from dali_pipes.wrappers.loader import Loader
 from dali_pipes.wrappers.splits import options_for
 

@@ -14,12 +14,8 @@ import torch
 from typing_extensions import Self
 
 from dali_pipes.errors import DaliPipesError, OptionError, one_of, whole_number
-from dali_pipes.sampling.clips import Clips
-from dali_pipes.sampling.order import checked_rows
-from dali_pipes.sampling.progress import Cursor, Progress
-from dali_pipes.sampling.schedule import Schedule, ShuffleSchedule
-from dali_pipes.store.reader import CHANNELS, Store, as_store
-from dali_pipes.store.source import DataSource
+from dali_pipes.sampling import Clips, Cursor, Progress, Schedule, ShuffleSchedule, checked_rows
+from dali_pipes.store import CHANNELS, DataSource, Store, as_store
 from dali_pipes.transforms.compat.from_torchvision import translated
 from dali_pipes.wrappers.config import GRAPH_TYPES, Config
 from dali_pipes.wrappers.runtime import devices
@@ -138,7 +134,7 @@ class Loader:
         if tv_tensors and not find_spec("torchvision"):
             raise DaliPipesError("tv_tensors=True needs torchvision; install it.")
         #: The settings, frozen. It serves dali-pipes' own tools, and is not part of the API.
-        self.config = Config(
+        self.frozen_config = Config(
             source=source,
             schedule=schedule,
             clips=clips,
@@ -162,13 +158,13 @@ class Loader:
             region_decoding=bool(region_decoding),
         )
         if world_size is not None or rank is None:
-            self.config.sharding()
+            self.frozen_config.sharding()
         # A sampler may leave out the images that a crop cannot fit, so they are not checked ahead.
         self._checks_sizes = sampler is None and (rows is None or len(rows) > 0)
         self._progress, self._stats, self._timeline = Progress(), Stats(), Timeline()
         self._closed = False
         self._prefetcher: Prefetcher | None = None
-        self.set_transforms(transforms)
+        self._compile(transforms)
 
     @property
     def store(self) -> Store:
@@ -178,12 +174,13 @@ class Loader:
     @property
     def batch_size(self) -> int:
         """The samples in a full batch of one rank."""
-        return self.config.batch_size
+        return self.frozen_config.batch_size
 
     @property
     def device(self) -> torch.device:
         """Where batches arrive."""
-        return devices.with_index((self._prefetcher or self).config.device)
+        config = self._prefetcher.config if self._prefetcher else self.frozen_config
+        return devices.with_index(config.device)
 
     @property
     def epoch(self) -> int:
@@ -202,7 +199,7 @@ class Loader:
 
     def __len__(self) -> int:
         """This rank's number of batches in a whole epoch."""
-        return self.config.schedule.count(self.config.sharding())
+        return self.frozen_config.schedule.count(self.frozen_config.sharding())
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         self._check_open()
@@ -222,20 +219,12 @@ class Loader:
         Args:
             transforms: As for the constructor.
         """
-        dtype, fill = (
-            str(self.config.dtype).removeprefix("torch."),
-            self.config.targets.ignore_index,
-        )
-        config = replace(self.config, transforms=translated(transforms, dtype, fill))
-        pipeline = config.pipeline  # compiled now, so that a bad recipe is refused now
-        if self._checks_sizes:
-            pipeline.check_sizes(self._indices)
-        self.config = config
+        self._compile(transforms)
         self._stop()
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered. Any rank's state restores all ranks."""
-        return self._progress.state(self.config.state)
+        return self._progress.state(self.frozen_config.state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass deliver what was left, under any batch size and world size.
@@ -243,7 +232,7 @@ class Loader:
         Args:
             state: What `state_dict` gave, on a loader with the same store, seed and order.
         """
-        self._progress.restore(state, self.config.state)
+        self._progress.restore(state, self.frozen_config.state)
 
     def close(self) -> None:
         """Release the threads and the GPU memory. Batches already delivered stay valid."""
@@ -257,15 +246,25 @@ class Loader:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Loader({self.store!r}, batch_size={self.batch_size}, train={self.config.train})"
+        train = self.frozen_config.train
+        return f"Loader({self.store!r}, batch_size={self.batch_size}, train={train})"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_prefetcher": None, "_finalizer": None}
 
+    def _compile(self, transforms: Any) -> None:
+        config = self.frozen_config
+        dtype, fill = str(config.dtype).removeprefix("torch."), config.targets.ignore_index
+        config = replace(config, transforms=translated(transforms, dtype, fill))
+        pipeline = config.pipeline  # compiled now, so that a bad recipe is refused now
+        if self._checks_sizes:
+            pipeline.check_sizes(self._indices)
+        self.frozen_config = config
+
     def _batches(self) -> Iterator[tuple[Any, Any]]:
         progress, stats, asked = self._progress, self._stats, time.perf_counter()
-        sharding = self.config.sharding()
-        steps, (epoch, position) = self.config.schedule.begin(progress.upcoming)
+        sharding = self.frozen_config.sharding()
+        steps, (epoch, position) = self.frozen_config.schedule.begin(progress.upcoming)
         count = steps.count(sharding, position)
         for taken in range(1, count + 1):
             self._check_open()
@@ -285,7 +284,8 @@ class Loader:
 
     def _running(self) -> Prefetcher:
         if self._prefetcher is None or self._prefetcher.process != os.getpid():
-            config = replace(self.config, device=self.device, num_threads=self.config.threads)
+            config = self.frozen_config
+            config = replace(config, device=self.device, num_threads=config.threads)
             self._prefetcher = Prefetcher(config, self._timeline)
             self._finalizer = weakref.finalize(self, self._prefetcher.close)
         return self._prefetcher
@@ -302,10 +302,11 @@ class Loader:
 
 def copy_of(loader: Loader, timeline: Timeline, **settings: Any) -> Loader:
     """A loader that goes on from the same position by itself, with these settings changed."""
-    settings = {"device": loader.device, "schedule": loader.config.schedule.copy(), **settings}
+    config = loader.frozen_config
+    settings = {"device": loader.device, "schedule": config.schedule.copy(), **settings}
     other = copy.copy(loader)
     own = {"_progress": copy.copy(loader.sampler), "_stats": Stats(), "_timeline": timeline}
-    vars(other).update(own, config=replace(loader.config, **settings))
+    vars(other).update(own, frozen_config=replace(config, **settings))
     return other
 
 

@@ -11,10 +11,9 @@ import numpy as np
 import torch
 
 from dali_pipes.errors import OptionError
-from dali_pipes.sampling.order import Order, Sharding, checked_rows
-from dali_pipes.sampling.progress import Cursor
+from dali_pipes.sampling import Cursor, Order, Sharding, Steps, checked_rows
 from dali_pipes.sampling.rng import digest
-from dali_pipes.sampling.schedule import Steps, digest_of
+from dali_pipes.sampling.schedule import digest_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,9 +16,9 @@ from dali_pipes.converters.adapters.targets import PlainTargets, has_content
 from dali_pipes.converters.adapters.torchvision_sets import ADAPTERS, ARRAYS, Adapter, ancestor
 from dali_pipes.converters.source import Block, Contents, MaybeFile, Sample, Source, Span
 from dali_pipes.errors import OptionError, SourceError, one_of
-from dali_pipes.fields.base import Field, as_array, describe
+from dali_pipes.fields import Field, as_array, describe
 
-#: How many samples may pass before one shows what form the targets have.
+#: How many samples are searched for one with a non-empty target, to infer the fields from.
 _LOOK_AHEAD = 200
 
 
@@ -72,7 +72,7 @@ def from_object(
 
 
 def _class_name(name: Any) -> str:
-    """ImageNet gives a tuple of synonyms, and Cityscapes a record."""
+    """A class name as text. ImageNet has a tuple of synonyms, and Cityscapes a named tuple."""
     name = getattr(name, "name", name)
     return ", ".join(map(str, name)) if isinstance(name, tuple) else str(name)
 
@@ -109,7 +109,7 @@ def _arrays(parts: list[tuple[Any, Any]], classes: tuple[str, ...]) -> Contents 
 def _items(
     dataset: Any, rows: Sequence[int] | None, adapter: Adapter | None, root: Path | None
 ) -> Iterator[_Item]:
-    """User code runs on this thread only, since few datasets can be read by several."""
+    """Fetch each sample. This stays on one thread, since few datasets are thread-safe."""
 
     def file_of(row: int) -> tuple[str, Span | None]:
         try:

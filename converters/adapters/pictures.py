@@ -8,11 +8,11 @@ from PIL import Image
 
 from dali_pipes.converters.source import Span
 from dali_pipes.errors import SourceError, is_bug
-from dali_pipes.fields.base import describe
+from dali_pipes.fields import describe
 
 
 def picture(image: Any, name: str) -> Any:
-    """A copy that later items cannot change, in a form that `images.prepare` takes."""
+    """Copy an image into a form that `images.prepare` takes. A dataset may reuse its buffer."""
     if isinstance(image, str | os.PathLike):
         return Span(os.path.abspath(image))
     if isinstance(image, bytes | bytearray | memoryview):
@@ -48,7 +48,7 @@ def picture(image: Any, name: str) -> Any:
 
 
 def _unread_jpeg(image: Image.Image) -> bytes | None:
-    """The bytes behind a JPEG that has been opened and nothing else, so they can be kept."""
+    """The file's bytes, if the image is a JPEG that was opened but never loaded or changed."""
     file = getattr(image, "fp", None)
     if image.format != "JPEG" or file is None or getattr(image, "decoderconfig", None):
         return None

@@ -10,8 +10,7 @@ from PIL import Image
 
 from dali_pipes.converters.annotations import objects_field
 from dali_pipes.errors import SourceError
-from dali_pipes.fields import KINDS, kind_of
-from dali_pipes.fields.base import Field, Kind, as_array, describe
+from dali_pipes.fields import KINDS, Field, Kind, as_array, describe, kind_of
 
 _PER_IMAGE = ("boxes", "image_id", "original_size")
 
@@ -60,7 +59,7 @@ class PlainTargets:
 
 
 def has_content(target: Any) -> bool:
-    """Whether a target shows its form, which an empty list or an image without objects does not."""
+    """Whether fields can be inferred from a target. From an empty one they cannot."""
     if isinstance(target, Mapping):
         return bool(len(target["boxes"]) if "boxes" in target else target.keys() - {"image_id"})
     if isinstance(target, tuple):
@@ -83,7 +82,7 @@ def _array_field(array: np.ndarray, shape: Sequence[int]) -> Field:
 
 
 def _field_of(value: Any, classes: tuple[str, ...], strict: bool = False) -> Field | None:
-    """`strict` takes a tuple for one field only if it is all text."""
+    """The field for a value, if any. With `strict`, a tuple is one field only if all text."""
     if value is None or isinstance(value, str):
         return Field("label", classes)
     if isinstance(value, Mapping):

@@ -20,7 +20,7 @@ from dali_pipes.converters.datasets import (
     widerface,
 )
 from dali_pipes.errors import SourceError
-from dali_pipes.fields.base import Field, as_array
+from dali_pipes.fields import Field, as_array
 
 
 @dataclass(frozen=True)
@@ -228,6 +228,6 @@ def ancestor(dataset: Any, known: Mapping[str, Any]) -> type | None:
 
 
 def is_stock(dataset: Any, cls: Any) -> bool:
-    """Whether the object still gets its samples as `cls` does."""
+    """Whether the object's class overrides none of the methods that fetch `cls`'s samples."""
     methods = [name for name in ("__getitem__", "__len__", "_load_image") if hasattr(cls, name)]
     return all(getattr(type(dataset), name) is getattr(cls, name) for name in methods)

@@ -10,7 +10,7 @@ _TRANSFORMS = ("transform", "target_transform", "transforms")
 
 
 def is_a(value: Any, name: str) -> bool:
-    """Names stand in for `isinstance`, which would mean importing torch."""
+    """`isinstance` by class name, so that torch need not be imported."""
     return any(cls.__name__ == name for cls in type(value).__mro__)
 
 
@@ -77,5 +77,5 @@ def items(dataset: Any, rows: Sequence[int] | None) -> Iterator[tuple[int, Any]]
 
 
 def _identity(*values: Any, **named: Any) -> Any:
-    """Unlike None, this also suits classes that call their transform without checking it."""
+    """A transform that does nothing. Some datasets would crash on None in its place."""
     return named or (values[0] if len(values) == 1 else values)

@@ -8,7 +8,7 @@ from dali_pipes.converters.discovery import layouts, trees
 from dali_pipes.converters.discovery.downloads import Download
 from dali_pipes.converters.formats import mat, text
 from dali_pipes.converters.source import Request, Source
-from dali_pipes.fields.base import Field, Size
+from dali_pipes.fields import Field, Size
 
 _HOME = "https://data.caltech.edu/records"
 DOWNLOADS = {
@@ -65,7 +65,7 @@ def caltech256(request: Request) -> Source:
 
 
 def outline(path: Path) -> Any:
-    """In image coordinates. The file counts from the corner of the object's box."""
+    """An object's outline in image coordinates. The file counts from its box's corner."""
     found = mat.load(
         text.read(path), path, ["obj_contour", "box_coord"], "get the annotations again"
     )

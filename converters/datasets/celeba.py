@@ -8,7 +8,7 @@ from dali_pipes.converters.discovery import layouts, splits
 from dali_pipes.converters.formats import text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import SourceError
-from dali_pipes.fields.base import Field
+from dali_pipes.fields import Field
 from dali_pipes.fields.objects import corners
 
 TARGETS = {"attr": "attr", "identity": "identity", "landmarks": "landmarks", "bbox": "objects"}

@@ -14,7 +14,7 @@ from dali_pipes.converters.formats import archives, pickles, text
 from dali_pipes.converters.formats.sniff import really
 from dali_pipes.converters.source import Block, Contents, Request, Source
 from dali_pipes.errors import SourceError, listing
-from dali_pipes.fields.base import Field
+from dali_pipes.fields import Field
 
 DOWNLOADS = {
     f"cifar{count}": Download(f"https://www.cs.toronto.edu/~kriz/cifar-{count}-python.tar.gz", md5)

@@ -13,7 +13,7 @@ from dali_pipes.converters.formats import text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.converters.writing.images import decode
 from dali_pipes.errors import SourceError, one_of
-from dali_pipes.fields.base import Field, Size
+from dali_pipes.fields import Field, Size
 from dali_pipes.fields.masks import Regions
 
 CLASSES = (

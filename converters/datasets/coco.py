@@ -17,7 +17,7 @@ from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.formats import text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import DaliPipesError, SourceError, warn
-from dali_pipes.fields.base import Field, Size
+from dali_pipes.fields import Field, Size
 from dali_pipes.fields.objects import corners
 
 Entries = Sequence[Mapping[str, Any]]
@@ -109,7 +109,7 @@ def objects_of(
 
 
 def _id(value: Any) -> Any:
-    """Tools write the id 7 as 7.0 or as "7", and not always the same way in one file."""
+    """An id in one form. Tools write 7, 7.0 or "7", and may mix those in one file."""
     found = re.fullmatch(r"(\d{1,18})(\.0*)?", str(value).strip())
     return int(found[1]) if found else value
 
@@ -136,7 +136,7 @@ def _rasterizer() -> Any:
 
 
 def _mask(entry: Mapping[str, Any], size: Size, file: str) -> np.ndarray:
-    """pycocotools trusts its input, so what could make it overrun a buffer is checked first."""
+    """Decode a segmentation. It is checked first, as bad input can crash pycocotools."""
     tools, shape = _rasterizer(), entry.get("segmentation") or []
     where = f"{file}, annotation {entry.get('id')}, segmentation,"
     if isinstance(shape, Mapping):

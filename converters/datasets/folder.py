@@ -16,7 +16,7 @@ from dali_pipes.converters.formats import archives
 from dali_pipes.converters.source import Contents, Request, Sample, Source, Span
 from dali_pipes.converters.writing.images import EXTENSIONS
 from dali_pipes.errors import SourceError, listing, one_of, warn
-from dali_pipes.fields.base import Field
+from dali_pipes.fields import Field
 
 
 def folder(

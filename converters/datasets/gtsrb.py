@@ -7,7 +7,7 @@ from dali_pipes.converters.discovery.downloads import Download, first_file
 from dali_pipes.converters.formats import delimited, text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import SourceError
-from dali_pipes.fields.base import Field
+from dali_pipes.fields import Field
 
 _HOME = "https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370"
 DOWNLOADS = {

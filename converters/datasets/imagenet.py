@@ -62,7 +62,7 @@ def imagenet(request: Request, *, class_map: Any = None, exif: str = "ignore") -
 
 
 def _by_wnid(labelling: Labelling) -> Labelling:
-    """Lists such as `synset_words.txt` follow each class's id with its words."""
+    """Keep only the WordNet id of names from lists such as `synset_words.txt`."""
     if labelling.class_map is None:
         return labelling
     labels = {

@@ -10,7 +10,7 @@ from dali_pipes.converters.discovery import layouts, trees
 from dali_pipes.converters.formats import text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import SourceError, listing
-from dali_pipes.fields.base import Field, Size
+from dali_pipes.fields import Field, Size
 
 CLASSES = (
     "Car",

@@ -14,7 +14,7 @@ from dali_pipes.converters.discovery.downloads import Download, download_root, f
 from dali_pipes.converters.formats import archives, idx
 from dali_pipes.converters.source import Block, Contents, Request, Source
 from dali_pipes.errors import OptionError, SourceError, one_of
-from dali_pipes.fields.base import Field
+from dali_pipes.fields import Field
 
 AnyPath = str | os.PathLike[str]
 

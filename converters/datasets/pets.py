@@ -11,7 +11,7 @@ from dali_pipes.converters.discovery.downloads import Download
 from dali_pipes.converters.formats import text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import SourceError
-from dali_pipes.fields.base import Field, Size
+from dali_pipes.fields import Field, Size
 
 _HOME = "https://www.robots.ox.ac.uk/~vgg/data/pets/data"
 DOWNLOADS = [

@@ -11,7 +11,7 @@ from dali_pipes.converters.discovery.downloads import Download, download_root, f
 from dali_pipes.converters.formats import mat
 from dali_pipes.converters.source import Block, Contents, Request, Source
 from dali_pipes.errors import SourceError, listing
-from dali_pipes.fields.base import Field
+from dali_pipes.fields import Field
 
 DOWNLOADS = {
     split: Download(f"http://ufldl.stanford.edu/housenumbers/{split}_32x32.mat", f"sha256:{digest}")

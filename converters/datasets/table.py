@@ -21,7 +21,7 @@ from dali_pipes.converters.formats.delimited import Table
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.converters.writing.images import is_image_name
 from dali_pipes.errors import SourceError, listing, one_of, warn
-from dali_pipes.fields.base import Field
+from dali_pipes.fields import Field
 
 _PATHS = ("path", "filepath", "filename", "file", "imagepath", "imagename", "image", "img")
 _LABELS = ("label", "labels", "class", "classname", "classid", "category", "target", "tags")
@@ -51,10 +51,8 @@ def csv(
     if not table.rows:
         raise SourceError(f"{path} is empty: it lists no image.")
     files = _path_column(table) if path_column is None else table.column(path_column)
-    columns, labelling = (
-        _label_columns(table, label_column, files),
-        Labelling.of(class_map, class_order),
-    )
+    columns = _label_columns(table, label_column, files)
+    labelling = Labelling.of(class_map, class_order)
     if len(columns) > 1:
         field, values = _flags(table, columns)
     else:
@@ -137,7 +135,7 @@ def _label_columns(table: Table, given: Any, files: int) -> list[int]:
 
 
 def _flags(table: Table, columns: list[int]) -> tuple[Field, Any]:
-    """One column a class."""
+    """Read labels that have one column of flags for each class."""
     for number, cells in table.rows:
         if wrong := [cells[at] for at in columns if cells[at].lower() not in _FLAGS]:
             raise SourceError(f"{table.path}, line {number}, holds {wrong[0]!r}, not 0 or 1.")
@@ -220,5 +218,5 @@ def _warn_of_twins(table: Table, names: set[str]) -> None:
 
 
 def _name(cell: str) -> str:
-    """Spreadsheets and data frames write the label 3 as 3.0."""
+    """A cell as a class name. Spreadsheets and data frames write the label 3 as 3.0."""
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", normalized(cell.strip()))

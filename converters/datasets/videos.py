@@ -29,22 +29,11 @@ from dali_pipes.errors import (
     one_of,
     whole_number,
 )
-from dali_pipes.fields.base import Field
+from dali_pipes.fields import Field
 
 EXTENSIONS = (
-    ".mp4",
-    ".avi",
-    ".mkv",
-    ".webm",
-    ".mov",
-    ".m4v",
-    ".mpg",
-    ".mpeg",
-    ".ts",
-    ".flv",
-    ".wmv",
-    ".ogv",
-    ".3gp",
+    *(".mp4", ".avi", ".mkv", ".webm", ".mov", ".m4v", ".mpg", ".mpeg"),
+    *(".ts", ".flv", ".wmv", ".ogv", ".3gp"),
 )
 _SORTED = Labelling(None, "sorted")
 
@@ -173,24 +162,17 @@ def source_of(
         else:
             absent.append(name)
     if not present:
-        what = (
-            f"none of the {len(absent):,} listed videos, such as {absent[0]}"
-            if absent
-            else "no videos"
-        )
+        what = "no videos"
+        if absent:
+            what = f"none of the {len(absent):,} listed videos, such as {absent[0]}"
         raise SourceError(f"{root} holds {what} (files that end in {listing(EXTENSIONS, 5)}).")
     fields = {"label": Field("label", class_names(names))}
     if how.audio:
         fields |= {"audio": Field("audio"), "sample_rate": integers()}
     contents = Contents(fields, present, length=len(present), video=how, absent=absent)
     files = [*(sample.image.path for sample in present), *lists]
-    return Source(
-        root,
-        split,
-        files,
-        lambda _: contents,
-        {**how._asdict(), "classes": fields["label"].classes, **reuse_key},
-    )
+    reuse_key = {**how._asdict(), "classes": fields["label"].classes, **reuse_key}
+    return Source(root, split, files, lambda _: contents, reuse_key)
 
 
 def _is_video_name(name: str) -> bool:
@@ -217,11 +199,9 @@ def _layout(
     split = layouts.train_or_test(request, train)
     top = request.existing_root()
     root = next((top / name for name in folders if (top / name).is_dir()), top)
-    places = (
-        [Path(given).expanduser(), top / given]
-        if given
-        else [top / lists_name, top.parent / lists_name]
-    )
+    places = [top / lists_name, top.parent / lists_name]
+    if given:
+        places = [Path(given).expanduser(), top / given]
     if not (lists := next((place for place in places if place.is_dir()), None)):
         raise SourceError(
             f"{request.name}'s split lists are not in {places[0]}; pass annotation_path=."
@@ -238,7 +218,7 @@ def _by_list(
     fold: int,
     how: VideoSettings,
 ) -> Source:
-    """As in torchvision, the classes are the folders that are there."""
+    """A split's listed videos. As in torchvision, the classes are the existing folders."""
     classes = [normalized(name) for name in trees.subfolders(root) if root / name != lists]
     labels = _SORTED.labels(classes)
     spelled = {os.path.relpath(on_disk(root / name), root) for name in names}

@@ -20,7 +20,7 @@ from dali_pipes.converters.formats import mat, text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.converters.writing.images import is_image_name
 from dali_pipes.errors import SourceError, listing, one_of
-from dali_pipes.fields.base import Field, Size
+from dali_pipes.fields import Field, Size
 
 CLASSES = (
     *("__background__", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat"),

@@ -15,7 +15,7 @@ from dali_pipes.converters.formats import archives, text
 from dali_pipes.converters.source import Contents, Request, Sample, Source, Span
 from dali_pipes.converters.writing.images import is_image_name
 from dali_pipes.errors import OptionError, SourceError, one_of
-from dali_pipes.fields.base import Field, Size
+from dali_pipes.fields import Field, Size
 
 Members = Mapping[str, Span | SourceError]
 

@@ -12,7 +12,7 @@ from dali_pipes.converters.formats import text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.converters.writing.images import is_image_name
 from dali_pipes.errors import SourceError
-from dali_pipes.fields.base import Field
+from dali_pipes.fields import Field
 from dali_pipes.fields.objects import corners
 
 #: In the order that torchvision reads them.

@@ -23,7 +23,7 @@ def natural_key(name: str) -> list[str | int]:
 
 
 def normalized(name: str) -> str:
-    """macOS spells accents in file names as two characters, and editors as one."""
+    """A name in one Unicode form. macOS writes an accent as two characters, editors as one."""
     return unicodedata.normalize("NFC", name)
 
 
@@ -45,7 +45,7 @@ class Labelling:
         return {"class_map": self.class_map, "class_order": self.class_order or "sorted"}
 
     def labels(self, found: Collection[str], training: Collection[str] = ()) -> dict[str, int]:
-        """Labels by name. Those of the `training` split's classes hold in every split."""
+        """Labels by name. A class has the same label in every split as in the `training` one."""
         if self.class_map is not None:
             omitted = sorted(set(found) - set(self.class_map))
             if found and len(omitted) == len(found):

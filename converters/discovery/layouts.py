@@ -11,7 +11,7 @@ from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.formats.archives import is_clutter
 from dali_pipes.converters.source import Contents, Request, Sample, Source, Span
 from dali_pipes.errors import OptionError, SourceError, listing, one_of
-from dali_pipes.fields.base import Field
+from dali_pipes.fields import Field
 
 
 def locate(request: Request, inside: str, marker: str, downloads: Sequence[Download] | str) -> Path:
@@ -45,12 +45,12 @@ def listed_split(split: str | None, folder: Path, ignore: Iterable[str] = ()) ->
 
 
 def one_split(request: Request) -> None:
-    """For datasets that were published without splits."""
+    """Refuse any split but train, for datasets that were published without splits."""
     splits.choose(request.split, ["train"], request.name)
 
 
 def renamed_split(request: Request, name: str, value: str | None) -> str | None:
-    """The split, which torchvision's class calls `name`."""
+    """The split, from `split=` or from the argument `name` that torchvision has for it."""
     if value and request.split and splits.canonical(value) != splits.canonical(request.split):
         raise OptionError(f"{name}={value!r} contradicts split={request.split!r}; give one.")
     return value or request.split

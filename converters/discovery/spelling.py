@@ -1,4 +1,4 @@
-"""Finding a file whose name a list spells as another system would."""
+"""Finding a listed file whose name was written on another operating system."""
 
 import functools
 import os

@@ -129,7 +129,7 @@ def _entries(file: IO[bytes]) -> Iterator[_Entry]:
 
 
 def _parts(name: str) -> tuple[str, ...]:
-    """Without anything that would lead up or to the root."""
+    """A member's path in parts, without `..` or a leading slash."""
     return tuple(part for part in name.replace("\\", "/").split("/") if part.strip("."))
 
 

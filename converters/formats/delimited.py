@@ -61,10 +61,8 @@ def read(
         rows = rows[at + 1 :]
     else:  # a header of unknown titles stands just above the first record
         above = rows[at - 1][1] if at else []
-        names, rows = (
-            above if len(above) == len(names) else [f"column {i}" for i in range(len(names))],
-            rows[at:],
-        )
+        names = above if len(above) == len(names) else [f"column {i}" for i in range(len(names))]
+        rows = rows[at:]
     for number, cells in rows:
         if any(cells[len(names) :]):
             raise SourceError(

@@ -45,7 +45,7 @@ def parse(data: bytes, name: str, dimensions: int) -> np.ndarray:
 
 
 def _unzipped(data: bytes, name: str, dimensions: int) -> bytes:
-    """Little more than the header promises, so that a bomb never unpacks."""
+    """Unpack only as much as the header announces, to be safe from a gzip bomb."""
     try:
         with gzip.open(io.BytesIO(data)) as file:
             header = file.read(4 + 4 * dimensions)

@@ -73,7 +73,7 @@ def integers(cells: Sequence[Any], count: int, where: str) -> list[int]:
 
 
 def parse_xml(path: Path) -> ElementTree.Element:
-    """The parser reads the declared encoding itself, and bounds the growth of entities."""
+    """Parse XML. The parser reads the declared encoding, and limits entity expansion."""
     try:
         return ElementTree.fromstring(read(path).lstrip(b" \t\r\n"))
     except (ElementTree.ParseError, ValueError, LookupError) as error:

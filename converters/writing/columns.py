@@ -19,12 +19,8 @@ class ColumnState(NamedTuple):
 
 class Column:
     def __init__(self, path: Path, files: ExitStack, state: ColumnState) -> None:
-        self.path, self.dtype, self.row, self.rows = (
-            path,
-            np.dtype(state.dtype),
-            state.row,
-            state.rows,
-        )
+        self.path, self.dtype = path, np.dtype(state.dtype)
+        self.row, self.rows = state.row, state.rows
         self._file = files.enter_context(path.open("r+b" if state.end else "wb"))
         if state.end:
             self._file.truncate(self._file.seek(state.end))

@@ -14,15 +14,14 @@ from dali_pipes.converters.writing import staging, writer
 from dali_pipes.converters.writing.image_writer import ImageWriter
 from dali_pipes.errors import SourceError, StoreError, warn
 from dali_pipes.progress import tell
-from dali_pipes.store import manifest
+from dali_pipes.store import Store, manifest
 from dali_pipes.store.manifest import Manifest, Origin
-from dali_pipes.store.reader import Store
 from dali_pipes.store.remote import Remote
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """What has been asked for, wherever it goes."""
+    """One call of `convert`, which can go to a folder or to a URL."""
 
     found: Source
     origin: Origin
@@ -78,7 +77,7 @@ class Conversion:
         return _reuse(remote.fetch(), self.job)
 
     def _matches(self, old: Manifest, where: object, new: Manifest | None = None) -> bool:
-        """Whether `old` is known to be what was asked for. It is an error if known not to be."""
+        """Whether the store `old` can be reused. Raises if it holds something else."""
         how = _difference(old, self.origin, self.options)
         if how or (new and not _same_contents(old, new)):
             raise StoreError(

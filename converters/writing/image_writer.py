@@ -10,17 +10,16 @@ import numpy as np
 from dali_pipes.converters.source import Block, Sample
 from dali_pipes.converters.writing.images import Prepared, Settings, prepare, shrunk_size
 from dali_pipes.converters.writing.writer import Writer
-from dali_pipes.fields import kind_of
-from dali_pipes.fields.base import EncodedSample, Field
+from dali_pipes.fields import EncodedSample, Field, kind_of
 from dali_pipes.store.manifest import Storage
 
 _ROWS_AT_ONCE = 4096
 
 
 class ImageWriter(Writer):
-    """Sample by sample, tiny images go to both an array and the shards.
+    """Tiny images are written both to an array and to the shards.
 
-    Only the last image shows whether all have one size; the form that is not needed then goes.
+    Only at the end is it known whether all have one size. The needless form is then deleted.
     """
 
     def _run(self) -> Generator[int, None, None]:

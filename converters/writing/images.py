@@ -62,7 +62,7 @@ def is_image_name(name: str) -> bool:
 
 
 def prepare(source: Any, settings: Settings) -> Prepared:
-    """Raises for an unreadable image, with the cause as the message."""
+    """Decode an image and choose its stored form. An unreadable one raises with the cause."""
     if isinstance(source, Exception):
         raise source
     if isinstance(source, MaybeFile):
@@ -138,7 +138,7 @@ def decode(data: bytes) -> Image.Image:
 
 
 def encode(image: Image.Image, form: str, **options: Any) -> bytes:
-    """The pixels alone: no colour profile, transparency or orientation comes along."""
+    """Encode the pixels, without any colour profile, transparency or orientation."""
     bare = image.copy()
     bare.info = {}
     buffer = io.BytesIO()
@@ -161,7 +161,7 @@ def _file_or_image(candidate: MaybeFile) -> Any:
         data = candidate.file.read()
         stored, given = (_eight_bit(one).convert("RGB") for one in (decode(data), image))
         same = np.array_equal(np.asarray(stored), np.asarray(given))
-    except Exception:  # the file is only a guess
+    except Exception:  # the file may have nothing to do with the image
         same = False
     return data if same else image
 
@@ -183,5 +183,5 @@ def _eight_bit(image: Image.Image) -> Image.Image:
             )
         return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
     if image.mode == "P" and "transparency" in image.info:
-        image = image.convert("RGBA")  # Pillow warns on the direct way
+        image = image.convert("RGBA")  # Pillow warns when converting straight to RGB
     return image.convert("L" if image.mode in ("1", "LA") else "RGB")

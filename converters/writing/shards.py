@@ -26,7 +26,7 @@ class ShardWriter:
 
     @property
     def size(self) -> int:
-        """Of the current shard, in bytes."""
+        """The current shard's size in bytes."""
         return self._size
 
     def add(self, row: int, members: Mapping[str, bytes | Span]) -> dict[str, tuple[int, int, int]]:

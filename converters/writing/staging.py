@@ -50,7 +50,7 @@ class Workspace:
 
 @contextmanager
 def workspace(out: Path) -> Iterator[Workspace]:
-    """One process holds it at a time."""
+    """Lock the workspace for `out`, so that one process uses it at a time."""
     space = Workspace(out)
     with locked(out):
         try:

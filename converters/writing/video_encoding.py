@@ -27,10 +27,8 @@ def prepare(
         size, turns = None, 0
         for frame, start, end in video_reading.frames(container, settings.frame_rate):
             if size is None:  # the first frame settles both for all
-                size = shrunk_size((frame.width, frame.height), short_side) or (
-                    frame.width,
-                    frame.height,
-                )
+                size = frame.width, frame.height
+                size = shrunk_size(size, short_side) or size
                 if settings.codec == "vp9":  # NVDEC takes even sizes only
                     size = (max(size[0] & ~1, 2), max(size[1] & ~1, 2))
                 turns = round(frame.rotation / 90) % 4

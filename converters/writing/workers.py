@@ -20,7 +20,7 @@ _Result = TypeVar("_Result")
 ATTEMPTS = 3
 #: How many images, or videos, go to a worker at once.
 CHUNK = {False: 32, True: 1}
-#: Fewer images, or videos, than this are done before processes would have started.
+#: For fewer images, or videos, starting processes takes longer than it saves.
 WORTH_PROCESSES = {False: 1000, True: 20}
 
 

@@ -23,7 +23,7 @@ from dali_pipes.converters.writing.images import Settings
 from dali_pipes.converters.writing.shards import ShardWriter
 from dali_pipes.converters.writing.staging import Workspace
 from dali_pipes.errors import SourceError
-from dali_pipes.fields.base import Field
+from dali_pipes.fields import Field
 from dali_pipes.progress import progress
 from dali_pipes.store import manifest
 from dali_pipes.store.manifest import Images, Manifest, Origin, Skipped, Storage
@@ -34,7 +34,7 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class Job:
-    """How to convert, as opposed to what."""
+    """The options of `convert` that do not depend on the dataset."""
 
     settings: Settings
     on_error: str
@@ -51,15 +51,10 @@ class Writer(ABC):
         cls, space: Workspace, contents: Contents, job: Job, origin: Origin, options: dict[str, Any]
     ) -> Manifest:
         with ExitStack() as stack:
-            # Without a fingerprint, nothing says that a source is the same the next time.
-            key = (
-                repr((origin, options, job.on_error, job.shard_size))
-                if origin.fingerprint
-                else None
-            )
-            writer = cls(
-                space, stack, contents, job, key and hashlib.sha256(ascii(key).encode()).hexdigest()
-            )
+            # Without a fingerprint the source may have changed, so a conversion cannot resume.
+            asked = ascii(repr((origin, options, job.on_error, job.shard_size))).encode()
+            key = hashlib.sha256(asked).hexdigest() if origin.fingerprint else None
+            writer = cls(space, stack, contents, job, key)
             advance = stack.enter_context(progress(f"Converting {origin.name}", contents.length))
             if not writer._resume():
                 for name in contents.absent:
@@ -126,12 +121,8 @@ class Writer(ABC):
     def _resume(self) -> bool:
         if (state := checkpoints.restore(self.folder, self.key)) is None:
             return False
-        self.taken, self.length, self.sizes, self.wide = (
-            state.taken,
-            state.length,
-            state.sizes,
-            state.wide,
-        )
+        self.taken, self.length = state.taken, state.length
+        self.sizes, self.wide = state.sizes, state.wide
         self.counts, self.skipped = Counter(state.counts), state.skipped
         self.shards.checksums = state.shards
         self.columns.reopen(state.columns)

@@ -20,7 +20,7 @@ def preview(
     device: Device = "auto",
 ) -> None:
     """Save a grid of samples with their targets, as the loader delivers them."""
-    from dali_pipes.store.reader import Store
+    from dali_pipes.store import Store
 
     opened, recipe = Store(store), parse_recipe(transforms)
     from dali_pipes.tools.preview.grid import save_preview

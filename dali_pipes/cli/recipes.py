@@ -8,7 +8,7 @@ from typer import Option
 from dali_pipes.errors import OptionError, listing
 
 if TYPE_CHECKING:
-    from dali_pipes.store.reader import Store
+    from dali_pipes.store import Store
 
 USUAL = "RandomResizedCrop(224), RandomHorizontalFlip()"
 _EVALUATION = "Resize(256), CenterCrop(224)"

@@ -11,7 +11,7 @@ from dali_pipes.cli.output import AsJson, plain, print_json, print_table
 from dali_pipes.errors import OptionError, listing
 
 if TYPE_CHECKING:
-    from dali_pipes.store.reader import Store
+    from dali_pipes.store import Store
 
 StorePath = Annotated[str, Argument(help="The store's folder or URL.")]
 _SKIPPED_SHOWN = 10
@@ -88,14 +88,14 @@ def convert(
 
 def info(store: StorePath, as_json: AsJson = False) -> None:
     """Describe a store."""
-    from dali_pipes.store.reader import Store
+    from dali_pipes.store import Store
 
     _describe(Store(store), as_json)
 
 
 def verify(store: StorePath) -> None:
     """Check the checksum of every file in a store."""
-    from dali_pipes.store.reader import Store
+    from dali_pipes.store import Store
 
     opened = Store(store)
     opened.verify()

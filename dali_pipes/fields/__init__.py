@@ -8,7 +8,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dali_pipes.fields.base import ColumnReader, Field, Kind
+from dali_pipes.fields.base import (
+    ColumnReader,
+    EncodedSample,
+    Field,
+    Kind,
+    Size,
+    as_array,
+    describe,
+    each,
+)
 from dali_pipes.fields.coordinates import Coordinates
 from dali_pipes.fields.masks import Mask, Planes
 from dali_pipes.fields.media import Audio, Pixels

@@ -6,9 +6,8 @@ import numpy as np
 
 from dali_pipes.fields.coordinates import axis_maps
 from dali_pipes.graph.stage import BatchParams
-from dali_pipes.ir import ops
-from dali_pipes.ir.nodes import Node
-from dali_pipes.sampling.rng import BatchRng
+from dali_pipes.ir import Node, ops
+from dali_pipes.sampling import BatchRng
 
 
 class CropState:

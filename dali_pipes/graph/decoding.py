@@ -11,9 +11,8 @@ from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.backends.cpu import CpuBackend
 from dali_pipes.graph.builder import GraphBuilder, Inputs
 from dali_pipes.graph.stage import BatchParams
-from dali_pipes.ir.spec import ImageSpec
-from dali_pipes.store import ivf
-from dali_pipes.store.source import DataSource
+from dali_pipes.ir import ImageSpec
+from dali_pipes.store import DataSource, ivf
 
 #: The shortest and the longest side of a VP9 video that NVDEC decodes.
 _NVDEC_SIDES = 128, 8192

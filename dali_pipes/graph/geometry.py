@@ -13,9 +13,7 @@ from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.crop_state import CropState
 from dali_pipes.graph.pixel_stages import FILTERS, NormalizeStage
 from dali_pipes.graph.stage import BatchParams, Stage
-from dali_pipes.ir import ops
-from dali_pipes.ir.fusion import FusedGeometry
-from dali_pipes.ir.nodes import Node
+from dali_pipes.ir import FusedGeometry, Node, ops
 
 _BORDERS = {
     "constant": "pad",

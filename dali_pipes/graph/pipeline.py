@@ -10,18 +10,13 @@ from nvidia.dali import Pipeline
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.errors import OptionError
-from dali_pipes.fields import load_coordinates
-from dali_pipes.fields.base import Kind
+from dali_pipes.fields import Kind, load_coordinates
 from dali_pipes.graph.builder import GraphBuilder, Inputs
 from dali_pipes.graph.decoding import ImageDecoder, MaskDecoder
 from dali_pipes.graph.stage import BatchParams, emit_stages, plan_stage
 from dali_pipes.graph.stages import STAGES, stages_for
-from dali_pipes.ir import ops
-from dali_pipes.ir.fusion import FusedGeometry
-from dali_pipes.ir.nodes import OpGraph, walk
-from dali_pipes.sampling.clips import Clips
-from dali_pipes.sampling.order import Step
-from dali_pipes.sampling.rng import BatchRng
+from dali_pipes.ir import FusedGeometry, OpGraph, ops, walk
+from dali_pipes.sampling import BatchRng, Clips, Step
 
 #: How many batches are inside a DALI pipeline at once.
 DEPTH = 2

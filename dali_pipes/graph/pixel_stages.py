@@ -12,8 +12,7 @@ from dali_pipes.errors import OptionError
 from dali_pipes.graph.backends import kernels
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.stage import BatchParams, Stage
-from dali_pipes.ir import ops
-from dali_pipes.ir.nodes import Node, OpType
+from dali_pipes.ir import Node, OpType, ops
 
 #: DALI's constant for each filter, and how many pixels it reaches on each side.
 FILTERS = {
@@ -63,14 +62,8 @@ class NormalizeStage(_Packable[ops.Normalize]):
     def emit(self, images: DataNode, inputs: Inputs, mirror: DataNode | None = None) -> DataNode:
         mean, std = self.mean_and_std.tolist()
         layout = "F" * self.packed + ("HWC" if self.op.channels_last else "CHW")
-        return fn.crop_mirror_normalize(
-            images,
-            mean=mean,
-            std=std,
-            dtype=_TYPES[self.op.dtype],
-            output_layout=layout,
-            mirror=mirror,
-        )
+        output = {"dtype": _TYPES[self.op.dtype], "output_layout": layout}
+        return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=mirror, **output)
 
 
 class WarpStage(Stage[ops.Warp]):
@@ -128,13 +121,8 @@ class EraseStage(Stage[ops.Erase]):
                 images, noise, out_anchors=inputs["anchors"], output_size=inputs["size"]
             )
         fill = inputs["fill"] if self.op.fill == "colour" else self.op.fill
-        return fn.erase(
-            images,
-            anchor=inputs["corner"],
-            shape=inputs["extent"],
-            axis_names="HW",
-            fill_value=fill,
-        )
+        corner, extent = inputs["corner"], inputs["extent"]
+        return fn.erase(images, anchor=corner, shape=extent, axis_names="HW", fill_value=fill)
 
 
 class MixUpStage(Stage[ops.MixUp]):

@@ -8,11 +8,11 @@ from typing import Any, Generic
 import numpy as np
 from nvidia.dali.data_node import DataNode
 
-from dali_pipes.fields.coordinates import Coordinates
+from dali_pipes.fields import Coordinates
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.builder import GraphBuilder, Inputs
-from dali_pipes.ir.nodes import Node, OpType
-from dali_pipes.sampling.rng import BatchRng
+from dali_pipes.ir import Node, OpType
+from dali_pipes.sampling import BatchRng
 
 _NARROWER = {np.dtype(np.float64): np.float32, np.dtype(np.int64): np.int32}
 

@@ -14,9 +14,7 @@ from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.geometry import GeometryStage
 from dali_pipes.graph.stage import BatchParams, Stage, emit_stages, plan_stage
-from dali_pipes.ir import ops
-from dali_pipes.ir.fusion import FusedGeometry
-from dali_pipes.ir.nodes import Choice, Node
+from dali_pipes.ir import Choice, FusedGeometry, Node, ops
 
 
 class ChoiceStage(Stage[Choice]):

@@ -11,10 +11,9 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from dali_pipes.fields.base import Size
-from dali_pipes.fields.coordinates import Coordinates
+from dali_pipes.fields import Coordinates, Size
 from dali_pipes.ir.spec import ImageSpec
-from dali_pipes.sampling.rng import BatchRng
+from dali_pipes.sampling import BatchRng
 
 Draw = Callable[[BatchRng, np.ndarray], Any]
 

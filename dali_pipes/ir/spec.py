@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dali_pipes.fields.base import Size
+from dali_pipes.fields import Size
 
 
 @dataclass(frozen=True)

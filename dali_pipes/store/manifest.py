@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from dali_pipes.errors import StoreError
-from dali_pipes.fields import KINDS
-from dali_pipes.fields.base import Count, Field, MemberName
+from dali_pipes.fields import KINDS, Field
+from dali_pipes.fields.base import Count, MemberName
 
 FILENAME = "manifest.json"
 FORMAT = "dali-pipes"

@@ -57,7 +57,7 @@ class Shards:
 
 
 def _allow_open_files(count: int) -> None:
-    """Each map keeps a descriptor, and the usual soft limit is about a thousand."""
+    """Raise the limit on open files, often about a thousand. Each map keeps one open."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if count > 100 and 0 < soft < hard:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft + count, hard), hard))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.errors import OptionError, StoreError, listing
-from dali_pipes.fields.base import Field
+from dali_pipes.fields import Field
 from dali_pipes.store import manifest
 from dali_pipes.store.manifest import Skipped
 from dali_pipes.store.mapped import Shards, map_column, spans

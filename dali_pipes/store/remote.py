@@ -28,7 +28,7 @@ def is_url(place: object) -> bool:
 
 
 class Remote:
-    """The manifest is written last, so a store whose upload was cut short does not open."""
+    """A store at a URL. Its manifest is uploaded last, so an unfinished store never opens."""
 
     def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
         self.url = url.rstrip("/")
@@ -50,7 +50,7 @@ class Remote:
         return manifest.parse(data, self.url)
 
     def check_free(self) -> None:
-        """Where no manifest is, only what an earlier upload left may be."""
+        """Refuse a URL that holds other files than those of an unfinished upload."""
         for path in self._retried("", self._fs.find):
             if not re.search(r"(^|/)(shard-\d+\.(tar|idx)|[\w.]+\.npy)$", path):
                 raise StoreError(

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from dali_pipes.fields.base import ColumnReader, Field
+from dali_pipes.fields import ColumnReader, Field
 from dali_pipes.store.manifest import Images
 
 

@@ -57,7 +57,7 @@ def explain(loader: Loader, device: str | int | torch.device | None = None) -> E
     """
     if not isinstance(loader, Loader):
         raise OptionError(f"explain needs a dali_pipes.Loader, not a {type(loader).__name__}.")
-    config = loader.config
+    config = loader.frozen_config
     if device is not None:
         config = replace(config, device=devices.named_device(device))
     compiled = config.pipeline

@@ -6,8 +6,8 @@ from numbers import Integral, Real
 from typing import Any
 
 from dali_pipes.errors import OptionError
-from dali_pipes.fields.base import Size
-from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.fields import Size
+from dali_pipes.ir import ImageSpec
 from dali_pipes.transforms.base import Transform
 
 FILTERS = ("nearest", "bilinear", "bicubic", "lanczos")

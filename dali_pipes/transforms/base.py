@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from dali_pipes.ir import ImageSpec
 from dali_pipes.ir.ops import Op
-from dali_pipes.ir.spec import ImageSpec
 
 
 class Transform:

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.errors import OptionError
-from dali_pipes.ir import ops
-from dali_pipes.ir.spec import ImageSpec
-from dali_pipes.sampling.rng import BatchRng
+from dali_pipes.ir import ImageSpec, ops
+from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms import arguments
 from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.geometry import first_fit, random_extents

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from dali_pipes.errors import OptionError
-from dali_pipes.ir import ops
-from dali_pipes.ir.nodes import Choice, Node, OpGraph, output_of, walk
-from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.ir import Choice, ImageSpec, Node, OpGraph, ops, output_of, walk
 from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.containers import RandomBranch, Views
 

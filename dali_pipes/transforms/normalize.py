@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dali_pipes.errors import OptionError
-from dali_pipes.ir import ops
-from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.ir import ImageSpec, ops
 from dali_pipes.transforms import arguments
 from dali_pipes.transforms.base import Transform
 

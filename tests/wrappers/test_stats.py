@@ -71,7 +71,7 @@ def test_tiny_batches_made_in_groups_equal_those_made_singly(tiny, size, threads
 
 def test_a_grouped_batch_is_saved_without_its_neighbours(tiny):
     with loader(tiny, 4) as batches:
-        assert batches.config.group_size > 1
+        assert batches.frozen_config.group_size > 1
         images, _ = next(iter(batches))
     saved = io.BytesIO()
     torch.save(images, saved)

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch.utils.dlpack import to_dlpack
 
-from dali_pipes.fields.base import each
+from dali_pipes.fields import each
 from dali_pipes.graph.stage import BatchParams
-from dali_pipes.ir.spec import ImageSpec
-from dali_pipes.sampling.order import Step
+from dali_pipes.ir import ImageSpec
+from dali_pipes.sampling import Step
 from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.runtime.transfer import map_tensors, to_device
 
@@ -18,10 +18,8 @@ from dali_pipes.wrappers.runtime.transfer import map_tensors, to_device
 class Collator:
     def __init__(self, config: Config) -> None:
         self._config, self._pipeline = config, config.pipeline
-        self._specs, self._mask_spec = (
-            self._pipeline.graph.outputs,
-            self._pipeline.graph.trunk_output,
-        )
+        graph = config.pipeline.graph
+        self._specs, self._mask_spec = graph.outputs, graph.trunk_output
         self._stream = torch.cuda.Stream(config.device) if config.device.type == "cuda" else None
 
     def batches(

@@ -14,9 +14,7 @@ from typing import Any
 
 from dali_pipes.graph.runner import Runner
 from dali_pipes.graph.stage import BatchParams
-from dali_pipes.sampling.order import Sharding, Step
-from dali_pipes.sampling.progress import Cursor
-from dali_pipes.sampling.schedule import Steps
+from dali_pipes.sampling import Cursor, Sharding, Step, Steps
 from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.collator import Collator, record_stream
@@ -60,11 +58,8 @@ class Prefetcher:
             self._taken.extend(result)
         step, batch = self._taken.popleft()
         more = steps.count(sharding, step.stop)
-        self._expected = (
-            steps,
-            sharding,
-            Cursor(step.epoch, step.stop) if more else Cursor(step.epoch + 1),
-        )
+        cursor = Cursor(step.epoch, step.stop) if more else Cursor(step.epoch + 1)
+        self._expected = steps, sharding, cursor
         record_stream(batch, self.config.device)
         return step, batch
 

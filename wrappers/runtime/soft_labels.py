@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from dali_pipes.errors import OptionError
-from dali_pipes.fields.base import Kind
+from dali_pipes.fields import Kind
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.ir.ops import Mix
-from dali_pipes.store.source import DataSource
+from dali_pipes.store import DataSource
 
 
 def softened(

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dali_pipes.fields.base import ColumnReader, each
-from dali_pipes.fields.coordinates import Coordinates
+from dali_pipes.fields import ColumnReader, Coordinates, each
 from dali_pipes.wrappers.runtime.transfer import to_device
 
 

@@ -7,13 +7,12 @@ import torch
 from torch.utils.data import default_collate
 
 from dali_pipes.errors import OptionError, listing, whole_number
-from dali_pipes.fields import kind_of
-from dali_pipes.fields.base import Field, Kind, Size
+from dali_pipes.fields import Field, Kind, Size, kind_of
 from dali_pipes.fields.values import Index
 from dali_pipes.graph.decoding import MaskDecoder
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.ir.ops import Mix
-from dali_pipes.store.source import DataSource
+from dali_pipes.store import DataSource
 from dali_pipes.wrappers.runtime.soft_labels import softened
 from dali_pipes.wrappers.runtime.target_reader import TargetReader
 from dali_pipes.wrappers.runtime.transfer import map_tensors

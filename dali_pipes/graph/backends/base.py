@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from nvidia.dali.data_node import DataNode
 
-from dali_pipes.fields.base import Size
+from dali_pipes.fields import Size
 from dali_pipes.graph.backends.kernels import Kernel
 from dali_pipes.graph.builder import Inputs
 

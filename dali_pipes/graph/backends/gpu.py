@@ -15,7 +15,7 @@ import numpy as np
 from nvidia.dali import fn, math, types
 from nvidia.dali.data_node import DataNode
 
-from dali_pipes.fields.base import Size
+from dali_pipes.fields import Size
 from dali_pipes.graph.backends import kernels
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.backends.kernels import SECTOR, SHARED, Kernel, KernelInputs

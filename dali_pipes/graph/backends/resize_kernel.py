@@ -190,10 +190,8 @@ def _resize(
     for x in range(width):
         lefts[x] -= skipped
     used, length = (max(lefts[0], lefts[-1]) + across.shape[1]) * channels, width * channels
-    rows, resized = (
-        np.zeros((_ROWS, used + 4), np.float32),
-        np.empty((_ROWS, length + 4), np.float32),
-    )
+    rows = np.zeros((_ROWS, used + 4), np.float32)
+    resized = np.empty((_ROWS, length + 4), np.float32)
     scales, means = np.empty(length, np.float32), np.empty(length, np.float32)
     for x in range(width):
         for c in range(channels):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dali_pipes.store.reader import Store
+from dali_pipes.store import Store
 from dali_pipes.tools.bench.workloads import Workload
 
 

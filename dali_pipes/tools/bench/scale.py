@@ -40,13 +40,8 @@ def measure(store: str) -> dict[str, float]:
 def main(counts: list[int]) -> None:
     for count in counts:
         with tempfile.TemporaryDirectory() as scratch:
-            command = [
-                sys.executable,
-                "-m",
-                __spec__.name,
-                "--measure",
-                str(generate(Path(scratch), count)),
-            ]
+            store = str(generate(Path(scratch), count))
+            command = [sys.executable, "-m", __spec__.name, "--measure", store]
             result = json.loads(subprocess.check_output(command))
         print(f"{count:>12,} samples: {result['seconds']:.2f} s, {result['megabytes']:.0f} MB")
 

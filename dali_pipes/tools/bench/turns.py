@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from dali_pipes.errors import DaliPipesError
-from dali_pipes.store.reader import Store
+from dali_pipes.store import Store
 from dali_pipes.tools.bench.contenders import CONTENDERS
 from dali_pipes.tools.bench.race import Race
 from dali_pipes.tools.bench.workloads import WORKLOADS
@@ -23,7 +23,7 @@ from dali_pipes.wrappers.runtime.devices import with_index
 
 #: Small sets are repeated to epochs of this length, so that no side is timed on restarting.
 EPOCH = 200_000
-#: Long enough to use up, or to stock up, what any contender makes ahead in tiny batches.
+#: Long enough to empty, or to refill, any contender's queue of prefetched tiny batches.
 _SETTLING_SECONDS = 0.2
 
 
@@ -65,7 +65,7 @@ def turn(batches: Iterator[Any], race: Race, seconds: float, step: float) -> dic
     start, read = _now(race), _megabytes_read()
     count, waited = _run(batches, wave, seconds, step)
     took, read = _now(race) - start, _megabytes_read() - read
-    # Until prefetching leaves the cores alone.
+    # Wait until prefetching has stopped, so that the next contender has the cores to itself.
     time.sleep(max(stock * race.work.batch_size * took / count, _SETTLING_SECONDS))
     return {
         "samples_per_second": count / took,
@@ -94,7 +94,7 @@ def _now(race: Race) -> float:
 
 
 def _megabytes_read() -> float:
-    """From disks by the whole machine, or 0 where the kernel does not tell."""
+    """What the whole machine has read from disks, or 0 where the kernel does not tell."""
     path = Path("/proc/vmstat")
     counters = dict(map(str.split, path.read_text().splitlines())) if path.exists() else {}
     return int(counters.get("pgpgin", 0)) / 1024
@@ -102,7 +102,7 @@ def _megabytes_read() -> float:
 
 def main(contender: str, job: dict[str, Any]) -> None:
     answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # whatever a contender prints is no answer
+    os.dup2(2, 1)  # keeps a contender's own printing out of the answers
     store = Store(job["store"])
     race = Race(
         WORKLOADS[job["workload"]],

@@ -64,13 +64,8 @@ def examined() -> Machine:
     trials = {device: _ask(device).get("error") for device in devices}
     if trials.get("cuda"):
         trials[WHOLE_IMAGES] = _ask("cuda", "whole").get("error")
-    return Machine(
-        _driver(),
-        {name: found.version for name, found in installed.items()},
-        torch,
-        missing,
-        trials,
-    )
+    versions = {name: found.version for name, found in installed.items()}
+    return Machine(_driver(), versions, torch, missing, trials)
 
 
 def cuda_of(build: str) -> int:
@@ -90,7 +85,7 @@ def libraries(cuda: int) -> list[Library]:
 
 
 def _exists(file: str, wheels: Path) -> bool:
-    """In the places where DALI looks: NVIDIA's wheels, the toolkit, and the system's paths."""
+    """Whether a library is where DALI looks: in NVIDIA's wheels, the toolkit or the system."""
     folders = [*wheels.glob("*/lib"), Path("/usr/local/cuda/lib64")]
     return any((folder / file).exists() for folder in folders) or _loaded(file) is not None
 
@@ -129,7 +124,7 @@ def complaint(log: str) -> str | None:
 
 
 def _ask(question: str, *options: str) -> dict[str, Any]:
-    """In a process of its own, which may crash or hang."""
+    """Run `trial` in a process of its own, which may safely crash or hang."""
     command = [sys.executable, "-m", "dali_pipes.tools.doctor.trial", question, *options]
     env = os.environ | {"DALI_NVIMGCODEC_LOG_LEVEL": "3"}  # which names each image's decoder
     try:

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from dali_pipes.errors import plain
-from dali_pipes.store.reader import Store
+from dali_pipes.store import Store
 from dali_pipes.tools.preview.overlays import FONT, Tile
 from dali_pipes.wrappers.loader import Loader
 from dali_pipes.wrappers.runtime.targets import Targets
@@ -33,7 +33,7 @@ def save_preview(
 
 def save_batch(loader: Loader, out: Path) -> None:
     """Draw the loader's next batch, with any normalization undone."""
-    (images, targets), config = next(iter(loader)), loader.config
+    (images, targets), config = next(iter(loader)), loader.frozen_config
     views, tiles = images if isinstance(images, tuple) else (images,), []
     for sample in range(len(views[0])):
         for number, view in enumerate(views):

@@ -10,7 +10,7 @@ from nvidia.dali import Pipeline, fn
 
 from dali_pipes.graph import dali_internals
 from dali_pipes.graph.runner import feed
-from dali_pipes.sampling.order import Step
+from dali_pipes.sampling import Step
 from dali_pipes.wrappers.config import Config
 
 _WARM_UP = 2

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 
 from dali_pipes.graph.pipeline import DEPTH
-from dali_pipes.sampling.order import Step
-from dali_pipes.sampling.progress import Cursor
+from dali_pipes.sampling import Cursor, Step
 from dali_pipes.tools.profiling.figures import Pace
 from dali_pipes.wrappers.loader import Loader, copy_of
 from dali_pipes.wrappers.runtime.prefetcher import grouped
@@ -32,7 +31,7 @@ class Loop:
     def __init__(self, loader: Loader, batches: int | None, **settings: Any) -> None:
         self.timeline = Timeline(record=True)
         self.loader = copy_of(loader, self.timeline, **settings)
-        self.config = self.loader.config
+        self.config = self.loader.frozen_config
         self.group = self.config.group_size
         self.count = batches or max(30, 4 * self.group)
         #: The most groups that can be under way or ready.
@@ -102,7 +101,7 @@ class Loop:
             torch.cuda.current_stream(device if device.type == "cuda" else None).synchronize()
 
     def _drain(self) -> None:
-        """Batches made ahead of time would make the loader look faster than it is."""
+        """Use up prefetched batches, which would make the loader look faster than it is."""
         self._skip(self._ahead * self.group)
 
     def _skip(self, count: int) -> None:

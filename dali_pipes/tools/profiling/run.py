@@ -45,7 +45,7 @@ def profile(
         training = step_ms = speedup = None
         if step:
             training, step_ms = loop.training(step), loop.replayed(step)
-            # The waiting goes in any case. Noise can make the replay look slower than that.
+            # A perfect loader would at least save the waiting, even if noise slowed the replay.
             step_ms = min(step_ms, training.ms_per_batch * (1 - training.wait_fraction))
             speedup = training.ms_per_batch / step_ms
         config = loop.config

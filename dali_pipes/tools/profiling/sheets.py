@@ -41,15 +41,10 @@ def totals(profile: "Profile") -> Iterator[tuple[str, str]]:
     yield "Host ceiling", f"{profile.host_ceiling:,.0f} samples/s can be fed to a GPU"
     yield "First batch", f"{profile.startup_seconds:.2f} s"
     memory = profile.memory_mb
-    yield (
-        "Host memory",
-        f"{memory.host:,.0f} MB, of which the loader added {memory.host_loader:,.0f}",
-    )
+    used = "{:,.0f} MB, of which the loader added {:,.0f}"
+    yield "Host memory", used.format(memory.host, memory.host_loader)
     if memory.gpu is not None:
-        yield (
-            "GPU memory",
-            f"{memory.gpu:,.0f} MB, of which the loader added {memory.gpu_loader:,.0f}",
-        )
+        yield "GPU memory", used.format(memory.gpu, memory.gpu_loader)
 
 
 def _paced(name: str, pace: Pace, cores: int) -> Iterator[tuple[str, str]]:

@@ -10,8 +10,8 @@ from typing import Any
 
 from dali_pipes.graph.stage import BatchParams, Stage
 from dali_pipes.graph.stage_runner import StageRunner
-from dali_pipes.ir.fusion import FusedGeometry
-from dali_pipes.sampling.order import Step
+from dali_pipes.ir import FusedGeometry
+from dali_pipes.sampling import Step
 from dali_pipes.tools.profiling.figures import StageKind, StageTime
 from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.runtime import devices

@@ -14,7 +14,7 @@ _DALI_DECODER_LOAD = 0.65
 
 
 def tuned(loader: Loader, step: TrainingStep | None, batches: int | None) -> Tuning:
-    config, cores = loader.config, devices.own_cores()
+    config, cores = loader.frozen_config, devices.own_cores()
     best: dict[str, float] = {"num_threads": config.threads, "prefetch": config.prefetch}
     choices: dict[str, list[float]] = {
         "num_threads": [max(cores // 4, 1), max(cores // 2, 1), cores, 2 * cores],

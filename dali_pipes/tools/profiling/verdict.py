@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dali_pipes.ir import ops
-from dali_pipes.ir.fusion import FusedGeometry
-from dali_pipes.ir.nodes import Node
+from dali_pipes.ir import FusedGeometry, Node, ops
 from dali_pipes.tools.profiling.figures import Pace, StageTime, Verdict
 from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.runtime import devices

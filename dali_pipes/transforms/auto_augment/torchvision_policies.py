@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dali_pipes.sampling.rng import BatchRng
+from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms import arguments
 from dali_pipes.transforms.auto_augment.base import Operation, Picks, Policy, chain_of, from_table
 from dali_pipes.transforms.auto_augment.learned_tables import TABLES

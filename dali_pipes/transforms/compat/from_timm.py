@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.errors import OptionError, listing, one_of
-from dali_pipes.fields.base import Size
-from dali_pipes.ir import ops
-from dali_pipes.ir.spec import ImageSpec
-from dali_pipes.sampling.rng import BatchRng
+from dali_pipes.fields import Size
+from dali_pipes.ir import ImageSpec, ops
+from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms import arguments
 from dali_pipes.transforms.auto_augment.timm_policies import TimmPolicy
 from dali_pipes.transforms.base import Transform
