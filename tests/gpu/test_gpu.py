@@ -244,9 +244,7 @@ def test_close_frees_the_memory(photos):
 def test_the_profiler_runs_and_tunes(photos):
     with loader(photos, 4, transforms=RECIPES["train"], device=DEVICE) as batches:
         report = dp.profile(batches, lambda batch: batch[0].sum(), batches=4, tune=True).to_dict()
-    assert [stage["kind"] for stage in report["stages"]].count("transform") == 1 + (
-        DEVICE == "cuda"
-    )
+    assert [stage["kind"] for stage in report["stages"]].count("transform") == 1
     assert ("hw_decoder_load" in report["tuning"]["best"]) == (DEVICE == "cuda")
     assert (report["memory_mb"]["gpu"] is None) == (DEVICE == "cpu")
 
