@@ -12,7 +12,7 @@ demo: $(VENV)/.core
 	$(BIN)/dali-pipes demo
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 test-quick: $(VENV)/.test-quick
 	$(BIN)/python -m pytest $(QUICK)
