@@ -65,8 +65,12 @@ class Config:
 
     @cached_property
     def pipeline(self) -> CompiledPipeline:
-        """The transforms lowered to operations, fused, and compiled for the device."""
-        decoder = ImageDecoder(self.source, self.channels, self._backend())
+        """The recipe, compiled for the device."""
+        return self.compile(self._backend())
+
+    def compile(self, backend: Backend) -> CompiledPipeline:
+        """Lower the transforms to operations, fuse them, and compile them for a back end."""
+        decoder = ImageDecoder(self.source, self.channels, backend)
         stored = replace(decoder.spec, white=255 if self.dtype == torch.uint8 else 1)
         output = ops.Normalize(dtype=GRAPH_TYPES[self.dtype], channels_last=self.channels_last)
         graph = lower(self.transforms, stored, decoder.sideways, self.channels, output)

@@ -259,3 +259,11 @@ def test_what_cannot_be_profiled_is_refused(tiny):
             dp.profile(*arguments)
     with pytest.raises(ZeroDivisionError):
         profiled(tiny, lambda batch: 1 / 0)
+
+
+def test_a_custom_transform_that_needs_the_cpu_can_be_profiled_there(jpegs):
+    class OnCpu(T.Custom):
+        def apply(self, images, inputs):
+            return fn.flip(images, device="cpu")
+
+    assert profiled(jpegs, transforms=[T.CenterCrop(9), OnCpu()]).host_ceiling > 0

@@ -3,12 +3,11 @@
 import statistics
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 
-import torch
 from nvidia.dali import Pipeline, fn
 
 from dali_pipes.graph import dali_internals
+from dali_pipes.graph.backends.gpu import GpuBackend
 from dali_pipes.graph.runner import feed
 from dali_pipes.sampling import Step
 from dali_pipes.wrappers.config import Config
@@ -21,7 +20,8 @@ def host_ceiling(config: Config, groups: Iterator[list[Step]], rounds: int) -> f
 
     The inputs go to a pipeline that only looks at their shapes, and its run is not timed.
     """
-    compiled, size = replace(config, device=torch.device("cuda")).pipeline, config.dali_sizes[0]
+    # Defined on the CPU, with the same inputs, since a Custom transform may not suit a GPU.
+    compiled, size = config.compile(GpuBackend(device="cpu")), config.dali_sizes[0]
     _, inputs = compiled.define(size, 1, None)
     if compiled.decoder.storage == "vp9":  # the frames come from a decoder, which is fed the files
         inputs["clips"] = inputs.pop("images")
