@@ -6,6 +6,8 @@ import av
 import numpy as np
 import torch
 
+from dali_pipes.converters.writing.video_reading import ANY_METADATA
+
 
 def numbered(count, height=48, width=64):
     """Frames whose gray level tells their number; see `numbers`."""
@@ -41,8 +43,6 @@ def write_video(path, frames, rate=10, ticks=None, sound=None, delay=0, rotation
 
 
 def read_video(path):
-    with av.open(
-        path, **({"metadata_errors": "ignore"} if av.__version__ < "19" else {})
-    ) as container:
+    with av.open(path, **ANY_METADATA) as container:
         frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
     return torch.from_numpy(np.stack(frames)).permute(0, 3, 1, 2)

@@ -18,7 +18,7 @@ _OPTIONS = {
     "protocol_whitelist": "file",
 }
 #: Before version 19, PyAV refuses a file whose tags are not UTF-8.
-_ANY_METADATA: dict[str, Any] = (
+ANY_METADATA: dict[str, Any] = (
     {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 )
 #: AVI files give frames in the right order but with the time stamps of up to this many mixed up.
@@ -38,7 +38,7 @@ class Timed(NamedTuple):
 @contextmanager
 def opened(path: str) -> Iterator[Any]:
     try:
-        container = av.open(f"file:{path}", container_options=_OPTIONS, **_ANY_METADATA)
+        container = av.open(f"file:{path}", container_options=_OPTIONS, **ANY_METADATA)
     except av.FFmpegError:
         raise SourceError(f"it is not a whole video file{really_at(path)}") from None
     with container:

@@ -1,6 +1,7 @@
 """The stage that pads, crops, resizes, flips and normalizes in as few operators as it can."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -100,7 +101,7 @@ class GeometryStage(Stage[FusedGeometry]):
         box = np.zeros((1, 2))
         return {"roi_start": box, "roi_end": box, "filter": np.zeros(1, np.int32)}
 
-    @property
+    @cached_property
     def _numba_output(self) -> fused_resize.Output:
         if not (normalize := self._numba_normalize):
             return fused_resize.Output()

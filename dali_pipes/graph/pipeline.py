@@ -59,6 +59,10 @@ class CompiledPipeline:
         rows, frames = self.clips.cut(rows, random) if self.clips else (rows, None)
         return self._plan(rows, random, frames, trace)
 
+    def packs(self, num_threads: int) -> int:
+        """The most DALI samples into which a batch is packed: one a CPU thread. 0 if unpacked."""
+        return self.packed * (num_threads if self.backend.device == "cpu" else 1)
+
     def check_sizes(self, rows: np.ndarray | None) -> None:
         """Plan the lowest and the narrowest image now, so that a crop cannot fail in mid-epoch."""
         extremes = np.zeros(1, np.int64)

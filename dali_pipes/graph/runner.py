@@ -54,7 +54,7 @@ class _Lane:
         self._compiled = compiled
         self._pipeline, self._sources = compiled.define(batch_size, num_threads, device_id)
         dali_internals.fork_safe(self._pipeline).build()
-        self._packs = compiled.packed * (num_threads if device_id is None else 1)
+        self._packs = compiled.packs(num_threads)
         self._in_flight: deque[tuple[BatchParams, bool]] = deque()
         self._started = False
 

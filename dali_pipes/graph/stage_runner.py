@@ -23,7 +23,7 @@ class StageRunner:
         num_threads: int,
         device_id: int | None,
     ) -> None:
-        self._packs = compiled.packed * (num_threads if device_id is None else 1)
+        self._packs = compiled.packs(num_threads)
         self.pipeline = Pipeline(batch_size, num_threads, device_id, prefetch_queue_depth=1)
         builder = GraphBuilder(compiled.backend.device)
         fills = [None, *(mask.fill for mask in compiled.masks if stage in compiled.trunk)]

@@ -37,14 +37,17 @@ class FusedGeometry(ops.Op):
     @property
     def crops_input(self) -> bool:
         """Whether a crop comes before any resize."""
-        sizing = [s.op for s in self.steps if _crops(s.op) or isinstance(s.op, ops.Resize)]
-        return bool(sizing) and _crops(sizing[0])
+        return self._sizing[:1] == ["crop"]
 
     @property
     def crops_resized(self) -> bool:
         """Whether a crop comes after the resize."""
-        sizing = [s.op for s in self.steps if _crops(s.op) or isinstance(s.op, ops.Resize)]
-        return bool(self.find(ops.Resize)) and _crops(sizing[-1])
+        return "resize" in self._sizing[:-1]
+
+    @property
+    def _sizing(self) -> list[str]:
+        sizing = (s.op for s in self.steps if _crops(s.op) or isinstance(s.op, ops.Resize))
+        return ["crop" if _crops(op) else "resize" for op in sizing]
 
     def accepts(self, op: ops.Op) -> bool:
         if self.find(ops.Normalize) or not isinstance(op, ops.GeometryOp | ops.Normalize):

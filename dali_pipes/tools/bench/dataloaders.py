@@ -135,8 +135,9 @@ class _Seeking(Dataset[Any]):
     def __getitem__(self, index: int) -> tuple[Any, int]:
         import av
 
-        lenient: Any = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
-        with av.open(self.paths[index], **lenient) as container:
+        from dali_pipes.converters.writing.video_reading import ANY_METADATA
+
+        with av.open(self.paths[index], **ANY_METADATA) as container:
             stream: Any = container.streams.video[0]
             stream.thread_count = 1  # the workers already fill the cores
             start = random.randint(0, max(stream.frames - 18, 0)) / stream.average_rate
