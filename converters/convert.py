@@ -2,8 +2,10 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,13 @@ from dali_pipes.converters import catalog, registry
 from dali_pipes.converters.adapters.hugging_face import from_hugging_face, is_hugging_face
 from dali_pipes.converters.adapters.pairs import from_object
 from dali_pipes.converters.adapters.videos import from_video_object, is_video
+from dali_pipes.converters.columns import checked_kinds
 from dali_pipes.converters.datasets import videos
-from dali_pipes.converters.source import Request, Source
+from dali_pipes.converters.source import Contents, Request, Source
 from dali_pipes.converters.writing import writer
 from dali_pipes.converters.writing.destinations import Conversion, fingerprint
 from dali_pipes.converters.writing.images import Settings
-from dali_pipes.errors import OptionError, SourceError, one_of, whole_number
+from dali_pipes.errors import OptionError, SourceError, listing, one_of, whole_number
 from dali_pipes.store import Store
 from dali_pipes.store.manifest import Origin
 from dali_pipes.store.remote import Remote, is_url
@@ -31,6 +34,7 @@ def convert(
     out: AnyPath | None = None,
     *,
     split: str | None = None,
+    fields: Mapping[str, str] | None = None,
     download: bool = False,
     on_error: str = "skip",
     short_side: int | None = None,
@@ -50,6 +54,9 @@ def convert(
         root: The folder that torchvision's class takes, or the one that holds the files.
         out: The store's folder, or an fsspec URL. By default it lies in the user's cache.
         split: Any letter case; `val`, `valid` and `validation` mean the same.
+        fields: The kinds of columns whose values leave doubt, by name: `"label"`, `"array"`,
+            `"text"`, `"image"`, `"mask"`, `"dense"`, `"flow"` or `"bands"`. `{"image": "dense"}`
+            keeps the main image's depth and channels.
         download: Fetch missing files, with checksums.
         on_error: `"skip"` lists unreadable samples in `store.skipped`; `"raise"` stops.
         short_side: Shrink larger images to this shorter side.
@@ -66,10 +73,16 @@ def convert(
     Example:
         >>> store = dp.convert("folder", "data/photos", "stores/photos", short_side=256)
     """
+    if fields is not None and _has_own_fields(source):
+        fields, options = None, {**options, "fields": fields}
+    kinds = checked_kinds(fields)
+    if "image" in kinds and (quality or encoding != "auto"):
+        raise OptionError("A dense image is stored as it is, so it takes no encoding or quality.")
     settings = Settings(
         None if short_side is None else whole_number("short_side", short_side),
         one_of("encoding", encoding, ("auto", "jpeg", "raw")),
         None if quality is None else whole_number("quality", quality),
+        dense="image" in kinds,
     )
     if settings.quality and settings.quality > 100:
         raise OptionError(f"quality is {quality}; it must be at most 100.")
@@ -85,10 +98,20 @@ def convert(
     if split is not None and not isinstance(split, str):
         raise OptionError(f"split is {split!r}; use a name such as 'train'.")
     try:
-        name, found = _find(source, _absolute(root), split, download, options)
+        name, found = _find(source, _absolute(root), split, download, kinds, options)
+        found = replace(found, read=partial(_checked_contents, name, found.read, kinds))
         chosen = {"short_side": settings.short_side, "encoding": encoding, **found.reuse_key}
         chosen |= {"quality": settings.quality} if settings.quality else {}
-        origin = Origin(name, found.split, str(found.root or ""), fingerprint(found))
+        chosen |= {"fields": kinds} if kinds else {}
+        all_columns = found.files is None and found.columns is not None
+        origin = Origin(
+            name,
+            found.split,
+            str(found.root or ""),
+            fingerprint(found),
+            found.label_column,
+            all_columns,
+        )
         conversion = Conversion(found, origin, json.loads(json.dumps(chosen)), job, overwrite)
         if is_url(out):
             return conversion.at_url(Remote(str(out), storage_options))
@@ -102,17 +125,22 @@ def convert(
 
 
 def _find(
-    source: Any, root: Path | None, split: str | None, download: bool, options: dict[str, Any]
+    source: Any,
+    root: Path | None,
+    split: str | None,
+    download: bool,
+    kinds: dict[str, str],
+    options: dict[str, Any],
 ) -> tuple[str, Source]:
     if isinstance(source, str | os.PathLike):
         name = catalog.lookup(os.fspath(source))
         converter = catalog.CATALOG[name]
         catalog.check_options(name, converter, options)
-        return name, converter(Request(name, root, split, download), **options)
+        return name, converter(Request(name, root, split, download, kinds), **options)
     name = type(source).__name__
     if is_hugging_face(source) and root is None and not download:
         catalog.check_options(name, from_hugging_face, options)
-        return name, from_hugging_face(source, split, **options)
+        return name, from_hugging_face(source, split, kinds, **options)
     if root is not None or split is not None or download:
         raise OptionError(
             f"root=, split= and download= do not apply to a {name} object, which has its own "
@@ -122,7 +150,31 @@ def _find(
         catalog.check_options(name, videos.settings, options)
         return name, from_video_object(source, **options)
     catalog.check_options(name, from_object, options)
-    return name, registry.source_of(source, **options)
+    return name, registry.source_of(source, kinds, **options)
+
+
+def _has_own_fields(source: Any) -> bool:
+    """Whether a registered converter has an option of that name, which it then keeps."""
+    return isinstance(source, str) and "fields" in catalog.defaults(
+        catalog.CATALOG[catalog.lookup(source)]
+    )
+
+
+def _checked_contents(
+    name: str, read: Callable[[Path], Contents], kinds: dict[str, str], scratch: Path
+) -> Contents:
+    """A source's contents, if they have each field that the user has named, with its kind."""
+    contents = read(scratch)
+    found = {own: field.kind for own, field in contents.fields.items()} | {
+        **(contents.records or {})
+    }
+    found |= {} if contents.video else {"image": kinds.get("image")}
+    for own, kind in kinds.items():
+        if own not in found:
+            raise OptionError(f"fields names {own!r}, but {name} has {listing(found, 100)}.")
+        if found[own] != kind:
+            raise OptionError(f"fields calls {own!r} {kind}, but {name} gives it as {found[own]}.")
+    return contents
 
 
 def _absolute(path: AnyPath | None) -> Path | None:

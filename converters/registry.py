@@ -3,7 +3,7 @@
 import inspect
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -45,17 +45,19 @@ def register(name_or_class: str | type) -> Callable[[_Function], _Function]:
     return decorate
 
 
-def source_of(dataset: Any, **options: Any) -> Source:
+def source_of(dataset: Any, kinds: Mapping[str, str], **options: Any) -> Source:
     """The source for an object, through the converter of its nearest registered class."""
     parts = unwrap.parts(dataset)
     functions = [_function_for(part) for part, _ in parts]
     if not any(functions):
-        return from_object(dataset, **options)
+        return from_object(dataset, kinds, **options)
     samples = itertools.chain.from_iterable(
         _chosen(function(unwrap.without_transforms(part)) if function else part, rows)
         for function, (part, rows) in zip(functions, parts, strict=True)
     )
-    return from_object(samples, **{"classes": getattr(parts[0][0], "classes", None), **options})
+    return from_object(
+        samples, kinds, **{"classes": getattr(parts[0][0], "classes", None), **options}
+    )
 
 
 def _function_for(dataset: Any) -> Callable[[Any], Any] | None:
@@ -75,7 +77,9 @@ def _chosen(pairs: Any, rows: Any) -> Any:
 def _named(function: Callable[..., Any]) -> catalog.Converter:
     def converter(request: Request, **options: Any) -> Source:
         common = {key: options.pop(key) for key in ("classes", "exif") if key in options}
-        found = from_object(function(request.root, request.split, **options), **common)
+        found = from_object(
+            function(request.root, request.split, **options), request.fields, **common
+        )
         reuse_key = {
             key: os.fspath(v) if isinstance(v, os.PathLike) else repr(v)
             for key, v in options.items()
@@ -84,7 +88,7 @@ def _named(function: Callable[..., Any]) -> catalog.Converter:
         return replace(found, root=request.root, split=request.split, reuse_key=reuse_key)
 
     own = list(inspect.signature(function).parameters.values())[2:]
-    common = list(inspect.signature(from_object).parameters.values())[1:]
+    common = list(inspect.signature(from_object).parameters.values())[2:]
     options = {
         p.name: p.replace(kind=p.KEYWORD_ONLY) for p in [*own, *common] if p.kind != p.VAR_KEYWORD
     }

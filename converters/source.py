@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from dali_pipes.converters import limits
+from dali_pipes.converters.formats.names import is_image_name, is_raster_name
 from dali_pipes.errors import OptionError, SourceError
 from dali_pipes.fields import Field
 
@@ -21,6 +22,12 @@ class Request:
     root: Path | None
     split: str | None
     download: bool
+    #: The kinds that the user has named, by field.
+    fields: Mapping[str, str] = field(default_factory=dict)
+
+    def is_image(self, name: str) -> bool:
+        """Whether a file of this name can be a main image."""
+        return is_raster_name(name) if "image" in self.fields else is_image_name(name)
 
     def existing_root(self) -> Path:
         if self.root is None:
@@ -102,6 +109,8 @@ class StoredVideo(NamedTuple):
     sound: Span | None
     sample_rate: int
     channels: int
+    #: The upright size before `short_side`.
+    original: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -119,8 +128,10 @@ class Contents:
     refused: Mapping[str, str] = field(default_factory=dict)
     #: Set where the samples' files are videos.
     video: VideoSettings | None = None
-    #: Files that a list names but that are not there.
-    absent: Sequence[str] = ()
+    #: Samples that are known to be unusable before any is read: each one's name, and why.
+    left_out: Sequence[tuple[str, str]] = ()
+    #: Set where the targets have a `columns.RECORD`: the keys seen so far, and any declared kinds.
+    records: Mapping[str, str | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -136,3 +147,7 @@ class Source:
     files: Iterable[str | Path] | None
     read: Callable[[Path], Contents]
     reuse_key: Mapping[str, Any] = field(default_factory=dict)
+    #: What the source calls the main target, where its field has another name.
+    label_column: str | None = None
+    #: Set where the source has further columns to keep: those that are known before it is read.
+    columns: Sequence[str] | None = None

@@ -12,29 +12,34 @@ if TYPE_CHECKING:
     from dali_pipes import transforms
     from dali_pipes.converters.convert import convert
     from dali_pipes.converters.registry import register
+    from dali_pipes.sampling.batch_samplers import AspectBuckets, PKBatches
     from dali_pipes.sampling.order import balanced
     from dali_pipes.shortcuts import loaders
-    from dali_pipes.store.reader import Store
+    from dali_pipes.store.store import Store, concat
     from dali_pipes.tools.explain import Explanation, explain
     from dali_pipes.tools.profiling.report import Profile
     from dali_pipes.tools.profiling.run import profile
     from dali_pipes.wrappers.dataset import Dataset
     from dali_pipes.wrappers.lightning import DataModule as DataModule
     from dali_pipes.wrappers.loader import Loader
+    from dali_pipes.wrappers.trainer import Trainer as Trainer
 
 __version__ = "0.1.0"
 __all__ = [
+    "AspectBuckets",
     "DaliPipesError",
     "DaliPipesWarning",
     "Dataset",
     "Explanation",
     "Loader",
     "OptionError",
+    "PKBatches",
     "Profile",
     "SourceError",
     "Store",
     "StoreError",
     "balanced",
+    "concat",
     "convert",
     "explain",
     "loaders",
@@ -44,13 +49,17 @@ __all__ = [
 ]
 
 _HOMES = {
+    "AspectBuckets": "sampling.batch_samplers",
     "DataModule": "wrappers.lightning",  # not in `__all__`, as it needs an extra
     "Dataset": "wrappers.dataset",
     "Explanation": "tools.explain",
     "Loader": "wrappers.loader",
+    "PKBatches": "sampling.batch_samplers",
     "Profile": "tools.profiling.report",
-    "Store": "store.reader",
+    "Store": "store.store",
+    "Trainer": "wrappers.trainer",  # likewise
     "balanced": "sampling.order",
+    "concat": "store.store",
     "convert": "converters.convert",
     "explain": "tools.explain",
     "loaders": "shortcuts",

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from dali_pipes.converters.convert import convert
-from dali_pipes.converters.discovery.splits import canonical
+from dali_pipes.converters.discovery.splits import NoSplitError, canonical
 from dali_pipes.errors import OptionError
 from dali_pipes.sampling.order import balanced
-from dali_pipes.store import CHANNELS
+from dali_pipes.store import CHANNELS, Store, kind_in
 from dali_pipes.wrappers.loader import Loader
 from dali_pipes.wrappers.splits import options_for
 
@@ -21,6 +21,9 @@ def loaders(
     root: str | os.PathLike[str] | None = None,
     splits: str | Sequence[str] = ("train", "val"),
     *,
+    val_fraction: float | None = None,
+    stratify: Any = "auto",
+    groups: Any = None,
     sample_to_balance: bool = False,
     train_transforms: Any = None,
     eval_transforms: Any = None,
@@ -33,12 +36,16 @@ def loaders(
         name: A catalog name.
         root: The folder with the dataset's files.
         splits: Training splits get `train=True`, and the others `train=False`.
+        val_fraction: Hold this share of the training samples out as the split `val`. The source
+            then needs no splits. The same samples are held out whatever the loaders' `seed`.
+        stratify: As for `Store.split`. By default the main target, if that is a label.
+        groups: As for `Store.split`.
         sample_to_balance: Train on `balanced(store.labels)` only.
         train_transforms: For training splits, in place of `transforms`.
         eval_transforms: For the other splits, in place of `transforms`.
         out: A folder that gets one store for each split.
-        **options: Those of `convert` and `Loader`. `shuffle`, `drop_last`, `sampler`, `indices`
-            and `repeats` apply to training splits only.
+        **options: Those of `convert` and `Loader`. `shuffle`, `drop_last`, `sampler`,
+            `batch_sampler`, `indices` and `repeats` apply to training splits only.
 
     Example:
         >>> both = dp.loaders("cifar10", "data", download=True, batch_size=128)
@@ -52,10 +59,30 @@ def loaders(
         raise OptionError("sample_to_balance and indices both choose the samples; drop one.")
     if "split" in options:
         raise OptionError("loaders takes splits=, a tuple of names, in place of split=.")
+    if val_fraction is None and not (
+        groups is None and isinstance(stratify, str) and stratify == "auto"
+    ):
+        raise OptionError("stratify and groups say how val_fraction splits; give that too.")
+
+    def converted(split: str | None) -> Store:
+        place = (
+            None if out is None else f"{os.fspath(out).rstrip('/')}/{canonical(split or 'train')}"
+        )
+        return convert(name, root, place, split=split, **options)
+
+    stores: dict[str, Store] = {}
+    if val_fraction is not None:
+        try:
+            whole = converted("train")
+        except NoSplitError:
+            whole = converted(None)
+        if isinstance(stratify, str) and stratify == "auto":
+            main = kind_in(whole.source, whole.source.default_target[0])
+            stratify = main.name if main.is_class else None
+        stores["train"], stores["val"] = whole.split(val_fraction, stratify, groups)
     made = {}
     for split in [splits] if isinstance(splits, str) else splits:
-        place = None if out is None else f"{os.fspath(out).rstrip('/')}/{canonical(split)}"
-        store = convert(name, root, place, split=split, **options)
+        store = stores.get(canonical(split)) or converted(split)
         train = canonical(split) in _TRAINING_SPLITS
         own = options_for(train, loading, train_transforms if train else eval_transforms)
         if train and sample_to_balance:

@@ -7,6 +7,7 @@ import scipy.io
 import scipy.sparse
 from PIL import Image
 
+import dali_pipes as dp
 from tests.helpers import encoded, jpeg_files, noise, write
 
 HEIGHT, WIDTH = 48, 64
@@ -108,3 +109,16 @@ def voc(root, **objects):
 def voc_object(name="dog", ymin=2, more=""):
     box = f"<xmin>1</xmin><ymin>{ymin}</ymin><xmax>30</xmax><ymax>47</ymax>"
     return f"<object><name>{name}</name>{more}<bndbox>{box}</bndbox></object>"
+
+
+def rasters(out, count=4, height=24, **options):
+    """A store whose fields show where each pixel came from, and hold its flow of (3, -2)."""
+    samples = []
+    for row in range(count):
+        size = (height + 3 * row + 6, height + row)
+        image = Image.fromarray(noise(2, 3, seed=row)).resize(size, Image.BILINEAR)
+        where = np.dstack(np.meshgrid(*(np.arange(side) + 0.5 for side in size)))
+        large = np.asarray(image).repeat(4, 0).repeat(4, 1)
+        flow = np.broadcast_to([3.0, -2.0], where.shape)
+        samples.append((image, {"twin": image, "large": large, "where": where, "flow": flow}))
+    return dp.convert(samples, out=out, fields={"where": "bands", "flow": "flow"}, **options)

@@ -73,3 +73,13 @@ JOINT = {
         T.Pad(2, padding_mode="reflect"),
     ],
 }
+#: Every way of moving pixels, for the fields that follow the image.
+FOLLOWING = {
+    "shift": [T.RandomCrop(16, 5), T.RandomHorizontalFlip(), T.RandomVerticalFlip()],
+    "train": [T.RandomResizedCrop((20, 28)), T.RandomHorizontalFlip(), T.Normalize([0.4], [0.9])],
+    "evaluation": [T.Resize(32), T.CenterCrop(30)],
+    "warp": [T.RandomAffine(40, (0.1, 0.1), (0.8, 1.3), 10, "bilinear"), T.Transpose()],
+    "choice": [T.RandomChoice([T.RandomRotation(90, expand=True), T.Pad(3)]), T.Resize((25, 30))],
+    "batch": [T.RandomShortestSize([20, 40]), T.RandomHorizontalFlip(), T.PadToBatch(8)],
+    "buckets": [T.BucketCrop([(16, 16), (16, 24)])],
+}

@@ -13,7 +13,7 @@ PUBLIC |= {f"T.{name}": getattr(T, name) for name in T.__all__}
 #: Classes that users get or catch, and never construct.
 RESULTS = (Exception, dp.Profile, dp.Explanation)
 #: The protocols through which the package itself uses a class.
-INTERNAL = re.compile(r"_|read_|to_ops|branches")
+INTERNAL = re.compile(r"_|to_ops|branches")
 
 
 def callables():

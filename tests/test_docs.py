@@ -8,7 +8,7 @@ import scipy.io
 
 from dali_pipes.converters import catalog
 from tests import clips, native
-from tests.helpers import REPO, idx_of, write
+from tests.helpers import REPO, encoded, idx_of, noise, write
 
 PAGES = {path.name: path for path in [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]}
 EXAMPLES = {
@@ -37,6 +37,11 @@ def examples_data(tmp_path_factory):
         scipy.io.savemat(
             root / f"{split}_32x32.mat", {"X": np.zeros((32, 32, 3, 2), "u1"), "y": [1, 10]}
         )
+    table = "file,price,stock,caption\na.jpg,9.5,3,a red cup\n"
+    write(root / "shop", {"a.jpg": native.PHOTO, "items.csv": table})
+    write(root / "sr", {"low/1x4.png": encoded(noise(12, 16), "PNG"), "high/1.jpg": native.PHOTO})
+    (root / "sentinel/forest").mkdir(parents=True)
+    np.save(root / "sentinel/forest/1.npy", np.ones((20, 20, 13), np.uint16))
     return root
 
 

@@ -1,7 +1,7 @@
 """A loader's settings, checked and frozen. Everything behind a loader is built from them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -14,12 +14,13 @@ from dali_pipes.graph.backends.cpu import CpuBackend
 from dali_pipes.graph.backends.gpu import GpuBackend
 from dali_pipes.graph.decoding import ImageDecoder
 from dali_pipes.graph.pipeline import CompiledPipeline
-from dali_pipes.ir import fuse, ops
+from dali_pipes.ir import OpGraph, following, fuse, ops, walk, without
 from dali_pipes.sampling import Clips, Schedule, Sharding
 from dali_pipes.store import DataSource
 from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.lowering import check_targets, lower
 from dali_pipes.wrappers.runtime import devices
+from dali_pipes.wrappers.runtime.soft_labels import blended
 from dali_pipes.wrappers.runtime.targets import Targets
 
 #: What DALI produces for each type. It has no bfloat16, so torch rounds that from float32.
@@ -59,6 +60,12 @@ class Config:
     prefetch: int
     hw_decoder_load: float | None
     region_decoding: bool
+    #: For dict batches: each key's place among the targets, or None for the image.
+    output: Mapping[str, int | None] | None
+    batch_transform: Callable[[Any], Any] | None
+    even_batches: bool
+    #: False once MixUp and CutMix are turned off. Labels stay soft.
+    mixing: bool = True
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -71,13 +78,26 @@ class Config:
     def compile(self, backend: Backend) -> CompiledPipeline:
         """Lower the transforms to operations, fuse them, and compile them for a back end."""
         decoder = ImageDecoder(self.source, self.channels, backend)
+        if decoder.spec.dense and self.dtype == torch.uint8:
+            raise OptionError(f"{self.source.title} holds dense values, which uint8 cannot hold.")
         stored = replace(decoder.spec, white=255 if self.dtype == torch.uint8 else 1)
         output = ops.Normalize(dtype=GRAPH_TYPES[self.dtype], channels_last=self.channels_last)
         graph = lower(self.transforms, stored, decoder.sideways, self.channels, output)
-        spatial = self.targets.spatial
-        check_targets(graph, bool(spatial), any(kind.has_boxes for kind in spatial))
-        graph = fuse(graph, self.region_decoding and decoder.storage == "encoded")
-        return CompiledPipeline(decoder, graph, spatial, self.targets.masks, self.clips, self.seed)
+        targets, boxes = self.targets, [kind for kind in self.targets.spatial if kind.has_boxes]
+        check_targets(graph, bool(targets.spatial), bool(boxes))
+        mix = next((node.op for node in walk(graph.nodes) if isinstance(node.op, ops.Mix)), None)
+        if mix:  # a target that it cannot mix is refused now
+            blended(targets.kinds, mix, self.source, bool(targets.transform))
+        graph = graph if self.mixing else without(graph, ops.Mix)
+        rasters = {}
+        for kind in targets.rasters:
+            own = ImageDecoder(self.source, self.channels, backend, kind)
+            branch = self._fused(following(graph, kind, own.spec), own)
+            rasters[kind.name] = CompiledPipeline(own, branch, boxes, (), None, self.seed)
+        graph, masks = self._fused(graph, decoder), targets.masks
+        return CompiledPipeline(
+            decoder, graph, targets.spatial, masks, self.clips, self.seed, rasters, mix
+        )
 
     @property
     def threads(self) -> int:
@@ -97,7 +117,8 @@ class Config:
         cost. This is safe because no sample of a packed pipeline depends on its neighbours.
         """
         graph, targets = self.pipeline.graph, self.targets
-        if not self.pipeline.packed or targets.spatial or targets.transform or self.tv_tensors:
+        by_batch = targets.spatial or targets.transform or self.batch_transform or self.tv_tensors
+        if by_batch or not self.pipeline.packed:
             return 1
         pixels = max(math.prod(spec.smallest) for spec in (graph.input, *graph.outputs))
         return min(max(_GROUP_PIXELS // (pixels * self.batch_size), 1), _GROUP_STEPS)
@@ -113,13 +134,17 @@ class Config:
                 )
             rank, world_size = shard
         rank, world_size = devices.rank_and_world(rank, world_size)
-        return Sharding(self.batch_size, rank, world_size, self.train, self.drop_last)
+        padded = self.even_batches and world_size > 1
+        return Sharding(self.batch_size, rank, world_size, self.train, self.drop_last, padded)
 
     @cached_property
     def state(self) -> dict[str, Any]:
         """What decides each epoch's samples, which a checkpoint must share to be resumed."""
         clips = {"clips": self.clips.state()} if self.clips else {}
         return {"store": self.source.identity, "seed": self.seed, **self.schedule.state(), **clips}
+
+    def _fused(self, graph: OpGraph, decoder: ImageDecoder) -> OpGraph:
+        return fuse(graph, self.region_decoding and decoder.storage == "encoded")
 
     def _backend(self) -> Backend:
         return GpuBackend(self.hw_decoder_load) if self.device.type == "cuda" else CpuBackend()

@@ -10,7 +10,8 @@ import torch.utils.data
 from PIL import Image
 
 from dali_pipes.errors import OptionError, StoreError, one_of
-from dali_pipes.fields import load_coordinates
+from dali_pipes.fields import Field, load_coordinates
+from dali_pipes.fields.rasters import dense_values
 from dali_pipes.store import CHANNELS, Store, as_store, row_in
 from dali_pipes.wrappers.runtime.target_reader import TargetReader
 from dali_pipes.wrappers.runtime.targets import Targets, sample_of
@@ -24,7 +25,8 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         transform: Called on each image.
         target_transform: Called on each target.
         mode: `"RGB"` or `"L"`. By default the store's.
-        backend: `"pil"`, or `"numpy"` for `H×W×3` or `H×W` uint8 arrays.
+        backend: `"pil"`, or `"numpy"` for `H×W×3` or `H×W` uint8 arrays. It holds for further
+            images too. A dense main image is always an `H×W×C` float32 array.
         load_bytes: Give the stored file undecoded; a PNG where the store holds an array.
         target: As for `Loader`.
         target_keys: As for `Loader`.
@@ -46,61 +48,97 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         target_keys: Sequence[str] | None = None,
     ) -> None:
         self.store = as_store(store)
-        if self.store.images.is_video:
-            raise OptionError(f"{self.store.path} holds videos, which only Loader cuts into clips.")
+        self._source = source = self.store.source
+        if self._source.images.is_video:
+            raise OptionError(f"{source.title} holds videos, which only Loader cuts into clips.")
         self.transform, self.target_transform = transform, target_transform
         self.classes = self.store.classes
-        self._mode = one_of("mode", mode or self.store.images.mode, CHANNELS)
+        self._mode = one_of("mode", mode or self._source.images.mode, CHANNELS)
         self._backend = one_of("backend", backend, ("pil", "numpy"))
         self._load_bytes = load_bytes
-        self._targets = Targets(self.store, target, target_keys, None)
+        self._targets = Targets(source, target, target_keys, None)
 
     def __len__(self) -> int:
         return len(self.store)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         rows = np.array([row_in(self.store, index)])
-        image: Any = self._bytes(rows) if self._load_bytes else self._image(rows)
-        if self._backend == "numpy" and not self._load_bytes:
-            image = np.array(image)
+        image: Any = self._bytes(rows) if self._load_bytes else self._delivered(self._image(rows))
         target = self._target(rows)
         return (
             self.transform(image) if self.transform else image,
             self.target_transform(target) if self.target_transform else target,
         )
 
+    def filename(self, i: int, basename: bool = False, absolute: bool = False) -> str:
+        """The file that a sample came from.
+
+        Args:
+            i: The sample's row.
+            basename: Give only the file's own name.
+            absolute: Give its whole path.
+        """
+        return self.store.filename(i, basename, absolute)
+
+    def filenames(self, basename: bool = False, absolute: bool = False) -> list[str]:
+        """The `filename` of every sample.
+
+        Args:
+            basename: Give only each file's own name.
+            absolute: Give whole paths.
+        """
+        return self.store.filenames(basename, absolute)
+
     def _target(self, rows: np.ndarray) -> Any:
-        targets = self._targets
-        masks = {
-            mask.field: [torch.from_numpy(np.asarray(self._decoded(mask.field, rows), np.int32))]
-            for mask in targets.masks
-        }
-        coordinates = load_coordinates(targets.spatial, self.store, rows)
-        return sample_of(targets.read(TargetReader(self.store, rows, coordinates, masks)), 0)
+        targets, source, sizes = self._targets, self._source, self._source.read_sizes(rows)
+        outputs: dict[str, Any] = {}
+        for mask in targets.masks:
+            stored = mask.field in source.fields
+            ids = self._decoded(mask.stem, rows) if stored else np.ones(sizes[0])
+            outputs[mask.field] = [torch.from_numpy(np.asarray(ids, np.int32))]
+        for kind in targets.rasters:
+            if kind.is_dense:
+                values = torch.from_numpy(self._dense(kind.stem, kind.field, rows))
+                outputs[kind.name] = [values.permute(2, 0, 1).contiguous()]
+            else:
+                image = self._decoded(kind.stem, rows).convert(self._mode)
+                outputs[kind.name] = [self._delivered(image)]
+        coordinates = load_coordinates(targets.spatial, source, rows)
+        return sample_of(targets.read(TargetReader(source, rows, coordinates, outputs, sizes)), 0)
+
+    def _delivered(self, image: Any) -> Any:
+        return np.array(image) if self._backend == "numpy" else image
 
     def _bytes(self, rows: np.ndarray) -> bytes:
-        if self.store.images.storage != "array":
-            return self.store.read_files("image", rows)[0].tobytes()
+        if self._source.images.storage != "array":
+            return self._source.read_files("image", rows)[0].tobytes()
         buffer = io.BytesIO()
         self._image(rows).save(buffer, "PNG")
         return buffer.getvalue()
 
-    def _image(self, rows: np.ndarray) -> Image.Image:
-        images = self.store.images
+    def _image(self, rows: np.ndarray) -> Any:
+        images = self._source.images
+        if images.storage == "dense":
+            return self._dense("image", self._source.fields["image"], rows)
         if images.storage == "array":
-            pixels = self.store.read_column("image", rows)[0]
+            pixels = self._source.read_column("image", rows)[0]
             pixels = pixels if images.axes == "HWC" else pixels.swapaxes(0, 1)
             gray = pixels.shape[2] == 1
             return Image.fromarray(pixels[..., 0] if gray else pixels).convert(self._mode)
         return self._decoded("image", rows).convert(self._mode)
 
-    def _decoded(self, field: str, rows: np.ndarray) -> Image.Image:
+    def _dense(self, stem: str, field: Field, rows: np.ndarray) -> np.ndarray:
+        height, width = self._source.read_sizes(rows)[0] * field.scale
+        (file,) = self._source.read_files(stem, rows)
+        return dense_values(file, height, width, field.shape[0]).astype(np.float32)
+
+    def _decoded(self, stem: str, rows: np.ndarray) -> Image.Image:
         try:
-            image = Image.open(io.BytesIO(self.store.read_files(field, rows)[0].tobytes()))
+            image = Image.open(io.BytesIO(self._source.read_files(stem, rows)[0].tobytes()))
             image.load()
             return image
         except (OSError, SyntaxError, ValueError) as error:
             raise StoreError(
-                f"{self.store.filename(rows[0])} in {self.store.path} cannot be decoded "
+                f"{self.store.filename(rows[0])} in {self._source.title} cannot be decoded "
                 f"({error}); Store.verify() names the damaged files."
             ) from error

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from dali_pipes.errors import DaliPipesError, OptionError
-from dali_pipes.store import Store
+from dali_pipes.store import Store, as_store
 from dali_pipes.wrappers.loader import Loader
 from dali_pipes.wrappers.splits import options_for
 
@@ -20,13 +20,13 @@ class DataModule(LightningDataModule):
     """Loaders for the given stores, on the trainer's device, closed when it is done.
 
     Args:
-        train: The training store, or its path.
+        train: The training store, a view of one, or its path.
         val: The validation store.
         test: The store for testing and prediction.
         train_transforms: For training, in place of `transforms`.
         eval_transforms: For the others, in place of `transforms`.
-        **options: Those of `Loader`. `shuffle`, `drop_last`, `sampler`, `indices` and `repeats`
-            apply to training only.
+        **options: Those of `Loader`. `shuffle`, `drop_last`, `sampler`, `batch_sampler`,
+            `indices` and `repeats` apply to training only.
 
     Example:
         >>> trainer.fit(model, dp.DataModule("stores/train", "stores/val", batch_size=256))
@@ -43,6 +43,13 @@ class DataModule(LightningDataModule):
         **options: Any,
     ) -> None:
         super().__init__()
+        if options.get("indices") is not None and train is not None and val is not None:
+            first, second = (as_store(store).source for store in (train, val))
+            if first.identity == second.identity:
+                raise OptionError(
+                    "indices apply to training only, so validation would also see the training "
+                    "samples; pass the two views of store.split(...) or of store.select(...)."
+                )
         self.allow_zero_length_dataloader_with_multiple_devices = True
         self._stores = {"train": train, "val": val, "test": test}
         self._transforms = {True: train_transforms, False: eval_transforms}

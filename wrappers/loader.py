@@ -1,6 +1,7 @@
 """`Loader`: batches of `(images, targets)` from a store."""
 
 import copy
+import inspect
 import os
 import time
 import weakref
@@ -9,20 +10,22 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
 import torch
 from typing_extensions import Self
 
 from dali_pipes.errors import DaliPipesError, OptionError, one_of, whole_number
-from dali_pipes.sampling import Clips, Cursor, Progress, Schedule, ShuffleSchedule, checked_rows
+from dali_pipes.sampling import Clips, Cursor, Progress, ShuffleSchedule
 from dali_pipes.store import CHANNELS, DataSource, Store, as_store
+from dali_pipes.store.views import checked_rows
 from dali_pipes.transforms.compat.from_torchvision import translated
+from dali_pipes.wrappers.attributes import NoEffectError, RankSampler, dataset_of
 from dali_pipes.wrappers.config import GRAPH_TYPES, Config
+from dali_pipes.wrappers.passes import Passes
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.prefetcher import Prefetcher
-from dali_pipes.wrappers.runtime.targets import Targets
+from dali_pipes.wrappers.runtime.targets import Targets, output_places
 from dali_pipes.wrappers.runtime.timeline import Timeline
-from dali_pipes.wrappers.samplers import SamplerSchedule
+from dali_pipes.wrappers.samplers import schedule_for
 from dali_pipes.wrappers.stats import Stats
 
 
@@ -30,8 +33,8 @@ class Loader:
     """Iterating gives one epoch of `(images, targets)`, decoded and transformed by DALI.
 
     Args:
-        store: A `Store`, or its path.
-        batch_size: Samples in a batch of one rank.
+        store: A `Store`, a view of one, or its path.
+        batch_size: Samples in a batch of one rank; 128 by default.
         train: Shuffle, and give every rank the same number of steps. Otherwise keep the order,
             and give each sample exactly once across all ranks.
         transforms: A list of `dali_pipes.transforms`, or a torchvision `Compose`.
@@ -39,9 +42,17 @@ class Loader:
         target_keys: Further keys for the dicts of the target `objects`.
         target_transform: Called on each sample's target, as in torchvision. Its tensors are on
             the CPU on any device, and those that it returns are moved to the device.
+        output: Makes each batch a dict with these keys, in place of `target`. Each value is a
+            field's name, or `"image"` (`"video"`) for the images.
+        batch_transform: Called on each finished batch, off the training thread. What it returns
+            is delivered, with its tensors moved to the device.
         shuffle: Overrides what `train` says about the order.
         drop_last: Leave out a last global batch that is not full.
         sampler: Any torch sampler, in place of `shuffle`.
+        batch_sampler: Any torch batch sampler, in place of `batch_size`, `shuffle` and `sampler`.
+            Ranks share out its batches whole.
+        even_batches: Give all ranks full batches, as accelerate's `gather_for_metrics` needs them.
+            The last ones are filled from the start of the epoch.
         indices: The store rows to use, in place of all.
         repeats: How often each sample comes in an epoch.
         seed: With the epoch, it decides the order and every random parameter.
@@ -72,21 +83,23 @@ class Loader:
         ...     loss = criterion(model(images), labels)
     """
 
-    batch_sampler = None  # Lightning reads this from anything that has a `sampler`
-
     def __init__(
         self,
         store: Store | str | os.PathLike[str],
-        batch_size: int = 128,
+        batch_size: int | None = None,
         *,
         train: bool = False,
         transforms: Any = (),
         target: str | Sequence[str] | None = None,
         target_keys: Sequence[str] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
+        output: Mapping[str, str] | None = None,
+        batch_transform: Callable[[Any], Any] | None = None,
         shuffle: bool | None = None,
         drop_last: bool = False,
         sampler: Any = None,
+        batch_sampler: Any = None,
+        even_batches: bool = False,
         indices: Any = None,
         repeats: int = 1,
         seed: int = 0,
@@ -108,7 +121,8 @@ class Loader:
         clips_per_video: int | None = None,
         output_format: str = "TCHW",
     ) -> None:
-        self._store = source = as_store(store)
+        self._store = as_store(store)
+        source = self._store.source
         seed = whole_number("seed", seed, None)
         clips = _clips(
             source,
@@ -119,16 +133,27 @@ class Loader:
             clips_per_video=clips_per_video,
         )
         self._indices = None if indices is None else checked_rows("indices", indices, len(source))
-        rows = (
-            clips.of_videos(self._indices) if clips and self._indices is not None else self._indices
+        if batch_sampler is not None and batch_size is not None:
+            raise OptionError("batch_sampler and batch_size both decide the batches; drop one.")
+        self._batch_sampler = batch_sampler
+        schedule = schedule_for(
+            source,
+            clips,
+            self._indices,
+            bool(train),
+            shuffle,
+            sampler,
+            batch_sampler,
+            repeats,
+            seed,
         )
-        length, repeats = len(clips or source), whole_number("repeats", repeats)
-        shuffles = bool(train if shuffle is None else shuffle)
-        schedule: Schedule = ShuffleSchedule(length, rows, repeats, shuffles, seed)
-        if sampler is not None:
-            if shuffle:
-                raise OptionError("sampler and shuffle=True both decide the order; drop one.")
-            schedule = SamplerSchedule(sampler, length, rows, repeats, seed)
+        if even_batches and (batch_sampler is not None or schedule.shard):
+            raise OptionError("even_batches cannot fill batches that a sampler makes or shards.")
+        if output is not None and not (target is None and target_transform is None):
+            raise OptionError("output takes the place of target and target_transform; drop those.")
+        target, places = (target, None) if output is None else output_places(source, output)
+        if batch_transform is not None and not callable(batch_transform):
+            raise OptionError(f"batch_transform is {batch_transform!r:.80}; use a function.")
         if tv_tensors and target_transform is not None:
             raise OptionError("tv_tensors cannot tell what target_transform gives; drop one.")
         if tv_tensors and not find_spec("torchvision"):
@@ -140,7 +165,7 @@ class Loader:
             clips=clips,
             transforms=(),
             targets=Targets(source, target, target_keys, target_transform, ignore_index),
-            batch_size=whole_number("batch_size", batch_size),
+            batch_size=whole_number("batch_size", 128 if batch_size is None else batch_size),
             train=bool(train),
             drop_last=bool(drop_last),
             seed=seed,
@@ -156,13 +181,19 @@ class Loader:
             prefetch=whole_number("prefetch", prefetch),
             hw_decoder_load=devices.checked_decoder_load(hw_decoder_load),
             region_decoding=bool(region_decoding),
+            output=places,
+            batch_transform=batch_transform,
+            even_batches=bool(even_batches),
         )
+        if mode and source.images.storage == "dense" and not self.frozen_config.targets.rasters:
+            raise OptionError(f"mode is for 8-bit images, but {source.title} holds dense values.")
         if world_size is not None or rank is None:
             self.frozen_config.sharding()
         # A sampler may leave out the images that a crop cannot fit, so they are not checked ahead.
-        self._checks_sizes = sampler is None and (rows is None or len(rows) > 0)
+        self._checks_sizes = isinstance(schedule, ShuffleSchedule) and schedule.epoch_length > 0
         self._progress, self._stats, self._timeline = Progress(), Stats(), Timeline()
         self._closed = False
+        self._passes = Passes()
         self._prefetcher: Prefetcher | None = None
         self._compile(transforms)
 
@@ -172,9 +203,46 @@ class Loader:
         return self._store
 
     @property
-    def batch_size(self) -> int:
-        """The samples in a full batch of one rank."""
-        return self.frozen_config.batch_size
+    def dataset(self) -> Any:
+        """The samples as a read-only `Dataset`, untransformed. For video, the clips' numbers."""
+        return dataset_of(self._store, self.frozen_config, self._indices)
+
+    @property
+    def batch_sampler(self) -> Any:
+        """The one that was given, or None."""
+        return self._batch_sampler
+
+    @property
+    def batch_size(self) -> int | None:
+        """The samples in a full batch of one rank, or None with a `batch_sampler`.
+
+        A new value holds from the next pass on.
+        """
+        return self.frozen_config.batch_size if self._batch_sampler is None else None
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        if self._batch_sampler is not None:
+            raise NoEffectError("This loader's batch_sampler decides the size of its batches.")
+        self.frozen_config = replace(
+            self.frozen_config, batch_size=whole_number("batch_size", size)
+        )
+        self._stop()
+
+    @property
+    def mixup_enabled(self) -> bool:
+        """Whether MixUp or CutMix acts. Set it to False to turn both off; labels stay soft."""
+        return self.frozen_config.mixing and self.frozen_config.pipeline.mix is not None
+
+    @mixup_enabled.setter
+    def mixup_enabled(self, enabled: bool) -> None:
+        if self.frozen_config.pipeline.mix is None:
+            raise NoEffectError(
+                "mixup_enabled has no effect: the transforms have no MixUp or CutMix."
+            )
+        if bool(enabled) != self.frozen_config.mixing:
+            self.frozen_config = replace(self.frozen_config, mixing=bool(enabled))
+            self._stop()
 
     @property
     def device(self) -> torch.device:
@@ -193,15 +261,25 @@ class Loader:
         return self._stats
 
     @property
-    def sampler(self) -> Progress:
-        """Takes `set_epoch`, which Lightning and `DistributedSampler` loops call here."""
-        return self._progress
+    def sampler(self) -> RankSampler:
+        """This rank's rows, as a `DistributedSampler` gives them. It has `len` and `set_epoch`."""
+        return RankSampler(self.frozen_config, self._progress)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        known = isinstance(getattr(type(self), name, None), property) or name == "frozen_config"
+        own = type(self) is not Loader and name not in inspect.signature(Loader).parameters
+        if not (known or own or name.startswith("_")):
+            raise NoEffectError(
+                f"Setting {name} on a Loader would have no effect. Only batch_size and "
+                "mixup_enabled can be set; for the rest, use set_transforms or make a new loader."
+            )
+        super().__setattr__(name, value)
 
     def __len__(self) -> int:
         """This rank's number of batches in a whole epoch."""
         return self.frozen_config.schedule.count(self.frozen_config.sharding())
 
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+    def __iter__(self) -> Iterator[Any]:
         self._check_open()
         return self._batches()
 
@@ -250,7 +328,7 @@ class Loader:
         return f"Loader({self.store!r}, batch_size={self.batch_size}, train={train})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_prefetcher": None, "_finalizer": None}
+        return {**vars(self), "_prefetcher": None, "_finalizer": None, "_passes": Passes()}
 
     def _compile(self, transforms: Any) -> None:
         config = self.frozen_config
@@ -261,31 +339,41 @@ class Loader:
             pipeline.check_sizes(self._indices)
         self.frozen_config = config
 
-    def _batches(self) -> Iterator[tuple[Any, Any]]:
+    def _batches(self) -> Iterator[Any]:
         progress, stats, asked = self._progress, self._stats, time.perf_counter()
-        sharding = self.frozen_config.sharding()
-        steps, (epoch, position) = self.frozen_config.schedule.begin(progress.upcoming)
-        count = steps.count(sharding, position)
-        for taken in range(1, count + 1):
-            self._check_open()
-            with self._timeline.span("waiting for data"):
-                step, batch = self._running().take(steps, sharding, Cursor(epoch, position))
-            position = step.stop
-            progress.delivered = Cursor(epoch + 1) if taken == count else Cursor(epoch, position)
-            if taken == 2:  # taking one batch, as `next(iter(loader))` does, uses up no epoch
-                progress.finish(epoch)
-            given = time.perf_counter()
-            stats.add_batch(len(step.rows), given - asked)
-            yield batch
-            asked = time.perf_counter()
-            stats.seconds += asked - given
+        config, sharding = self.frozen_config, self.frozen_config.sharding()
+        steps, (epoch, position) = config.schedule.begin(progress.upcoming)
+        count, largest = steps.count(sharding, position), steps.largest(sharding)
+        with self._passes.open(epoch, config) as this:
+            for taken in range(1, count + 1):
+                self._check_open()
+                this.advance(last=taken == count)
+                with self._timeline.span("waiting for data"):
+                    cursor = Cursor(epoch, position)
+                    step, batch = self._running(largest).take(steps, sharding, cursor)
+                position = step.stop
+                progress.delivered = (
+                    Cursor(epoch + 1) if taken == count else Cursor(epoch, position)
+                )
+                if taken == 2:  # taking one batch, as `next(iter(loader))` does, uses up no epoch
+                    progress.finish(epoch)
+                given = time.perf_counter()
+                stats.add_batch(len(step.rows), given - asked)
+                yield batch
+                asked = time.perf_counter()
+                stats.seconds += asked - given
         progress.finish(epoch)
         progress.delivered = progress.upcoming
 
-    def _running(self) -> Prefetcher:
+    def _running(self, batch_size: int) -> Prefetcher:
+        """A prefetcher of this process, whose pipelines take batches of this size."""
+        if self._prefetcher and self._prefetcher.config.batch_size < batch_size:
+            self._stop()
         if self._prefetcher is None or self._prefetcher.process != os.getpid():
             config = self.frozen_config
-            config = replace(config, device=self.device, num_threads=config.threads)
+            config = replace(
+                config, device=self.device, num_threads=config.threads, batch_size=batch_size
+            )
             self._prefetcher = Prefetcher(config, self._timeline)
             self._finalizer = weakref.finalize(self, self._prefetcher.close)
         return self._prefetcher
@@ -305,14 +393,18 @@ def copy_of(loader: Loader, timeline: Timeline, **settings: Any) -> Loader:
     config = loader.frozen_config
     settings = {"device": loader.device, "schedule": config.schedule.copy(), **settings}
     other = copy.copy(loader)
-    own = {"_progress": copy.copy(loader.sampler), "_stats": Stats(), "_timeline": timeline}
+    own = {
+        "_progress": copy.copy(loader.sampler.progress),
+        "_stats": Stats(),
+        "_timeline": timeline,
+    }
     vars(other).update(own, frozen_config=replace(config, **settings))
     return other
 
 
 def _clips(source: DataSource, train: bool, **options: int | None) -> Clips | None:
     if source.images.is_video:
-        return Clips.of(np.diff(source.read_column("video.place.offsets")), train, **options)
+        return Clips.of(source.read_lengths("video.place"), train, **options)
     if given := [name for name, value in options.items() if value is not None]:
-        raise OptionError(f"{given[0]} is for videos, but {source.path} holds images.")
+        raise OptionError(f"{given[0]} is for videos, but {source.title} holds images.")
     return None

@@ -1,19 +1,65 @@
-"""The batch schedule that takes each epoch's order from a torch sampler."""
+"""Choosing a loader's schedule, and the two that take their order from torch's samplers."""
 
 import copy
 import random
-from collections.abc import Iterator, Sized
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sized
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from dali_pipes.errors import OptionError
-from dali_pipes.sampling import Cursor, Order, Sharding, Steps, checked_rows
+from dali_pipes.errors import OptionError, whole_number
+from dali_pipes.sampling import (
+    BatchOrder,
+    Clips,
+    Cursor,
+    MixSchedule,
+    Order,
+    Schedule,
+    Sharding,
+    ShuffleSchedule,
+    Steps,
+)
 from dali_pipes.sampling.rng import digest
 from dali_pipes.sampling.schedule import digest_of
+from dali_pipes.store import DataSource
+from dali_pipes.store.views import checked_rows
+
+
+def schedule_for(
+    source: DataSource,
+    clips: Clips | None,
+    indices: np.ndarray | None,
+    train: bool,
+    shuffle: bool | None,
+    sampler: Any,
+    batch_sampler: Any,
+    repeats: int,
+    seed: int,
+) -> Schedule:
+    """The schedule that these arguments of `Loader` ask for. For video its rows are clips."""
+    rows = clips.of_videos(indices) if clips and indices is not None else indices
+    length, repeats = len(clips or source), whole_number("repeats", repeats)
+    mixture = source.mixture() if train else None
+    orders = {
+        "sampler": sampler is not None,
+        "batch_sampler": batch_sampler is not None,
+        "shuffle=True": shuffle and not mixture,
+        "the weights of concat": mixture,
+    }
+    if len(given := [name for name, is_given in orders.items() if is_given]) > 1:
+        raise OptionError(f"{given[0]} and {given[1]} both decide the order; drop one.")
+    if sampler is not None:
+        return SamplerSchedule(sampler, length, rows, repeats, seed)
+    if batch_sampler is not None:
+        return BatchSamplerSchedule(batch_sampler, length, rows, repeats, seed)
+    shuffles = bool(train if shuffle is None else shuffle)
+    if mixture is None:
+        return ShuffleSchedule(length, rows, repeats, shuffles, seed)
+    mixture = mixture._replace(parts=mixture.parts[clips.videos()]) if clips else mixture
+    return MixSchedule(length, rows, repeats, shuffles, seed, mixture)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +80,22 @@ class SamplerSchedule:
             )
 
     @property
+    def epoch_length(self) -> int:
+        return len(self.sampler) * self.repeats * self._stride
+
+    @property
     def shard(self) -> tuple[int, int] | None:
         """The (rank, world size) of a sampler that shards by itself, as `DistributedSampler`."""
-        rank, world_size = (getattr(self.sampler, name, None) for name in ("rank", "num_replicas"))
-        return None if rank is None or world_size is None else (rank, world_size)
+        for sampler in self._samplers:
+            rank, world_size = (getattr(sampler, name, None) for name in ("rank", "num_replicas"))
+            if rank is not None and world_size is not None:
+                return rank, world_size
+        return None
 
     def copy(self) -> "SamplerSchedule":
         """With a copy of the sampler, which may keep a state, but not of its dataset."""
-        shared = (getattr(self.sampler, name, None) for name in ("data_source", "dataset"))
+        names = ("data_source", "dataset")
+        shared = [getattr(one, name, None) for one in self._samplers for name in names]
         try:
             sampler = copy.deepcopy(self.sampler, {id(value): value for value in shared})
         except Exception:  # it holds a lock or an open file
@@ -49,7 +103,7 @@ class SamplerSchedule:
         return replace(self, sampler=sampler)
 
     def count(self, sharding: Sharding) -> int:
-        return sharding.count(len(self.sampler) * self.repeats * self._stride)
+        return sharding.count(self.epoch_length)
 
     def state(self) -> dict[str, Any]:
         return {"shuffle": "sampler", "repeats": self.repeats, "indices": digest_of(self.indices)}
@@ -57,11 +111,10 @@ class SamplerSchedule:
     def begin(self, cursor: Cursor) -> tuple[Steps, Cursor]:
         """A sampler is the user's code, so it runs now, and for this epoch only."""
         epoch, position = cursor
-        if hasattr(self.sampler, "set_epoch"):
-            self.sampler.set_epoch(epoch)
-        limit = self.length if self.indices is None else len(self.indices)
-        with _seeded(self.sampler, self.seed, epoch):
-            passes = [checked_rows("sampler", self.sampler, limit) for _ in range(self.repeats)]
+        with self._drawing(epoch):
+            passes = [
+                checked_rows("sampler", self.sampler, self._limit) for _ in range(self.repeats)
+            ]
         rows = np.concatenate(passes)
         if len(rows) != len(self.sampler) * self.repeats:
             raise OptionError(
@@ -72,22 +125,82 @@ class SamplerSchedule:
         order = Order(len(rows) * self._stride, rows, self._stride)
         return order, Cursor(epoch, position - position % self._stride)
 
+    def _drawing(self, epoch: int) -> AbstractContextManager[None]:
+        for sampler in self._samplers:
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
+                break
+        return _seeded(self._samplers, self.seed, epoch)
+
+    @property
+    def _samplers(self) -> list[Any]:
+        return [self.sampler]
+
+    @property
+    def _limit(self) -> int:
+        return self.length if self.indices is None else len(self.indices)
+
     @property
     def _stride(self) -> int:
         return self.shard[1] if self.shard else 1
 
 
+@dataclass(frozen=True, eq=False)
+class BatchSamplerSchedule(SamplerSchedule):
+    """Here `sampler` gives lists of rows. Ranks share those out whole."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sampler, Iterable) or isinstance(self.sampler, Iterator):
+            raise OptionError(
+                f"batch_sampler is a {type(self.sampler).__name__}, which cannot give batches for "
+                "every epoch; pass a batch sampler, or a list of lists."
+            )
+
+    @property
+    def epoch_length(self) -> int:
+        """All samples, as for a `DataLoader`: only a pass can tell what the batches hold."""
+        return self._limit * self.repeats
+
+    def count(self, sharding: Sharding) -> int:
+        batches = len(self.sampler) * self.repeats * self._stride
+        return replace(sharding, batch_size=1).count(batches)
+
+    def state(self) -> dict[str, Any]:
+        return {**super().state(), "shuffle": "batch_sampler"}
+
+    def begin(self, cursor: Cursor) -> tuple[Steps, Cursor]:
+        epoch, position = cursor
+        with self._drawing(epoch):
+            batches = [
+                checked_rows("Each batch of batch_sampler", batch, self._limit)
+                for _ in range(self.repeats)
+                for batch in self.sampler
+            ]
+        lengths = list(map(len, batches))
+        if 0 in lengths:
+            raise OptionError(f"Batch {lengths.index(0):,} of batch_sampler is empty.")
+        rows = np.concatenate([np.zeros(0, np.int64), *batches])
+        rows = rows if self.indices is None else self.indices[rows]
+        order = BatchOrder(rows, np.cumsum([0, *lengths]), self._stride)
+        return order, Cursor(epoch, position - position % self._stride)
+
+    @property
+    def _samplers(self) -> list[Any]:
+        """With the sampler that it draws from, as torch's `BatchSampler` has one."""
+        return [self.sampler, getattr(self.sampler, "sampler", None)]
+
+
 @contextmanager
-def _seeded(sampler: Any, seed: int, epoch: int) -> Iterator[None]:
+def _seeded(samplers: list[Any], seed: int, epoch: int) -> Iterator[None]:
     """Make a sampler's draws a function of the epoch, the same on all ranks and after a restart.
 
     Every generator that it might use is seeded for the moment, and then put back as it was.
     """
     key = digest("sampler", seed, epoch)
     seeds = {torch.default_generator: key}
-    own = getattr(sampler, "generator", None)
-    if isinstance(own, torch.Generator) and own is not torch.default_generator:
-        seeds[own] = digest(own.initial_seed(), epoch) if epoch else own.initial_seed()
+    for own in (getattr(one, "generator", None) for one in samplers):
+        if isinstance(own, torch.Generator) and own is not torch.default_generator:
+            seeds[own] = digest(own.initial_seed(), epoch) if epoch else own.initial_seed()
     with ExitStack() as restore:
         for generator, value in seeds.items():
             restore.callback(generator.set_state, generator.get_state())

@@ -1,5 +1,6 @@
 """A source from any map-style or iterable dataset of `(image, target)`."""
 
+import functools
 import hashlib
 import itertools
 import os
@@ -14,12 +15,11 @@ from dali_pipes.converters.adapters import torchvision_sets, unwrap
 from dali_pipes.converters.adapters.pictures import picture
 from dali_pipes.converters.adapters.targets import PlainTargets, has_content
 from dali_pipes.converters.adapters.torchvision_sets import ADAPTERS, ARRAYS, Adapter, ancestor
+from dali_pipes.converters.columns import LOOK_AHEAD
 from dali_pipes.converters.source import Block, Contents, MaybeFile, Sample, Source, Span
+from dali_pipes.converters.writing.field_files import size_of
 from dali_pipes.errors import OptionError, SourceError, one_of
-from dali_pipes.fields import Field, as_array, describe
-
-#: How many samples are searched for one with a non-empty target, to infer the fields from.
-_LOOK_AHEAD = 200
+from dali_pipes.fields import Field, as_array, describe, kind_of
 
 
 class _Item(NamedTuple):
@@ -31,9 +31,16 @@ class _Item(NamedTuple):
 
 
 def from_object(
-    dataset: Any, *, classes: Sequence[str] | None = None, exif: str = "ignore"
+    dataset: Any,
+    kinds: Mapping[str, str],
+    *,
+    classes: Sequence[str] | None = None,
+    exif: str = "ignore",
 ) -> Source:
-    """`classes` names the labels, and defaults to the dataset's attribute of that name."""
+    """`classes` names the labels, and defaults to the dataset's attribute of that name.
+
+    `kinds` are those that the user has declared.
+    """
     if not (unwrap.is_map_style(dataset) or isinstance(dataset, Iterable)):
         raise OptionError(
             f"A {type(dataset).__name__} cannot be converted; pass a catalog name, or a dataset "
@@ -49,7 +56,10 @@ def from_object(
     names = tuple(map(_class_name, classes)) if isinstance(classes, Iterable) else ()
     root = getattr(first, "root", None) if adapter else None
     root = Path(os.path.abspath(root)) if root is not None else None
-    items = (item for part, rows in parts for item in _items(part, rows, adapters[id(part)], root))
+    dense = "image" in kinds
+    items = (
+        item for part, rows in parts for item in _items(part, rows, adapters[id(part)], root, dense)
+    )
 
     files = None
     if parts and all(_is_plain_folder(part, adapters[id(part)]) for part, _ in parts):
@@ -60,7 +70,7 @@ def from_object(
 
     def read(scratch: Path) -> Contents:
         counts = [len(rows) for _, rows in parts if rows is not None]
-        contents = _arrays(parts, names) or _contents(items, names, type(first).__name__)
+        contents = _arrays(parts, names) or _contents(items, names, type(first).__name__, kinds)
         return replace(
             contents,
             length=sum(counts) if len(counts) == len(parts) else None,
@@ -107,7 +117,11 @@ def _arrays(parts: list[tuple[Any, Any]], classes: tuple[str, ...]) -> Contents 
 
 
 def _items(
-    dataset: Any, rows: Sequence[int] | None, adapter: Adapter | None, root: Path | None
+    dataset: Any,
+    rows: Sequence[int] | None,
+    adapter: Adapter | None,
+    root: Path | None,
+    dense: bool,
 ) -> Iterator[_Item]:
     """Fetch each sample. This stays on one thread, since few datasets are thread-safe."""
 
@@ -130,6 +144,10 @@ def _items(
             yield _Item(name, SourceError(f"{type(item).__name__}: {item}"), None, row, adapter)
         elif not isinstance(item, tuple | list) or len(item) != 2:
             raise SourceError(f"{name} is {describe(item)}, not a pair (image, target).")
+        elif dense and not isinstance(item[0], str | os.PathLike):
+            yield _Item(
+                name, kind_of("image", Field("dense")).parse(item[0]), item[1], row, adapter
+            )
         elif isinstance(image := picture(item[0], name), Span):
             yield _Item(image.path, image, item[1], row, adapter)
         else:
@@ -137,26 +155,31 @@ def _items(
             yield _Item(name, image if own else MaybeFile(image, file), item[1], row, adapter)
 
 
-def _contents(items: Iterator[_Item], classes: tuple[str, ...], owner: str) -> Contents:
+def _contents(
+    items: Iterator[_Item], classes: tuple[str, ...], owner: str, kinds: Mapping[str, str]
+) -> Contents:
     seen: list[_Item] = []
     for item in items:
         seen.append(item)
-        if has_content(item.target) or len(seen) == _LOOK_AHEAD:
+        if has_content(item.target) or len(seen) == LOOK_AHEAD:
             break
     readable = [item for item in seen if not isinstance(item.image, Exception)]
     example, adapter = (readable[-1].target, readable[-1].adapter) if readable else (None, None)
     fields: Mapping[str, Field]
     read: Callable[[_Item], Any]
+    records = target = None
     if adapter and adapter.fields and adapter.is_native(example):
         fields, read = (
             adapter.fields,
             lambda item: (item.adapter or adapter).read(item.row, item.target),
         )
     else:
-        plain = PlainTargets.like(example, classes, owner)
+        size = functools.cache(lambda: size_of(readable[-1].image))
+        plain = PlainTargets.like(example, classes, owner, kinds, size)
+        records, target = plain.records, plain.default
         fields, read = plain.fields, lambda item: plain.read(item.target)
     samples = (_sample(item, read) for item in itertools.chain(seen, items))
-    return Contents(fields, samples, target=list(fields))
+    return Contents(fields, samples, target=target or list(fields), records=records)
 
 
 def _sample(item: _Item, read: Callable[[_Item], Any]) -> Sample:

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from dali_pipes.converters.source import Span
+from dali_pipes.converters.writing.images import KEEP_VALUES
 from dali_pipes.errors import SourceError, is_bug
 from dali_pipes.fields import describe
 
@@ -35,14 +36,18 @@ def picture(image: Any, name: str) -> Any:
         first, last = (side in (1, 3, 4) for side in pixels.shape[::2])
         pixels = pixels.transpose(1, 2, 0) if first and (is_tensor or not last) else pixels
     if pixels.ndim != 2 and pixels.shape[2:] not in ((1,), (3,), (4,)):
-        raise SourceError(f"{name} has shape {tuple(image.shape)}; give H×W, H×W×C or C×H×W.")
+        raise SourceError(
+            f"{name} has shape {tuple(image.shape)}; give H×W, H×W×C or C×H×W with 1, 3 or 4 "
+            f"channels. Otherwise {KEEP_VALUES}."
+        )
     if pixels.dtype == np.uint8 or not pixels.size:
         return pixels.astype(np.uint8)
     white = 65535 if pixels.dtype == np.uint16 else 255 if pixels.dtype.kind in "iu" else 1
     if not (pixels.min() >= 0 and pixels.max() <= white):
         raise SourceError(
             f"{name} has {pixels.dtype} values from {pixels.min():g} to {pixels.max():g}, outside "
-            f"0 to {white}. Give images before normalization, and normalize in the Loader."
+            f"0 to {white}. Give images before normalization, and normalize in the Loader. "
+            f"For measurements, {KEEP_VALUES}."
         )
     return np.rint(pixels * (255 / white)).astype(np.uint8)
 

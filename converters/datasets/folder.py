@@ -1,6 +1,6 @@
 """Images in class folders, on disk or inside tar archives."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,8 @@ from dali_pipes.converters.discovery.classes import (
 )
 from dali_pipes.converters.discovery.trees import Tree
 from dali_pipes.converters.formats import archives
+from dali_pipes.converters.formats.names import EXTENSIONS, is_image_name
 from dali_pipes.converters.source import Contents, Request, Sample, Source, Span
-from dali_pipes.converters.writing.images import EXTENSIONS
 from dali_pipes.errors import SourceError, listing, one_of, warn
 from dali_pipes.fields import Field
 
@@ -30,7 +30,7 @@ def folder(
     if request.split is not None:
         split = splits.choose(request.split, trees.subfolders(root), root)
         root = root / split
-    return from_folder(root, split, Labelling.of(class_map, class_order), exif)
+    return from_folder(root, split, Labelling.of(class_map, class_order), exif, request.is_image)
 
 
 def tar(
@@ -54,22 +54,28 @@ def tar(
     training_tars = _tars_at(sibling) if sibling and labelling.class_map is None else []
 
     def read(scratch: Path) -> Contents:
-        tree = trees.unpack(tars, base, scratch)
+        tree = trees.unpack(tars, base, scratch, request.is_image)
         training: Collection[str] = ()
         if inner_split is not None:
             if "train" in map(splits.canonical, tree.folders):
                 training = tree.below(splits.choose("train", tree.folders, root)).folders
             tree = tree.below(splits.choose(inner_split, tree.folders, root))
         elif training_tars:
-            training = trees.unpack(training_tars, base, scratch).folders
+            training = trees.unpack(training_tars, base, scratch, request.is_image).folders
         return labelled(tree, root, labelling, training, exif)
 
     named = split or (inner_split and splits.canonical(inner_split))
     return Source(base, named, [*tars, *training_tars], read, _reuse_key(labelling, exif))
 
 
-def from_folder(root: Path, split: str | None, labelling: Labelling, exif: str) -> Source:
-    tree = trees.walk(root)
+def from_folder(
+    root: Path,
+    split: str | None,
+    labelling: Labelling,
+    exif: str,
+    wanted: Callable[[str], bool] = is_image_name,
+) -> Source:
+    tree = trees.walk(root, wanted)
     training = training_classes(root)
     files = [entry.content.path for entry in tree.entries if isinstance(entry.content, Span)]
     reuse_key = {**_reuse_key(labelling, exif), "folders": sorted(tree.folders | set(training))}
@@ -89,7 +95,10 @@ def labelled(
 ) -> Contents:
     """A tree's images, with their top-level folders as classes."""
     if not tree.entries:
-        raise SourceError(f"{where} holds no images (files that end in {listing(EXTENSIONS)}).")
+        raise SourceError(
+            f"{where} holds no images (files that end in {listing(EXTENSIONS)}); NumPy files need "
+            "fields={'image': 'dense'}."
+        )
     if {"train", "val", "test"} >= set(map(splits.canonical, tree.folders)) > {"train"}:
         warn(
             f"The classes of {where} are {listing(sorted(tree.folders))}, which look like splits; "

@@ -169,7 +169,8 @@ def source_of(
     fields = {"label": Field("label", class_names(names))}
     if how.audio:
         fields |= {"audio": Field("audio"), "sample_rate": integers()}
-    contents = Contents(fields, present, length=len(present), video=how, absent=absent)
+    left_out = [(name, "it is listed, but the file is not there") for name in absent]
+    contents = Contents(fields, present, length=len(present), video=how, left_out=left_out)
     files = [*(sample.image.path for sample in present), *lists]
     reuse_key = {**how._asdict(), "classes": fields["label"].classes, **reuse_key}
     return Source(root, split, files, lambda _: contents, reuse_key)

@@ -17,8 +17,8 @@ from dali_pipes.converters.discovery.classes import (
 from dali_pipes.converters.discovery.downloads import Download, obtain
 from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.formats import mat, text
+from dali_pipes.converters.formats.names import is_image_name
 from dali_pipes.converters.source import Request, Source
-from dali_pipes.converters.writing.images import is_image_name
 from dali_pipes.errors import SourceError, listing, one_of
 from dali_pipes.fields import Field, Size
 

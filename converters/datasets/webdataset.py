@@ -2,26 +2,23 @@
 
 import glob
 import itertools
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from braceexpand import UnbalancedBracesError, braceexpand
 
+from dali_pipes.converters.columns import LOOK_AHEAD
+from dali_pipes.converters.datasets.webdataset_samples import Members, SampleReader
 from dali_pipes.converters.discovery import splits, trees
-from dali_pipes.converters.discovery.classes import class_names, names_by_label, read_class_map
-from dali_pipes.converters.formats import archives, text
-from dali_pipes.converters.source import Contents, Request, Sample, Source, Span
-from dali_pipes.converters.writing.images import is_image_name
+from dali_pipes.converters.discovery.classes import read_class_map
+from dali_pipes.converters.formats import archives
+from dali_pipes.converters.source import Contents, Request, Source, Span
 from dali_pipes.errors import OptionError, SourceError, one_of
-from dali_pipes.fields import Field, Size
-
-Members = Mapping[str, Span | SourceError]
 
 
 def webdataset(request: Request, *, class_map: Any = None, exif: str = "apply") -> Source:
-    """Shards by folder, glob or brace pattern; labels from .cls or .json, captions from .txt."""
+    """Shards by folder, glob or brace pattern; labels, captions, JSON and further members."""
     shards = _shards(request)
     root = shards[0].parent
     labels = {} if class_map is None else read_class_map(class_map)
@@ -29,16 +26,14 @@ def webdataset(request: Request, *, class_map: Any = None, exif: str = "apply") 
 
     def read(scratch: Path) -> Contents:
         groups = (group for shard in shards for group in _groups(shard, scratch))
-        head = list(itertools.islice(groups, 1))
-        fields = {"label": Field("label", class_names(names_by_label(labels)))}
-        if captions := bool(head) and "txt" in head[0][1]:
-            fields["captions"] = Field("texts")
-        samples = (_sample(*group, labels) for group in itertools.chain(head, groups))
+        head = list(itertools.islice(groups, LOOK_AHEAD))
+        reader = SampleReader.like(head, request, labels)
         return Contents(
-            fields,
-            samples,
+            reader.fields,
+            reader.samples(itertools.chain(head, groups), root),
             exif=exif,
-            target=["captions"] if captions and "cls" not in head[0][1] else ["label"],
+            target=reader.default_target(head[0][1] if head else {}),
+            records=reader.records(head),
         )
 
     return Source(root, request.split, shards, read, {"class_map": labels, "exif": exif})
@@ -88,32 +83,3 @@ def _groups(shard: Path, scratch: Path) -> Iterator[tuple[str, Members]]:
         key, _, extension = parts[-1].partition(".")
         groups.setdefault("/".join((shard.name, *parts[:-1], key)), {})[extension.lower()] = content
     return iter(groups.items())
-
-
-def _sample(key: str, members: Members, labels: Mapping[str, int]) -> Sample:
-    images = sorted((name for name in members if is_image_name(f".{name}")), key=len)
-    if not images:
-        return Sample(key, SourceError("it has no image"), {})
-    return Sample(f"{key}.{images[0]}", members[images[0]], partial(_targets, key, members, labels))
-
-
-def _targets(key: str, members: Members, labels: Mapping[str, int], size: Size) -> dict[str, Any]:
-    def content(extension: str) -> bytes:
-        if isinstance(member := members[extension], Exception):
-            raise member
-        return member.read()
-
-    label: Any = None
-    where = f"{key}.cls"
-    if "cls" in members:
-        label = text.decode(content("cls"), where).strip()
-    elif "json" in members:
-        record = text.parse_json(content("json"), where := f"{key}.json")
-        label = record.get("label", record.get("cls")) if isinstance(record, dict) else None
-    if isinstance(label, str) and label in labels:
-        label = labels[label]
-    caption = [text.decode(content("txt"), f"{key}.txt").strip()] if "txt" in members else []
-    return {
-        "label": text.integers([-1 if label is None else label], 1, where)[0],
-        "captions": caption,
-    }

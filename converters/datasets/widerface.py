@@ -9,8 +9,8 @@ import numpy as np
 from dali_pipes.converters.annotations import integers, objects_field
 from dali_pipes.converters.discovery import layouts, splits, trees
 from dali_pipes.converters.formats import text
+from dali_pipes.converters.formats.names import is_image_name
 from dali_pipes.converters.source import Request, Source
-from dali_pipes.converters.writing.images import is_image_name
 from dali_pipes.errors import SourceError
 from dali_pipes.fields import Field
 from dali_pipes.fields.objects import corners

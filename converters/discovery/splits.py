@@ -7,6 +7,10 @@ from dali_pipes.errors import SourceError, listing
 _SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
 
 
+class NoSplitError(SourceError):
+    """The source lacks the split that was asked for."""
+
+
 def canonical(split: str) -> str:
     name = split.strip().lower()
     return _SYNONYMS.get(name, name)
@@ -29,5 +33,5 @@ def choose(split: str | None, available: Collection[str], where: object) -> str:
     name = match(split, available)
     if name is None:
         rest = f"it has {listing(sorted(available))}" if available else "it has none"
-        raise SourceError(f"{where} has no split {split!r}; {rest}.")
+        raise NoSplitError(f"{where} has no split {split!r}; {rest}.")
     return name

@@ -10,8 +10,8 @@ from dali_pipes.converters.discovery import splits
 from dali_pipes.converters.discovery.classes import normalized
 from dali_pipes.converters.formats import archives
 from dali_pipes.converters.formats.archives import is_clutter
+from dali_pipes.converters.formats.names import is_image_name
 from dali_pipes.converters.source import Span
-from dali_pipes.converters.writing.images import is_image_name
 from dali_pipes.errors import SourceError
 from dali_pipes.store import manifest
 
@@ -71,7 +71,9 @@ def tar_files(folder: Path) -> list[Path]:
     )
 
 
-def unpack(tars: Sequence[Path], root: Path, scratch: Path) -> Tree:
+def unpack(
+    tars: Sequence[Path], root: Path, scratch: Path, wanted: Callable[[str], bool] = is_image_name
+) -> Tree:
     """The images in tar archives, sorted as if they had been extracted.
 
     An archive that is one of several, or nested, counts as a folder if it holds no folders of
@@ -79,7 +81,7 @@ def unpack(tars: Sequence[Path], root: Path, scratch: Path) -> Tree:
     """
     found = []
     for tar in tars:
-        for parts, content in archives.index(tar, scratch, is_image_name):
+        for parts, content in archives.index(tar, scratch, wanted):
             name = "/".join((os.path.relpath(tar, root), *parts))
             found.append((name, (tar.name, *parts) if len(tars) > 1 else parts, content))
     tree = _tree(found, archives_are_folders=False)

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dali_pipes.converters.formats import text
 from dali_pipes.errors import SourceError, listing
@@ -21,10 +21,21 @@ class Table(NamedTuple):
     rows: list[tuple[int, list[str]]]
     #: The titles as written.
     names: list[str]
+    delimiter: str = ""
+    #: Each column's values, where the file gives them types.
+    values: list[list[Any]] | None = None
+
+    def place(self, number: int) -> str:
+        """Names a row in a message."""
+        return (
+            f"{self.path}, {'row' if self.path.suffix.lower() == '.parquet' else 'line'} {number},"
+        )
 
     def column(self, name: str | int) -> int:
         if isinstance(name, int) and 0 <= name < len(self.titles):
             return name
+        if self.names.count(str(name)) == 1:
+            return self.names.index(str(name))
         if self.titles.count(title(str(name))) != 1:
             raise SourceError(
                 f"{self.path} needs one column {name!r}; it has {listing(self.names, 20)}."
@@ -74,7 +85,7 @@ def read(
         for number, cells in rows
         if cells != names
     ]
-    return Table(path, list(map(title, names)), padded, names)
+    return Table(path, list(map(title, names)), padded, names, best[2])
 
 
 def _rows(content: str, delimiter: str, path: Path, strict: bool) -> list[tuple[int, list[str]]]:

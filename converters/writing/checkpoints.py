@@ -7,6 +7,7 @@ import msgspec
 
 from dali_pipes.cache import flush
 from dali_pipes.converters.writing.columns import ColumnState
+from dali_pipes.fields import Field
 from dali_pipes.store.manifest import Checksum, Skipped
 
 
@@ -22,6 +23,8 @@ class Checkpoint(msgspec.Struct):
     skipped: list[Skipped]
     shards: dict[str, Checksum]
     columns: dict[str, ColumnState]
+    #: The fields, with what the first sample has settled about them.
+    settled: dict[str, Field] = {}
 
 
 def path_for(folder: Path) -> Path:

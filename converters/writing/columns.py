@@ -1,5 +1,7 @@
 """Writing `.npy` columns a few rows at a time, so that memory does not grow with a dataset."""
 
+import itertools
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,6 +39,11 @@ class Column:
             raise ValueError(f"{self.path.name} takes rows of {self.row}, not {values.shape[1:]}")
         self._file.write(values.data if values.size else b"")
         self.rows += len(values)
+
+    def mapped(self) -> np.ndarray:
+        """The rows so far, of a column that is flat and not empty."""
+        start = self.state().end - self.rows * self.dtype.itemsize
+        return np.asarray(np.memmap(self.path, self.dtype, "r", start, self.rows))
 
     def finish(self) -> None:
         self._file.seek(0)
@@ -83,6 +90,19 @@ class Columns:
         self.extend(f"{name}.values", values)
         start = self._columns[f"{name}.values"].rows - len(values)
         self.extend(f"{name}.offsets", start + np.cumsum(lengths, dtype=np.int64))
+
+    def add_row(self, fixed: Mapping[str, np.ndarray], ragged: Mapping[str, np.ndarray]) -> None:
+        for name, value in fixed.items():
+            self.extend(name, value[None])
+        for name, values in ragged.items():
+            self.extend_ragged(name, values, [len(values)])
+
+    def rows_of(self, name: str) -> Iterator[bytes]:
+        """Read back the rows that a ragged column of bytes has so far."""
+        values, offsets = (
+            self._columns[f"{name}.{part}"].mapped() for part in ("values", "offsets")
+        )
+        return (values[start:stop].tobytes() for start, stop in itertools.pairwise(offsets))
 
     def extend_bytes(self, name: str, rows: list[bytes]) -> None:
         self.extend_ragged(name, np.frombuffer(b"".join(rows), np.uint8), list(map(len, rows)))

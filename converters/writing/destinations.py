@@ -1,9 +1,11 @@
 """Reusing the store that is at a destination, or writing one there."""
 
+import glob
 import hashlib
 import json
 import os
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from dali_pipes.cache import cache_folder, locked
 from dali_pipes.converters.source import Contents, Source
 from dali_pipes.converters.writing import staging, writer
 from dali_pipes.converters.writing.image_writer import ImageWriter
-from dali_pipes.errors import SourceError, StoreError, warn
+from dali_pipes.errors import SourceError, StoreError, listing, warn
 from dali_pipes.progress import tell
 from dali_pipes.store import Store, manifest
 from dali_pipes.store.manifest import Manifest, Origin
@@ -41,15 +43,18 @@ class Conversion:
 
         # Checked before the lock, so that a finished store also opens on a read-only disk.
         if reusable():
-            return _reuse(place, self.job)
+            return self._reuse(place)
         with staging.workspace(place) as space:
             if reusable():  # another process converted while this one waited
-                return _reuse(place, self.job)
+                return self._reuse(place)
             contents = found.read(space.scratch)
             new = _writer_for(contents).write(space, contents, self.job, origin, self.options)
             if found.files is None and out is None:
                 place = _default_place(origin, [self.options, new.identity, repr(new.fields)])
-            if not reusable(new):
+                place = (not self.overwrite and self._earlier_store(place, new)) or place
+            if reusable(new):
+                self._warn_of_missing(Store(place))
+            else:
                 space.publish(place)
         _summarize(new)
         return Store(place)
@@ -74,7 +79,33 @@ class Conversion:
                         copy.parent.mkdir(exist_ok=True)
                         local.rename(copy)
                 shutil.rmtree(local, ignore_errors=True)
-        return _reuse(remote.fetch(), self.job)
+        return self._reuse(remote.fetch())
+
+    def _earlier_store(self, place: Path, new: Manifest) -> Path | None:
+        """A store in the cache that the same call made when it kept only the label."""
+        if not new.source.all_columns or place.exists():
+            return None
+        for other in place.parent.glob(f"{glob.escape(place.name.rpartition('-')[0])}-*"):
+            with suppress(StoreError):
+                old = manifest.read(other)
+                if not _difference(old, self.origin, self.options) and _is_part_of(old, new):
+                    return other
+        return None
+
+    def _reuse(self, place: Path) -> Store:
+        store = Store(place)
+        if store.skipped and self.job.on_error == "raise":
+            first = store.skipped[0]
+            raise SourceError(f"{first.filename} cannot be read: {first.reason}.")
+        self._warn_of_missing(store)
+        return store
+
+    def _warn_of_missing(self, store: Store) -> None:
+        if missing := [name for name in self.found.columns or () if name not in store.fields]:
+            warn(
+                f"{store.path} was converted before the columns {listing(missing)} were kept; pass "
+                "overwrite=True to get them."
+            )
 
     def _matches(self, old: Manifest, where: object, new: Manifest | None = None) -> bool:
         """Whether the store `old` can be reused. Raises if it holds something else."""
@@ -107,14 +138,6 @@ def _writer_for(contents: Contents) -> type[writer.Writer]:
     return VideoWriter
 
 
-def _reuse(place: Path, job: writer.Job) -> Store:
-    store = Store(place)
-    if store.skipped and job.on_error == "raise":
-        first = store.skipped[0]
-        raise SourceError(f"{first.filename} cannot be read: {first.reason}.")
-    return store
-
-
 def _difference(old: Manifest, origin: Origin, options: dict[str, Any]) -> str | None:
     if (old.source.name, old.source.split) != (origin.name, origin.split):
         return f"of {_title(old.source)}, not of {_title(origin)}"
@@ -128,7 +151,27 @@ def _difference(old: Manifest, origin: Origin, options: dict[str, Any]) -> str |
 
 
 def _same_contents(old: Manifest, new: Manifest) -> bool:
-    return (old.identity, old.fields, old.images) == (new.identity, new.fields, new.images)
+    def same(name: str) -> bool:  # earlier versions took any whole number for a label
+        kinds = old.fields[name].kind, new.fields[name].kind
+        return old.fields[name] == new.fields[name] or kinds == ("label", "array")
+
+    if (old.identity, old.images, old.fields.keys()) == (
+        new.identity,
+        new.images,
+        new.fields.keys(),
+    ):
+        return all(map(same, old.fields))
+    return _is_part_of(old, new)
+
+
+def _is_part_of(old: Manifest, new: Manifest) -> bool:
+    """Whether `old` holds the same samples, from a version that left their further columns out."""
+    return (
+        new.source.all_columns
+        and not old.source.all_columns
+        and all(new.fields.get(name) == field for name, field in old.fields.items())
+        and all(new.files.get(name) == checksum for name, checksum in old.files.items())
+    )
 
 
 def _title(origin: Origin) -> str:

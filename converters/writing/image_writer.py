@@ -2,15 +2,21 @@
 
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
+import msgspec
 import numpy as np
+from PIL import Image
 
+from dali_pipes.converters.columns import RECORD
 from dali_pipes.converters.source import Block, Sample
+from dali_pipes.converters.writing import records
+from dali_pipes.converters.writing.field_files import FieldFiles, naming
 from dali_pipes.converters.writing.images import Prepared, Settings, prepare, shrunk_size
 from dali_pipes.converters.writing.writer import Writer
-from dali_pipes.fields import EncodedSample, Field, kind_of
+from dali_pipes.fields import Dense, EncodedSample, Field, kind_of
 from dali_pipes.store.manifest import Storage
 
 _ROWS_AT_ONCE = 4096
@@ -27,9 +33,8 @@ class ImageWriter(Writer):
         samples: Iterable[Sample] = self.contents.samples
         if blocks := list(self.contents.blocks):
             height, width = blocks[0].images.shape[1:3]
-            if settings.encoding != "jpeg" and not shrunk_size(
-                (height, width), settings.short_side
-            ):
+            shrinks = shrunk_size((height, width), settings.short_side)
+            if settings.encoding != "jpeg" and not (shrinks or settings.dense):
                 for block in blocks:
                     yield from self._add_block(block)
                 return
@@ -39,6 +44,8 @@ class ImageWriter(Writer):
         )
 
     def _settle(self) -> Storage:
+        if self.job.settings.dense:
+            return "dense"
         if not self.columns.row_of("image"):
             return "raw" if self.job.settings.encoding == "raw" else "encoded"
         self.shards.discard()
@@ -47,18 +54,26 @@ class ImageWriter(Writer):
         del self.counts["encoded_anew"]
         return "array"
 
-    def _add_sample(self, sample: Sample, result: tuple[Prepared, EncodedSample]) -> None:
+    def _add_sample(self, sample: Sample, result: tuple[Prepared, EncodedSample]) -> str | None:
         image, targets = result
+        for name, traits in targets.traits.items():
+            field = msgspec.structs.replace(self.fields[name], **traits)
+            if self.length and field != self.fields[name]:
+                own, first = _form(field), _form(self.fields[name])
+                return f"its {name} has {own}, but the first sample's has {first}"
+            self.fields[name] = field
         self._add_pixels(None if targets.files else image.pixels)  # masks need the shards
-        extensions = {"image": image.extension, **{name: f"{name}.png" for name in targets.files}}
-        members = dict(zip(extensions.values(), [image.data, *targets.files.values()], strict=True))
-        places = self._add_row(sample.name, image.size, members, targets.fixed)
-        for name, extension in extensions.items():
-            self.columns.extend(f"{name}.place", np.array([places[extension]], np.int64))
-        for name, values in targets.ragged.items():
-            self.columns.extend_ragged(name, values, [len(values)])
+        members, extensions = {image.extension: image.data}, {"image": image.extension}
+        for stem, (extension, data) in targets.files.items():
+            members[extensions.setdefault(stem, f"{stem}.{extension}")] = data
+        places = self._add_row(sample.name, image.size, image.original, members, targets.fixed)
+        places_by_column = {
+            f"{stem}.place": np.array(places[own]) for stem, own in extensions.items()
+        }
+        self.columns.add_row(places_by_column, targets.ragged)
         self.wide |= targets.wide
         self.counts.update([*image.notes, *targets.notes])
+        return None
 
     def _add_pixels(self, pixels: np.ndarray | None) -> None:
         first = None if self.length or pixels is None else pixels.shape
@@ -96,13 +111,42 @@ def _unpacked(blocks: list[Block], axes: str) -> Iterator[Sample]:
 def _prepare(
     fields: Mapping[str, Field], settings: Settings, sample: Sample
 ) -> tuple[Prepared, EncodedSample]:
-    image, targets = prepare(sample.image, settings), sample.targets
+    files, targets = FieldFiles(settings), sample.targets
+    if settings.dense:
+        image, encoded = _prepare_dense(files.values(sample.image, None), settings.short_side)
+    else:
+        image = prepare(sample.image, settings)
+        encoded = EncodedSample(image.original, image.size)
     if isinstance(targets, Exception):
         raise targets
     kinds = [kind_of(name, field) for name, field in fields.items() if field.annotated]
     if callable(targets) and kinds:
         targets = targets(image.original)
-    encoded = EncodedSample(image.original, image.size)
     for kind in kinds:
-        kind.write(targets[kind.name], encoded)
+        value = targets[kind.name]
+        with naming(kind.name, value) if kind.is_spatial else nullcontext():
+            kind.write(kind.load(value, files, encoded), encoded)
+    if isinstance(targets, Mapping) and RECORD in targets:
+        records.add(targets[RECORD], encoded)
     return image, encoded
+
+
+def _prepare_dense(values: np.ndarray, short_side: int | None) -> tuple[Prepared, EncodedSample]:
+    original = values.shape[0], values.shape[1]
+    size = shrunk_size(original, short_side) or original
+    if size != original:  # bilinear, which stays within the values' range
+        planes = (Image.fromarray(plane.astype(np.float32)) for plane in values.transpose(2, 0, 1))
+        resized = (plane.resize(size[::-1], Image.Resampling.BILINEAR) for plane in planes)
+        values = np.dstack(list(map(np.asarray, resized)))
+    own, encoded = EncodedSample(size, size), EncodedSample(original, size)
+    Dense("image", Field("dense")).write(values, own)
+    encoded.traits, encoded.wide = own.traits, own.wide
+    notes = ("resized",) * (size != original)
+    return Prepared(*own.files["image"], size, None, notes, original), encoded
+
+
+def _form(field: Field) -> str:
+    channels = [f"{count} channels" for count in field.shape]
+    return " and ".join(
+        [*channels, f"{field.scale} times the image's size"][: 1 + (field.scale > 1)]
+    )

@@ -1,6 +1,7 @@
 """Decoding one image in full, repairing it, and encoding it for the store."""
 
 import io
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from dali_pipes.converters.formats.sniff import really
 from dali_pipes.converters.formats.wellformed import plain_jpeg, plain_png
 from dali_pipes.converters.source import MaybeFile, Span
 from dali_pipes.errors import SourceError
+from dali_pipes.fields import Size
 
 #: Images up to this height and width are candidates for one array.
 TINY = 64
@@ -20,10 +22,7 @@ TINY = 64
 LARGE_PIXELS = 400_000
 RESIZED_QUALITY = 90
 FULL_SIZE_QUALITY = 95
-EXTENSIONS = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".jp2"),
-    *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif"),
-)
+KEEP_VALUES = "fields={'image': 'dense'} keeps any values and channels"
 
 _JPEG_FORMATS = ("JPEG", "MPO")
 _UPRIGHT = {
@@ -43,6 +42,8 @@ class Settings:
     encoding: str
     quality: int | None = None
     exif: str = "ignore"
+    #: Whether the main image keeps its depth and channels.
+    dense: bool = False
 
 
 class Prepared(NamedTuple):
@@ -57,12 +58,13 @@ class Prepared(NamedTuple):
     original: tuple[int, int]
 
 
-def is_image_name(name: str) -> bool:
-    return name.rstrip().lower().endswith(EXTENSIONS)
+def prepare(
+    source: Any, settings: Settings, stored_size: Callable[[Size], Size] | None = None
+) -> Prepared:
+    """Decode an image and choose its stored form. An unreadable one raises with the cause.
 
-
-def prepare(source: Any, settings: Settings) -> Prepared:
-    """Decode an image and choose its stored form. An unreadable one raises with the cause."""
+    `stored_size` gives the (height, width) to store for the image's own, in place of `short_side`.
+    """
     if isinstance(source, Exception):
         raise source
     if isinstance(source, MaybeFile):
@@ -83,6 +85,8 @@ def prepare(source: Any, settings: Settings) -> Prepared:
         image = image.transpose(turn) if settings.exif == "apply" else image
     was_jpeg = bool(data) and original.format in _JPEG_FORMATS
     smaller = shrunk_size(image.size, settings.short_side)
+    if stored_size and (wanted := stored_size(image.size[::-1])[::-1]) != image.size:
+        smaller = wanted
     size = (smaller or image.size)[::-1]
     full = image.size[::-1]
     untouched = image is original and not smaller
@@ -123,7 +127,10 @@ def decode(data: bytes) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(data))
     except UnidentifiedImageError:
-        raise SourceError(f"it is not an image that Pillow can read{really(data)}") from None
+        advice = f"; {KEEP_VALUES}" * data.startswith((b"II*", b"MM\0", b"II+", b"\x93NUMPY"))
+        raise SourceError(
+            f"it is not an image that Pillow can read{really(data)}{advice}"
+        ) from None
     if image.width * image.height > limits.PIXELS:
         raise SourceError(
             f"it has {image.width:,} × {image.height:,} pixels, over the limit of {limits.PIXELS:,}"
@@ -179,7 +186,8 @@ def _eight_bit(image: Image.Image) -> Image.Image:
         white = 1 if image.mode == "F" else 65535
         if not (values.min() >= 0 and values.max() <= white):
             raise SourceError(
-                f"its values span {values.min():g} to {values.max():g}, outside 0 to {white}"
+                f"its values span {values.min():g} to {values.max():g}, outside 0 to {white}; "
+                f"{KEEP_VALUES}"
             )
         return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
     if image.mode == "P" and "transparency" in image.info:

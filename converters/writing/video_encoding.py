@@ -22,6 +22,7 @@ def prepare(
     path: str, settings: VideoSettings, short_side: int | None, scratch: Path
 ) -> StoredVideo:
     times: list[float] = []
+    original: list[int] = []
 
     def pictures(container: Any) -> Iterator[Image.Image]:
         size, turns = None, 0
@@ -32,6 +33,7 @@ def prepare(
                 if settings.codec == "vp9":  # NVDEC takes even sizes only
                     size = (max(size[0] & ~1, 2), max(size[1] & ~1, 2))
                 turns = round(frame.rotation / 90) % 4
+                original[:] = (frame.height, frame.width)[:: -1 if turns % 2 else 1]
             times[-1:] = [start, end]
             pixels = frame.to_ndarray(
                 format="rgb24",
@@ -58,7 +60,14 @@ def prepare(
         sound = Span(spool.name, end, spool.tell() - end) if channels else None
     clock = np.array(times) - times[0]
     return StoredVideo(
-        Span(spool.name, 0, end), lengths, first.size[::-1], clock, sound, rate, channels
+        Span(spool.name, 0, end),
+        lengths,
+        first.size[::-1],
+        clock,
+        sound,
+        rate,
+        channels,
+        (original[0], original[1]),
     )
 
 

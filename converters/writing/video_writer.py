@@ -48,7 +48,7 @@ class VideoWriter(Writer):
             fixed["sample_rate"] = np.asarray(video.sample_rate, np.int64)
             fixed["audio.channels"] = np.asarray(video.channels, np.int64)
         sound = {"wav": video.sound} if video.sound else {}
-        places = self._add_row(sample.name, video.size, members | sound, fixed)
+        places = self._add_row(sample.name, video.size, video.original, members | sound, fixed)
         os.unlink(video.pictures.path)
 
         frames = np.array([places[name] for name in members], np.int64)

@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from dali_pipes.converters.source import Contents, Sample, Span
-from dali_pipes.converters.writing import checkpoints, workers
+from dali_pipes.converters.writing import checkpoints, records, workers
 from dali_pipes.converters.writing.checkpoints import Checkpoint
 from dali_pipes.converters.writing.columns import Columns
 from dali_pipes.converters.writing.images import Settings
@@ -57,8 +57,8 @@ class Writer(ABC):
             writer = cls(space, stack, contents, job, key)
             advance = stack.enter_context(progress(f"Converting {origin.name}", contents.length))
             if not writer._resume():
-                for name in contents.absent:
-                    writer._skip(name, "it is listed, but the file is not there", 0)
+                for name, reason in contents.left_out:
+                    writer._skip(name, reason, 0)
             advance(writer.taken)
             steps = stack.enter_context(closing(writer._run()))  # which stops the workers
             for done in steps:
@@ -79,6 +79,8 @@ class Writer(ABC):
         self.counts: Counter[str] = Counter()
         self.wide: set[str] = set()
         self.skipped: list[Skipped] = []
+        medium = "video" if contents.video else "image"
+        self.fields = {medium: Field("dense" if job.settings.dense else medium), **contents.fields}
 
     @abstractmethod
     def _run(self) -> Generator[int, None, None]:
@@ -92,20 +94,18 @@ class Writer(ABC):
         self,
         samples: Iterable[Sample],
         prepare: Callable[[Sample], _Result],
-        add: Callable[[Sample, _Result], None],
+        add: Callable[[Sample, _Result], str | None],
     ) -> Iterator[int]:
-        """`prepare` runs on the workers, and `add` here, in order."""
+        """`prepare` runs on the workers, and `add` here, in order. Either may refuse a sample."""
         in_a_row, job, contents = 0, self.job, self.contents
         samples = itertools.islice(samples, self.taken, None)
         for sample, result in workers.prepared(
             prepare, samples, contents.length, bool(contents.video), job.workers, job.executor
         ):
-            if isinstance(result, str):
-                in_a_row += 1
-                self._skip(sample.name, result, in_a_row)
-            else:
-                in_a_row = 0
-                add(sample, result)
+            reason = result if isinstance(result, str) else add(sample, result)
+            in_a_row = in_a_row + 1 if reason else 0
+            if reason:
+                self._skip(sample.name, reason, in_a_row)
             self.taken += 1
             if self.shards.size >= job.shard_size:
                 self._end_shard()
@@ -115,7 +115,9 @@ class Writer(ABC):
         self.shards.finish()
         if self.key:
             own = (self.taken, self.length, self.sizes, self.counts, self.wide, self.skipped)
-            state = Checkpoint(self.key, *own, self.shards.checksums, self.columns.states())
+            state = Checkpoint(
+                self.key, *own, self.shards.checksums, self.columns.states(), self.fields
+            )
             checkpoints.save(self.folder, state)
 
     def _resume(self) -> bool:
@@ -125,6 +127,7 @@ class Writer(ABC):
         self.sizes, self.wide = state.sizes, state.wide
         self.counts, self.skipped = Counter(state.counts), state.skipped
         self.shards.checksums = state.shards
+        self.fields |= state.settled
         self.columns.reopen(state.columns)
         logging.getLogger("dali_pipes").info(
             "Continuing after %d finished shards.", len(state.shards)
@@ -135,6 +138,7 @@ class Writer(ABC):
         self,
         filename: str,
         size: tuple[int, int],
+        original: tuple[int, int],
         members: Mapping[str, bytes | Span],
         fixed: Mapping[str, np.ndarray],
     ) -> dict[str, tuple[int, int, int]]:
@@ -144,8 +148,9 @@ class Writer(ABC):
         places = self.shards.add(self.length, members)
         self.columns.extend("image.size", np.array([size], np.int32))
         self.columns.extend_bytes("filename", [os.fsencode(filename)])
-        for name, value in fixed.items():
-            self.columns.extend(name, value[None])
+        if self.job.settings.short_side:
+            self.columns.extend(manifest.ORIGINAL_SIZE, np.array([original], np.int32))
+        self.columns.add_row(fixed, {})
         self.sizes.add(size)
         self.length += 1
         return places
@@ -162,20 +167,23 @@ class Writer(ABC):
             raise SourceError(f"{where} is empty: there is no sample to convert.")
         storage = self._settle()
         self.shards.finish()
+        if self.contents.records is not None:
+            self.fields |= records.write_columns(self.columns, self.contents, self.length)
         self.columns.finish()
         heights, widths = zip(*self.sizes, strict=True)
         smallest, largest = (min(heights), min(widths)), (max(heights), max(widths))
         fields = {
             name: msgspec.structs.replace(field, wide=name in self.wide)
-            for name, field in self.contents.fields.items()
+            for name, field in self.fields.items()
         }
-        medium: Any = "video" if self.contents.video else "image"
+        images = Images(storage, self.axes, self.contents.mode, smallest, largest)
         written = Manifest(
+            version=manifest.version_for(fields, images),
             length=self.length,
-            fields={medium: Field(medium), **fields},
-            target=list(self.contents.target) or list(fields)[:1],
+            fields=fields,
+            target=list(self.contents.target) or list(fields)[1:2],
             refused=dict(self.contents.refused),
-            images=Images(storage, self.axes, self.contents.mode, smallest, largest),
+            images=images,
             source=origin,
             options=options,
             counts=dict(sorted(self.counts.items())),

@@ -11,6 +11,7 @@ from dali_pipes.cli.output import AsJson, plain, print_json, print_table
 from dali_pipes.errors import OptionError, listing
 
 if TYPE_CHECKING:
+    from dali_pipes.fields import Field
     from dali_pipes.store import Store
 
 StorePath = Annotated[str, Argument(help="The store's folder or URL.")]
@@ -41,6 +42,9 @@ def convert(
     store: Annotated[str | None, Argument(help="The store's folder; default: the cache.")] = None,
     out: Annotated[str | None, Option(help="The store's folder, given as an option.")] = None,
     split: Annotated[str | None, Option(help="Such as train, val or test.")] = None,
+    field: Annotated[
+        list[str] | None, Option(metavar="NAME=KIND", help="A column's kind; repeatable.")
+    ] = None,
     download: Annotated[bool, Option("--download", help="Fetch missing files.")] = False,
     on_error: Annotated[str, Option(help="For unreadable samples: skip or raise.")] = "skip",
     short_side: Annotated[int | None, Option(help="Shrink larger images to this.")] = None,
@@ -66,9 +70,14 @@ def convert(
     named: dict[str, Any] = {"variant": variant, "class_map": class_map}
     options = {key: value for key, value in named.items() if value is not None}
     options |= dict(map(_key_and_value, option or []))
+    kinds = {own.rpartition("=")[0]: own.rpartition("=")[2] for own in field or ()}
+    if "" in kinds:
+        raise OptionError(f"--field takes NAME=KIND, not {kinds['']!r}.")
+    fields = options.pop("fields", None) or kinds or None
     catalog.check_options(name, catalog.CATALOG[catalog.lookup(name)], options)
     common: dict[str, Any] = {
         "split": split,
+        "fields": fields,
         "download": download,
         "on_error": on_error,
         "short_side": short_side,
@@ -127,8 +136,12 @@ def _key_and_value(option: str) -> tuple[str, Any]:
 def _describe(store: "Store", as_json: bool) -> None:
     from rich.filesize import decimal
 
+    from dali_pipes.store import kind_in
+
     manifest = store.manifest
     size = sum(file.size for file in manifest.files.values())
+    main = kind_in(store.source, manifest.target[0])
+    counts = store.class_counts().tolist() if main.can_mix and store.classes else None
     if as_json:
         return print_json(
             {
@@ -142,22 +155,32 @@ def _describe(store: "Store", as_json: bool) -> None:
                 "bytes": size,
                 "fields": {name: field.kind for name, field in store.fields.items()},
                 "classes": store.classes,
+                "class_counts": counts,
                 "counts": manifest.counts,
                 "skipped": [{"filename": s.filename, "reason": s.reason} for s in store.skipped],
             }
         )
     low, high = ("×".join(map(str, s)) for s in (manifest.images.smallest, manifest.images.largest))
     sizes = low if low == high else f"{low} to {high}"
+    bands = store.fields[manifest.images.field].shape
+    channels = f"{bands[0]} channels" if bands else manifest.images.mode
+    by_size = sorted(zip(counts or (), store.classes, strict=False), key=lambda pair: -pair[0])
+    tallies = [f"{count:,} {name}" for count, name in by_size]
+    tallies = [*tallies[:4], "...", *tallies[-3:]] if len(tallies) > 8 else tallies
     rows = [
         ("Store", store.path),
         ("Source", " ".join(filter(None, [manifest.source.name, manifest.source.split]))),
         ("Samples", f"{len(store):,}"),
         (
             "Frames" if manifest.images.is_video else "Images",
-            f"{manifest.images.mode}, {sizes}, {manifest.images.storage}",
+            f"{channels}, {sizes}, {manifest.images.storage}",
         ),
-        ("Fields", ", ".join(store.fields)),
-        ("Classes", f"{len(store.classes):,}: {listing(store.classes)}" if store.classes else 0),
+        ("Fields", ", ".join(_field(name, field) for name, field in store.fields.items())),
+        (
+            "Classes",
+            f"{len(store.classes):,}: {listing(store.classes)}" if store.classes else 0,
+        ),
+        *[("By class", ", ".join(tallies))] * bool(tallies),
         ("Size", decimal(size)),
         *((key.replace("_", " ").capitalize(), f"{n:,}") for key, n in manifest.counts.items()),
         ("Skipped", f"{len(store.skipped):,}"),
@@ -166,3 +189,14 @@ def _describe(store: "Store", as_json: bool) -> None:
     if len(store.skipped) > _SKIPPED_SHOWN:
         rows.append(("", "--json lists the rest"))
     print_table(rows)
+
+
+def _field(name: str, field: "Field") -> str:
+    shape = "×".join(map(str, field.shape))
+    parts = [
+        field.kind * (field.kind != name),
+        field.dtype,
+        shape,
+        f"at {field.scale}×" * (field.scale > 1),
+    ]
+    return f"{name} ({details})" if (details := " ".join(filter(None, parts))) else name

@@ -20,18 +20,23 @@ from dali_pipes.fields.base import (
 )
 from dali_pipes.fields.coordinates import Coordinates
 from dali_pipes.fields.masks import Mask, Planes
-from dali_pipes.fields.media import Audio, Pixels
+from dali_pipes.fields.media import Audio, Video
 from dali_pipes.fields.objects import Objects
 from dali_pipes.fields.points import Points, Polygons
-from dali_pipes.fields.values import Array, Label, Texts
+from dali_pipes.fields.rasters import Bands, Dense, Flow, Picture, Raster
+from dali_pipes.fields.values import Array, Label, Text, Texts
 
 #: By the name that a store's manifest gives them.
 KINDS: dict[str, type[Kind]] = {
-    "image": Pixels,
-    "video": Pixels,
+    "image": Picture,
+    "dense": Dense,
+    "bands": Bands,
+    "flow": Flow,
+    "video": Video,
     "audio": Audio,
     "label": Label,
     "array": Array,
+    "text": Text,
     "texts": Texts,
     "points": Points,
     "polygons": Polygons,
@@ -50,4 +55,8 @@ def load_coordinates(kinds: Sequence[Kind], source: ColumnReader, rows: np.ndarr
     """The boxes and points that these fields have in these rows."""
     points = {name: xy for kind in kinds for name, xy in kind.load_points(source, rows).items()}
     boxes = next((kind.load_boxes(source, rows) for kind in kinds if kind.has_boxes), None)
-    return Coordinates(boxes, points) if boxes else Coordinates(points=points)
+    tracked = any(kind.needs_matrices for kind in kinds)
+    matrices = np.tile(np.eye(3), (len(rows), 1, 1)) if tracked else None
+    if boxes is None:
+        return Coordinates(points=points, matrices=matrices)
+    return Coordinates(boxes, points, matrices)

@@ -1,11 +1,16 @@
 """What every kind of field provides, and what it is given to work with."""
 
+import hashlib
+import os
+import re
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Protocol
 
 import msgspec
 import numpy as np
 
+from dali_pipes.errors import OptionError
 from dali_pipes.fields.coordinates import Coordinates, PointSet
 
 #: (height, width)
@@ -23,18 +28,25 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
         classes: Class names by label.
         annotated: False where it has no data, as in a test split.
         dtype: The type of its numbers, where the kind leaves that open.
-        shape: The shape of one sample's value, where that is fixed.
+        shape: The shape of one sample's value, where that is fixed. For dense values, of a pixel's.
         keys: What each object has beside its box.
-        wide: Whether some mask needed 16 bits.
+        wide: Whether some mask needed 16 bits, or some dense values needed floats.
+        scale: How many times as high and as wide as the main image it is.
     """
 
     kind: str
     classes: tuple[str, ...] = ()
     annotated: bool = True
-    dtype: Literal["int64", "float32"] | None = None
+    dtype: Literal["int64", "float32", "bool"] | None = None
     shape: tuple[Count, ...] = ()
     keys: "dict[MemberName, Field]" = {}
     wide: bool = False
+    scale: Annotated[int, msgspec.Meta(ge=1)] = 1
+
+    def __repr__(self) -> str:
+        # Names of cached stores depend on this text, so it shows `scale` only where that is set.
+        shown = (name for name in self.__struct_fields__ if name != "scale" or self.scale != 1)
+        return f"Field({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
 
 class EncodedSample:
@@ -47,19 +59,40 @@ class EncodedSample:
         self.original, self.stored = original, stored
         #: The factors for (x, y).
         self.scale = np.divide(stored, original)[::-1]
-        #: PNG files by field name.
-        self.files: dict[str, bytes] = {}
+        #: A file's extension and bytes, by `Kind.stem`.
+        self.files: dict[str, tuple[str, bytes]] = {}
+        #: By field name: the attributes of `Field` that the data decides. All samples must agree.
+        self.traits: dict[str, dict[str, Any]] = {}
         #: By column name: one row of a fixed shape, and any number of rows.
         self.fixed: dict[str, np.ndarray] = {}
         self.ragged: dict[str, np.ndarray] = {}
-        #: The fields whose mask needed 16 bits.
+        #: The fields that need `Field.wide`.
         self.wide: set[str] = set()
         #: What to count in the conversion's summary.
         self.notes: list[str] = []
 
 
+class FileReader(Protocol):
+    """The converter's decoders. Each takes a file, or a value that is already in memory."""
+
+    def picture(self, source: Any, sample: EncodedSample) -> tuple[str, bytes, int]:
+        """A further image as it is stored: its extension, its bytes and its scale."""
+
+    def values(self, source: Any, size: Size) -> np.ndarray:
+        """`H×W×C` numbers, unchanged. `size` is the main image's."""
+
+    def ids(self, source: Any) -> Any:
+        """A mask's ids."""
+
+
 class ColumnReader(Protocol):
     """The part of a data source from which targets are read."""
+
+    def read_sizes(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """The stored, upright (height, width) of these rows, or of all."""
+
+    def read_original_sizes(self, rows: np.ndarray) -> np.ndarray:
+        """The same before conversion shrank the images."""
 
     def read_column(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
         """A copy of these rows of a column, or else the whole column, read-only."""
@@ -82,8 +115,20 @@ class Batch(Protocol):
     coordinates: Coordinates
     #: For video, each clip's frame numbers.
     frames: np.ndarray | None
+    #: Each sample's (height, width), before it was padded to the batch's.
+    sizes: np.ndarray
+
+    @property
+    def matrices(self) -> np.ndarray:
+        """`B×3×3` maps from the stored images' (x, y) to the batch's."""
 
     def tensor(self, values: np.ndarray) -> Any: ...
+
+    def pixels(self, name: str) -> Any:
+        """A field as the DALI graph delivered it: one tensor, or a list of one a sample."""
+
+    def vectors(self, name: str) -> Any:
+        """The same, with the first two channels turned and scaled as (x, y) vectors."""
 
     def ids(self, name: str) -> Any:
         """A field's mask as int64: `B×H×W`, or a list of `H×W`."""
@@ -104,6 +149,8 @@ class Canvas(Protocol):
     def box(self, corners: list[float], number: int, name: str) -> None: ...
     def polygon(self, points: list[list[float]], number: int) -> None: ...
     def dots(self, points: list[list[float]]) -> None: ...
+    def picture(self, name: str, pixels: np.ndarray, stretch: bool) -> None:
+        """Show `C×H×W` values beside the sample. `stretch` maps their range to the display's."""
 
 
 class Kind:
@@ -111,18 +158,29 @@ class Kind:
 
     #: The field's name where a user's dataset gives such a value without one.
     default_name: ClassVar[str] = ""
-    is_target: ClassVar[bool] = True
-    #: Whether MixUp and CutMix blend it, and whether it is a class number that becomes one-hot.
-    mixes: ClassVar[bool] = True
+    #: The first version of the store format that has it.
+    version: ClassVar[int] = 1
+    #: Whether it is a class number, and whether MixUp and CutMix can blend it.
     is_class: ClassVar[bool] = False
-    #: Other fields that only describe this one, and are never blended.
-    companions: ClassVar[tuple[str, ...]] = ()
+    can_mix: ClassVar[bool] = False
+    #: Whether it only tells about a sample, so that mixing may leave it alone without being told.
+    is_metadata: ClassVar[bool] = False
     #: Whether geometry moves it, and whether it has boxes by which transforms can filter objects.
     is_spatial: ClassVar[bool] = False
     has_boxes: ClassVar[bool] = False
+    #: Whether it needs `Batch.matrices`.
+    needs_matrices: ClassVar[bool] = False
 
     def __init__(self, name: str, field: Field, keys: Sequence[str] = ()) -> None:
         self.name, self.field, self.keys = name, field, keys
+
+    @cached_property
+    def stem(self) -> str:
+        """What its columns and files are called: its name, made safe for a file system."""
+        if re.fullmatch(r"\w{1,200}", self.name, re.ASCII):
+            return self.name
+        digest = hashlib.sha256(os.fsencode(self.name)).hexdigest()[:8]
+        return f"{re.sub('[^0-9A-Za-z]', '_', self.name)[:40] or '_'}-{digest}"
 
     @property
     def known_keys(self) -> list[str]:
@@ -133,9 +191,26 @@ class Kind:
         """A value from a user's dataset, in the form that `write` takes."""
         return as_array(value)
 
+    def load(self, value: Any, files: FileReader, sample: EncodedSample) -> Any:
+        """Decode a value that may be a file, for `write`. It runs on a conversion's workers."""
+        return value
+
     def write(self, value: Any, sample: EncodedSample) -> None:
         """Check a value and add it to the sample. A bad one raises `SourceError`."""
         raise NotImplementedError
+
+    def column(self, source: ColumnReader, rows: np.ndarray) -> np.ndarray:
+        """These rows' values, for `Store.column`."""
+        raise OptionError(
+            f"{self.name!r} is a field of kind {self.field.kind}, not a column; read it with a "
+            "Loader or a Dataset."
+        )
+
+    def renumbering(self, labels: np.ndarray, count: int) -> dict[str, Callable[[Any], Any]]:
+        """For each column, the function that turns class `i` into `labels[i]` of `count`."""
+        if (labels != np.arange(len(labels))).any():
+            raise OptionError("its class numbers are in pixels, which cannot be renumbered")
+        return {}
 
     def mask_fill(self, ignore_index: int) -> int | None:
         """If geometry must move a stored mask for it: the id of padding."""
@@ -169,7 +244,10 @@ class Kind:
 
 def as_array(value: Any) -> np.ndarray:
     """A copy of a tensor, or of anything that NumPy takes."""
-    return np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value)
+    if not hasattr(value, "detach"):
+        return np.array(value)
+    value = value.detach().cpu()
+    return np.array((value.float() if "bfloat" in str(value.dtype) else value).numpy())
 
 
 def describe(value: Any) -> str:
@@ -182,3 +260,13 @@ def each(function: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(each(function, item) for item in value)
     return function(value)
+
+
+def renumbered(labels: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """`labels[old]`, in which -1 stays -1."""
+    if old.size and old.max() >= len(labels):
+        raise OptionError(
+            f"The label {old.max()} has no name among its store's {len(labels)} classes, so it "
+            "cannot be matched with the other store's."
+        )
+    return np.where(old < 0, old, labels[old.clip(0)])

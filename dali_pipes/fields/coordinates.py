@@ -26,6 +26,8 @@ class Coordinates:
 
     boxes: PointSet = field(default_factory=lambda: PointSet(np.zeros((0, 2, 2)), np.zeros(0, int)))
     points: dict[str, PointSet] = field(default_factory=dict)
+    #: Where a field needs them: each sample's moves so far, as one `3×3` matrix.
+    matrices: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         self.kept = np.ones(len(self.boxes.samples), bool)
@@ -33,7 +35,7 @@ class Coordinates:
         self.inside = {name: np.ones(p.xy.shape[:-1], bool) for name, p in self.points.items()}
 
     def __bool__(self) -> bool:
-        return bool(len(self.kept) or self.points)
+        return bool(len(self.kept) or self.points or self.matrices is not None)
 
     def move(self, matrices: np.ndarray, active: np.ndarray, mirrors: bool = False) -> None:
         """Apply each sample's `3×3` matrix, from old to new (x, y).
@@ -41,6 +43,8 @@ class Coordinates:
         As in torchvision, a point names a pixel, so a mirror maps `x` to `width - 1 - x`.
         """
         matrices = np.where(active[:, None, None], matrices, np.eye(3))
+        if self.matrices is not None:
+            self.matrices = matrices @ self.matrices
         corners = self.boxes.xy[:, [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1]]
         corners = _mapped(matrices[self.boxes.samples], corners)
         self.boxes.xy = np.stack([corners.min(1), corners.max(1)], 1)

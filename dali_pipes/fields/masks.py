@@ -1,6 +1,7 @@
 """Masks, which are stored as PNG files of ids and pass through the DALI graph with the image."""
 
 import io
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,16 @@ import numpy as np
 from PIL import Image
 
 from dali_pipes.errors import SourceError
-from dali_pipes.fields.base import Batch, Canvas, EncodedSample, Kind, Size, as_array, each
+from dali_pipes.fields.base import (
+    Batch,
+    Canvas,
+    EncodedSample,
+    FileReader,
+    Kind,
+    Size,
+    as_array,
+    each,
+)
 
 MAX_ID = 65535
 
@@ -52,24 +62,29 @@ class Mask(Kind):
 
     default_name, is_spatial = "mask", True
 
-    def parse(self, value: Any) -> np.ndarray:
+    def parse(self, value: Any) -> Any:
+        if isinstance(value, str | bytes | os.PathLike):
+            return value
         ids = as_array(value)
         return ids[0] if ids.shape[:-2] == (1,) else ids
+
+    def load(self, value: Any, files: FileReader, sample: EncodedSample) -> Any:
+        return files.ids(value)
 
     def write(self, value: Any, sample: EncodedSample) -> None:
         ids, name = np.asarray(value), self.name
         if ids.shape != sample.original:
             raise SourceError(
                 f"its {name} has shape {ids.shape}, but the image is {sample.original}; a mask "
-                "needs one id for each pixel"
+                "needs one id for each pixel, and fields= can name another kind"
             )
         if ids.dtype.kind not in "biu" or ids.min() < 0 or ids.max() > MAX_ID:
             raise SourceError(f"its {name} must hold whole numbers from 0 to {MAX_ID:,}")
         wide, file = bool(ids.max() > 255), io.BytesIO()
         image = Image.fromarray(ids.astype(np.uint16 if wide else np.uint8))
         image.resize(sample.stored[::-1], Image.Resampling.NEAREST).save(file, "PNG")
-        sample.files[name] = file.getvalue()
-        sample.fixed[f"{name}.bits"] = np.asarray(16 if wide else 8, np.uint8)
+        sample.files[self.stem] = "png", file.getvalue()
+        sample.fixed[f"{self.stem}.bits"] = np.asarray(16 if wide else 8, np.uint8)
         sample.wide |= {name} if wide else set()
 
     def mask_fill(self, ignore_index: int) -> int | None:
@@ -93,13 +108,13 @@ class Planes(Mask):
     def write(self, value: Any, sample: EncodedSample) -> None:
         regions = Regions.of_masks(value, sample.original)
         super().write(regions.ids, sample)
-        sample.ragged[f"{self.name}.table"] = regions.table.astype(np.uint8).ravel()
+        sample.ragged[f"{self.stem}.table"] = regions.table.astype(np.uint8).ravel()
 
     def mask_fill(self, ignore_index: int) -> int | None:
         return 0
 
     def read(self, batch: Batch) -> Any:
-        tables = (batch.source.read_row(f"{self.name}.table", row) for row in batch.rows)
+        tables = (batch.source.read_row(f"{self.stem}.table", row) for row in batch.rows)
         return batch.planes(self.name, [table.reshape(self.field.shape[0], -1) for table in tables])
 
     def draw(self, value: Any, canvas: Canvas) -> None:

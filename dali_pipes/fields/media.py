@@ -1,4 +1,4 @@
-"""A sample's pixels and a video's sound. The converters' image and video writers store them."""
+"""A video and its sound. The converters' video writer stores them."""
 
 from typing import Any
 
@@ -7,16 +7,14 @@ import numpy as np
 from dali_pipes.fields.base import Batch, Canvas, Kind
 
 
-class Pixels(Kind):
-    """The image or the video, which the DALI graph decodes and transforms."""
-
-    is_target = False
+class Video(Kind):
+    """The frames, which the DALI graph decodes and transforms. They are never a target."""
 
 
 class Audio(Kind):
     """16-bit sound. A clip gets it from the start of its first frame to the end of its last."""
 
-    mixes, companions = False, ("sample_rate",)
+    is_metadata = True
 
     def read(self, batch: Batch) -> Any:
         assert batch.frames is not None

@@ -1,7 +1,7 @@
 """Objects: a box for each, and further values such as its label, keypoints or mask."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from dali_pipes.fields.base import (
     Kind,
     Size,
     as_array,
+    renumbered,
 )
 from dali_pipes.fields.coordinates import PointSet
 from dali_pipes.fields.masks import Planes, Regions
@@ -28,14 +29,14 @@ class _Values(Kind):
 
     def __init__(self, name: str, field: Field, key: str) -> None:
         super().__init__(name, field)
-        self.key, self.column = key, f"{name}.{key}"
+        self.key, self.key_column = key, f"{self.stem}.{key}"
 
     def write_kept(self, value: Any, kept: np.ndarray, sample: EncodedSample) -> None:
         rows = np.array(value, self.field.dtype).reshape(-1, *self.field.shape)
-        sample.ragged[self.column] = self._kept(rows, kept)
+        sample.ragged[self.key_column] = self._kept(rows, kept)
 
     def read(self, batch: Batch) -> Any:
-        return _by_sample(batch.source.read_ragged(self.column, batch.rows)[0], batch)
+        return _by_sample(batch.source.read_ragged(self.key_column, batch.rows)[0], batch)
 
     def draw(self, value: Any, canvas: Canvas) -> None:
         pass
@@ -51,17 +52,17 @@ class _Keypoints(_Values):
 
     def write_kept(self, value: Any, kept: np.ndarray, sample: EncodedSample) -> None:
         super().write_kept(value, kept, sample)
-        sample.ragged[self.column][..., :2] *= sample.scale
+        sample.ragged[self.key_column][..., :2] *= sample.scale
 
     def load_points(self, source: ColumnReader, rows: np.ndarray) -> dict[str, PointSet]:
-        values, counts = source.read_ragged(self.column, rows)
-        return {self.column: PointSet.of(values[..., :2], counts)}
+        values, counts = source.read_ragged(self.key_column, rows)
+        return {self.key_column: PointSet.of(values[..., :2], counts)}
 
     def read(self, batch: Batch) -> Any:
-        values, _ = batch.source.read_ragged(self.column, batch.rows)
-        values[..., :2] = batch.coordinates.points[self.column].xy
+        values, _ = batch.source.read_ragged(self.key_column, batch.rows)
+        values[..., :2] = batch.coordinates.points[self.key_column].xy
         if values.shape[-1] > 2:
-            values[(values[..., 2] == 0) | ~batch.coordinates.inside[self.column]] = 0
+            values[(values[..., 2] == 0) | ~batch.coordinates.inside[self.key_column]] = 0
         return _by_sample(values, batch)
 
     def draw(self, value: Any, canvas: Canvas) -> None:
@@ -82,7 +83,7 @@ class _InstanceMasks(_Values):
         coordinates, tables = batch.coordinates, []
         for sample, row in enumerate(batch.rows):
             kept = coordinates.kept[coordinates.boxes.samples == sample]
-            table = batch.source.read_row(f"{self.name}.table", row)
+            table = batch.source.read_row(f"{self.stem}.table", row)
             tables.append(table.reshape(len(kept), -1 if len(kept) else 1)[kept])
         return batch.binary_planes(self.name, tables)
 
@@ -141,20 +142,23 @@ class Objects(Kind):
         scaled = (boxes * np.tile(sample.scale, 2)).astype(np.float32)
         kept = (scaled[:, 2:] > scaled[:, :2]).all(1)  # detection models refuse empty boxes
         sample.notes += ["empty_boxes_dropped"] * int((~kept).sum())
-        sample.ragged[f"{self.name}.boxes"] = scaled[kept]
-        sample.fixed[f"{self.name}.image_id"] = np.asarray(value.get("image_id", -1), np.int64)
-        sample.fixed[f"{self.name}.original_size"] = np.asarray(sample.original, np.int64)
+        sample.ragged[f"{self.stem}.boxes"] = scaled[kept]
+        sample.fixed[f"{self.stem}.image_id"] = np.asarray(value.get("image_id", -1), np.int64)
+        sample.fixed[f"{self.stem}.original_size"] = np.asarray(sample.original, np.int64)
         for key, part in self._stored.items():
             if key not in value and len(boxes):
                 raise SourceError(f"its objects lack {key!r}, which the other samples have")
             part.write_kept(value.get(key, ()), kept, sample)
+
+    def renumbering(self, labels: np.ndarray, count: int) -> dict[str, Callable[[Any], Any]]:
+        return {f"{self.stem}.labels": partial(renumbered, labels)}
 
     def mask_fill(self, ignore_index: int) -> int | None:
         fills = (part.mask_fill(ignore_index) for part in self._wanted.values())
         return next((fill for fill in fills if fill is not None), None)
 
     def load_boxes(self, source: ColumnReader, rows: np.ndarray) -> PointSet:
-        boxes, counts = source.read_ragged(f"{self.name}.boxes", rows)
+        boxes, counts = source.read_ragged(f"{self.stem}.boxes", rows)
         return PointSet.of(boxes.reshape(-1, 2, 2), counts)
 
     def load_points(self, source: ColumnReader, rows: np.ndarray) -> dict[str, PointSet]:
@@ -163,12 +167,12 @@ class Objects(Kind):
 
     def read(self, batch: Batch) -> Any:
         boxes = batch.coordinates.boxes.xy.reshape(-1, 4).astype(np.float32)
-        ids = batch.source.read_column(f"{self.name}.image_id", batch.rows)
+        ids = batch.source.read_column(f"{self.stem}.image_id", batch.rows)
         columns = {"boxes": _by_sample(boxes, batch)}
         columns |= {key: part.read(batch) for key, part in self._wanted.items()}
         columns["image_id"] = np.where(ids < 0, batch.rows, ids).tolist()
         if "original_size" in self.keys:
-            sizes = batch.source.read_column(f"{self.name}.original_size", batch.rows)
+            sizes = batch.source.read_column(f"{self.stem}.original_size", batch.rows)
             columns["original_size"] = list(batch.tensor(sizes))
         return [dict(zip(columns, own, strict=True)) for own in zip(*columns.values(), strict=True)]
 

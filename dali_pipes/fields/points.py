@@ -17,10 +17,10 @@ class Points(Kind):
 
     def write(self, value: Any, sample: EncodedSample) -> None:
         points = np.asarray(value, float).reshape(-1, 2) * sample.scale
-        sample.ragged[self.name] = points.astype(np.float32)
+        sample.ragged[self.stem] = points.astype(np.float32)
 
     def load_points(self, source: ColumnReader, rows: np.ndarray) -> dict[str, PointSet]:
-        xy, counts = source.read_ragged(self.name, rows)
+        xy, counts = source.read_ragged(self.stem, rows)
         return {self.name: PointSet.of(xy[:, None], counts)}
 
     def read(self, batch: Batch) -> Any:
@@ -61,4 +61,6 @@ class Polygons(Points):
 
     @property
     def _parts(self) -> Texts:
-        return Texts(f"{self.name}.parts", self.field)
+        parts = Texts(self.name, self.field)
+        parts.stem = f"{self.stem}.parts"
+        return parts

@@ -1,35 +1,57 @@
 """The kinds that geometry leaves alone: labels, arrays and texts."""
 
+import itertools
 import json
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from dali_pipes.errors import SourceError
-from dali_pipes.fields.base import Batch, Canvas, EncodedSample, Kind, as_array, describe
+from dali_pipes.fields.base import (
+    Batch,
+    Canvas,
+    ColumnReader,
+    EncodedSample,
+    Kind,
+    as_array,
+    describe,
+    renumbered,
+)
+
+_ROWS_AT_ONCE = 4096
 
 
 class Array(Kind):
     """Numbers of one shape. With `classes`, each number is one class's flag or share."""
 
-    default_name = "target"
+    default_name, can_mix = "target", True
 
     def write(self, value: Any, sample: EncodedSample) -> None:
         values, shape = np.asarray(value, self.field.dtype), self.field.shape
         if values.shape != shape:
             raise SourceError(f"its {self.name} has shape {values.shape}, the others {shape}")
-        sample.fixed[self.name] = values
+        if values.dtype.kind != "f" and (values != np.asarray(value)).any():
+            raise SourceError(f"its {self.name} has fractions, but the first sample's is whole")
+        sample.fixed[self.stem] = values
+
+    def column(self, source: ColumnReader, rows: np.ndarray) -> np.ndarray:
+        return source.read_column(self.stem, rows)
+
+    def renumbering(self, labels: np.ndarray, count: int) -> dict[str, Callable[[Any], Any]]:
+        return {self.stem: partial(_spread, labels, count)}
 
     def read(self, batch: Batch) -> Any:
-        return batch.tensor(batch.source.read_column(self.name, batch.rows))
+        return batch.tensor(self.column(batch.source, batch.rows))
 
     def draw(self, value: Any, canvas: Canvas) -> None:
         if self.field.classes:
             flags = zip(self.field.classes, value.tolist(), strict=False)
             canvas.caption(", ".join(name for name, flag in flags if flag))
         else:
-            canvas.caption(str(np.round(value.tolist(), 3)))
+            values = np.array2string(as_array(value), precision=3, threshold=6)
+            canvas.caption(f"{self.name} {values}")
 
 
 class Label(Array):
@@ -57,7 +79,10 @@ class Label(Array):
         return int(number.item())
 
     def write(self, value: Any, sample: EncodedSample) -> None:
-        sample.fixed[self.name] = np.asarray(value, np.int64)
+        sample.fixed[self.stem] = np.asarray(value, np.int64)
+
+    def renumbering(self, labels: np.ndarray, count: int) -> dict[str, Callable[[Any], Any]]:
+        return {self.stem: partial(renumbered, labels)}
 
     def draw(self, value: Any, canvas: Canvas) -> None:
         if not value.ndim:
@@ -68,32 +93,60 @@ class Label(Array):
         canvas.caption(", ".join(names))
 
 
-class Texts(Kind):
+class Text(Kind):
+    """A string, stored as UTF-8. A batch is a list."""
+
+    default_name, version = "text", 2
+
+    def parse(self, value: Any) -> Any:
+        return "" if value is None else str(value)
+
+    def encode(self, value: Any) -> bytes:
+        return str(value).encode(errors="surrogatepass")
+
+    def decode(self, data: bytes) -> Any:
+        return data.decode(errors="surrogatepass")
+
+    def write(self, value: Any, sample: EncodedSample) -> None:
+        sample.ragged[self.stem] = np.frombuffer(self.encode(value), np.uint8)
+
+    def column(self, source: ColumnReader, rows: np.ndarray) -> np.ndarray:
+        values = np.empty(len(rows), object)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            joined, lengths = source.read_ragged(self.stem, rows[start : start + _ROWS_AT_ONCE])
+            data, ends = joined.tobytes(), [0, *np.cumsum(lengths).tolist()]
+            for at, (first, end) in enumerate(itertools.pairwise(ends), start):
+                values[at] = self.decode(data[first:end])
+        return values
+
+    def read(self, batch: Batch) -> Any:
+        return self.column(batch.source, batch.rows).tolist()
+
+    def draw(self, value: Any, canvas: Canvas) -> None:
+        canvas.caption(value)
+
+
+class Texts(Text):
     """A list of strings, such as captions. It is stored as JSON."""
 
-    default_name, mixes = "captions", False
+    default_name, version, is_metadata = "captions", 1, True
 
     def parse(self, value: Any) -> list[str]:
         return [value] if isinstance(value, str) else list(map(str, value))
 
-    def write(self, value: Any, sample: EncodedSample) -> None:
-        sample.ragged[self.name] = np.frombuffer(json.dumps(list(value)).encode(), np.uint8)
+    def encode(self, value: Any) -> bytes:
+        return json.dumps(list(value)).encode()
 
-    def read(self, batch: Batch) -> Any:
-        return [json.loads(batch.source.read_row(self.name, row).tobytes()) for row in batch.rows]
+    def decode(self, data: bytes) -> Any:
+        return json.loads(data)
 
     def draw(self, value: Any, canvas: Canvas) -> None:
         for text in value[:1]:
             canvas.caption(text)
 
 
-class Index(Kind):
-    """Each sample's row number. Every store offers it, and none stores it."""
-
-    mixes = False
-
-    def read(self, batch: Batch) -> Any:
-        return batch.tensor(batch.rows.copy())
-
-    def draw(self, value: Any, canvas: Canvas) -> None:
-        pass
+def _spread(labels: np.ndarray, count: int, flags: np.ndarray) -> np.ndarray:
+    """Move each class's flag to its new place. The classes of other stores get 0."""
+    spread = np.zeros((*flags.shape[:-1], count), flags.dtype)
+    spread[..., labels] = flags
+    return spread

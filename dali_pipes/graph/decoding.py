@@ -7,6 +7,8 @@ import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
+from dali_pipes.fields import Raster
+from dali_pipes.fields.rasters import dense_values
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.backends.cpu import CpuBackend
 from dali_pipes.graph.builder import GraphBuilder, Inputs
@@ -19,24 +21,47 @@ _NVDEC_SIDES = 128, 8192
 
 
 class ImageDecoder:
-    """`spec` describes the images as stored, which may be `sideways` or have other channels."""
+    """Reads the main images, or else those of the field `raster`.
 
-    def __init__(self, source: DataSource, channels: int, backend: Backend) -> None:
+    `spec` describes them as stored, which may be `sideways` or have other channels.
+    """
+
+    def __init__(
+        self, source: DataSource, channels: int, backend: Backend, raster: Raster | None = None
+    ) -> None:
         self.source, self.backend, images = source, backend, source.images
-        self.storage = "encoded" if images.storage == "frames" else images.storage
+        self.storage: str = "encoded" if images.storage == "frames" else images.storage
         self.sideways = images.axes == "WHC"
+        #: The name of the pipeline's input.
+        self.input, self._stem, self._field = "images", "image", source.fields[images.field]
+        if raster:
+            self.storage = "dense" if raster.is_dense else "encoded"
+            self.input, self._stem, self._field = f"{raster.stem}:images", raster.stem, raster.field
         if self.storage == "array":
-            channels = source.read_column("image").shape[3]
+            channels = source.read_column("image", np.zeros(1, np.int64)).shape[3]
         elif self.storage in ("raw", "vp9"):
             channels = 3
-        smallest = images.smallest[::-1] if self.sideways else images.smallest
-        self.spec = ImageSpec(channels, images.size and smallest, smallest)
+        elif self.storage == "dense":
+            (channels,) = self._field.shape
+        height, width = (side * self._field.scale for side in images.smallest)
+        smallest, dense = (
+            (width, height) if self.sideways else (height, width),
+            self.storage == "dense",
+        )
+        self.spec = ImageSpec(
+            channels,
+            images.size and smallest,
+            smallest,
+            is_float=dense,
+            normalized=dense,
+            dense=dense,
+        )
         fits = _NVDEC_SIDES[0] <= min(images.smallest) and max(images.largest) <= _NVDEC_SIDES[1]
         #: Where VP9 is decoded. One video that NVDEC refuses moves the whole store to the CPU.
         self.clips_device = backend.device if fits else "cpu"
 
     def sizes(self, rows: np.ndarray) -> np.ndarray:
-        sizes = self.source.read_sizes(rows)
+        sizes = self.source.read_sizes(rows) * self._field.scale
         return sizes[:, ::-1] if self.sideways else sizes
 
     def plan(self, batch: BatchParams) -> dict[str, Any]:
@@ -44,7 +69,7 @@ class ImageDecoder:
         if self.storage == "array":
             return {"images": source.read_column("image", rows)}
         if frames is None:
-            files = source.read_files("image", rows)
+            files = source.read_files(self._stem, rows)
         elif self.storage == "vp9":
             firsts = frames[:, :1] // ivf.GROUP * ivf.GROUP
             clips = list(map(self._excerpt, rows, firsts[:, 0], frames[:, -1]))
@@ -59,14 +84,22 @@ class ImageDecoder:
                 file[-height * width * 3 :].reshape(height, width, 3)
                 for file, (height, width) in zip(files, batch.sizes.tolist(), strict=True)
             ]
-        return {"images": files}
+        elif self.storage == "dense":
+            dtype = np.float32 if self._field.wide else np.uint16
+            files = [
+                dense_values(file, height, width, self.spec.channels).astype(dtype, copy=False)
+                for file, (height, width) in zip(files, batch.sizes.tolist(), strict=True)
+            ]
+        return {self.input: files}
 
     def emit(self, builder: GraphBuilder, region: Inputs | None, packed: bool) -> DataNode:
         if self.storage == "encoded":
-            return decode(builder.input("images"), region, self.spec.channels, self.backend)
+            return decode(builder.input(self.input), region, self.spec.channels, self.backend)
         if self.storage == "vp9" and self.clips_device == "gpu":
             return builder.input("images", layout="HWC", device="gpu")
-        return builder.to_device(builder.input("images", layout="FHWC" if packed else "HWC"))
+        images = builder.to_device(builder.input(self.input, layout="FHWC" if packed else "HWC"))
+        narrow = self.storage == "dense" and not self._field.wide
+        return fn.cast(images, dtype=types.FLOAT) if narrow else images
 
     def _excerpt(self, row: int, first: int, last: int) -> np.ndarray:
         """An IVF file of a video's frames from a key frame on."""
@@ -85,24 +118,41 @@ class MaskDecoder:
     """A field's PNG of ids. `fill` is the id of padding, and `wide` ids need 16 bits."""
 
     field: str
+    stem: str
     fill: int
     wide: bool
 
     def plan(self, source: DataSource, rows: np.ndarray) -> dict[str, Any]:
-        inputs: dict[str, Any] = {f"{self.field}:files": source.read_files(self.field, rows)}
+        inputs: dict[str, Any] = {f"{self.stem}:files": source.read_files(self.stem, rows)}
         if self.wide:  # the decoder stretches an 8-bit file over 16 bits
-            bits = source.read_column(f"{self.field}.bits", rows)
-            inputs[f"{self.field}:stretch"] = np.where(bits == 8, 257, 1).astype(np.uint16)
+            bits = source.read_column(f"{self.stem}.bits", rows)
+            inputs[f"{self.stem}:stretch"] = np.where(bits == 8, 257, 1).astype(np.uint16)
         return inputs
 
     def emit(self, builder: GraphBuilder, region: Inputs | None) -> DataNode:
         """PNG decodes on the CPU in any case, and a mixed decoder would reserve GPU memory."""
-        files, dtype = builder.input(f"{self.field}:files"), types.UINT16 if self.wide else None
+        files, dtype = builder.input(f"{self.stem}:files"), types.UINT16 if self.wide else None
         ids = builder.to_device(decode(files, region, 1, CpuBackend(), dtype=dtype))
         if not self.wide:
             return ids
-        ids = ids // builder.to_device(builder.input(f"{self.field}:stretch"))
+        ids = ids // builder.to_device(builder.input(f"{self.stem}:stretch"))
         return fn.reinterpret(ids, dtype=types.INT16)  # which every geometric operator takes
+
+
+class OnesDecoder(MaskDecoder):
+    """A mask of ones that no store holds. Whatever geometry adds to it is padding."""
+
+    def plan(self, source: DataSource, rows: np.ndarray) -> dict[str, Any]:
+        sizes = source.read_sizes(rows)
+        sizes = sizes[:, ::-1] if source.images.axes == "WHC" else sizes
+        ones = np.ones(sizes.prod(1).max(), np.uint8)
+        return {f"{self.stem}:ones": [ones[: h * w].reshape(h, w, 1) for h, w in sizes.tolist()]}
+
+    def emit(self, builder: GraphBuilder, region: Inputs | None) -> DataNode:
+        ones = builder.to_device(builder.input(f"{self.stem}:ones", layout="HWC"))
+        if region is None:
+            return ones
+        return fn.slice(ones, start=region["corner"], shape=region["extent"], axes=[0, 1])
 
 
 def decode(

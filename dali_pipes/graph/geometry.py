@@ -64,6 +64,8 @@ class GeometryStage(Stage[FusedGeometry]):
     def plan(self, batch: BatchParams) -> Mapping[str, Any]:
         state = CropState(batch)
         for step in self._steps:
+            if isinstance(step.op, ops.Pad) and step.op.to_batch and batch.unpadded is None:
+                batch.unpadded = state.size
             state.apply(step, batch.random_for(step))
         batch.sizes = state.size
         if self.packed:

@@ -1,6 +1,6 @@
 """A recipe compiled for a data source and a device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -15,7 +15,7 @@ from dali_pipes.graph.builder import GraphBuilder, Inputs
 from dali_pipes.graph.decoding import ImageDecoder, MaskDecoder
 from dali_pipes.graph.stage import BatchParams, emit_stages, plan_stage
 from dali_pipes.graph.stages import STAGES, stages_for
-from dali_pipes.ir import FusedGeometry, OpGraph, ops, walk
+from dali_pipes.ir import FusedGeometry, OpGraph, ops
 from dali_pipes.sampling import BatchRng, Clips, Step
 
 #: How many batches are inside a DALI pipeline at once.
@@ -25,7 +25,11 @@ Trace = Callable[[str], AbstractContextManager[Any]]
 
 
 class CompiledPipeline:
-    """Plans each batch on the host, and defines the DALI pipelines that run the plans."""
+    """Plans each batch on the host, and defines the DALI pipelines that run the plans.
+
+    Each of `rasters` does the same for a further image or a dense field, with the same draws. DALI
+    runs them as branches of one pipeline, whose outputs are the views, the masks and the rasters.
+    """
 
     def __init__(
         self,
@@ -35,12 +39,14 @@ class CompiledPipeline:
         masks: Sequence[MaskDecoder],
         clips: Clips | None,
         seed: int,
+        rasters: Mapping[str, "CompiledPipeline"] | None = None,
+        mix: ops.Mix | None = None,
     ) -> None:
         self.decoder, self.source, self.backend = decoder, decoder.source, decoder.backend
         self.graph, self.masks, self.clips = graph, masks, clips
-        self._targets, self._seed = targets, seed
+        self._targets, self._seed, self.rasters = targets, seed, rasters or {}
         packable = (STAGES[type(node.op)].can_pack(node) for node in graph.nodes)
-        self.packed = decoder.storage == "array" and all(packable)
+        self.packed = decoder.storage == "array" and not masks and all(packable)
         self.trunk = stages_for(graph.trunk, self.backend, self.packed)
         self.views = [stages_for(view, self.backend, self.packed) for view in graph.views or [()]]
         #: The node whose crop the decoder makes, if there is one.
@@ -49,7 +55,7 @@ class CompiledPipeline:
             None,
         )
         #: A MixUp or CutMix of the recipe. All of them agree on how labels are mixed.
-        self.mix = next((n.op for n in walk(graph.nodes) if isinstance(n.op, ops.Mix)), None)
+        self.mix = mix
 
     def plan(self, steps: Sequence[Step], trace: Trace = nullcontext) -> BatchParams:
         """One plan for one or several steps of an epoch."""
@@ -57,7 +63,7 @@ class CompiledPipeline:
         positions = np.concatenate([step.positions for step in steps])
         random = BatchRng.at(self._seed, steps[0].epoch, positions)
         rows, frames = self.clips.cut(rows, random) if self.clips else (rows, None)
-        return self._plan(rows, random, frames, trace)
+        return self.plan_rows(rows, random, frames, trace)
 
     def packs(self, num_threads: int) -> int:
         """The most DALI samples into which a batch is packed: one a CPU thread. 0 if unpacked."""
@@ -70,7 +76,7 @@ class CompiledPipeline:
             extremes = self.source.read_sizes(rows).argmin(0)
         frames = np.zeros((len(extremes), 1), np.int64) if self.clips else None
         random = BatchRng.at(0, 0, extremes)
-        self._plan(extremes if rows is None else rows[extremes], random, frames, nullcontext)
+        self.plan_rows(extremes if rows is None else rows[extremes], random, frames, nullcontext)
 
     def define(
         self, batch_size: int, num_threads: int, device_id: int | None
@@ -78,18 +84,21 @@ class CompiledPipeline:
         """A new DALI pipeline, and the `GraphBuilder.sources` that it must be fed."""
         builder = GraphBuilder(self.backend.device)
         with Pipeline(batch_size, num_threads, device_id, prefetch_queue_depth=DEPTH) as pipeline:
-            images, *masks = self.emit_decoders(builder)
-            images = emit_stages(self.trunk, builder, images)
-            outputs = [emit_stages(view, builder, images) for view in self.views]
-            for decoder, ids in zip(self.masks, masks, strict=True):
-                outputs.append(emit_stages(self.trunk, builder, ids, decoder.fill))
-            pipeline.set_outputs(*outputs)
+            pipeline.set_outputs(*self.emit(builder))
         return pipeline, builder.sources
+
+    def emit(self, builder: GraphBuilder) -> list[DataNode]:
+        images, *masks = self.emit_decoders(builder)
+        images = emit_stages(self.trunk, builder, images)
+        outputs = [emit_stages(view, builder, images) for view in self.views]
+        for decoder, ids in zip(self.masks, masks, strict=True):
+            outputs.append(emit_stages(self.trunk, builder, ids, decoder.fill))
+        return outputs + [node for raster in self.rasters.values() for node in raster.emit(builder)]
 
     def emit_decoders(self, builder: GraphBuilder) -> list[DataNode]:
         """The images, and then each mask."""
         channels = self.decoder.spec.channels
-        region = Inputs(builder, f"{self.region.name}.", channels) if self.region else None
+        region = Inputs(builder, self.region.prefix, channels) if self.region else None
         images = self.decoder.emit(builder, region, self.packed)
         return [images, *(mask.emit(builder, region) for mask in self.masks)]
 
@@ -103,7 +112,7 @@ class CompiledPipeline:
                 std = std * np.reshape(op.std, (-1, 1, 1))
         return mean, std
 
-    def _plan(
+    def plan_rows(
         self, rows: np.ndarray, random: BatchRng, frames: np.ndarray | None, trace: Trace
     ) -> BatchParams:
         """To DALI each frame of a clip is a sample. The frames share their clip's draws."""
@@ -113,6 +122,8 @@ class CompiledPipeline:
         batch = BatchParams(
             rows, random, sizes, active, load_coordinates(self._targets, self.source, rows), frames
         )
+        if self.decoder.sideways and batch.coordinates.matrices is not None:
+            batch.coordinates.matrices = batch.coordinates.matrices[:, [1, 0, 2]]
         with trace("reading"):
             batch.inputs |= self.decoder.plan(batch)
             for mask in self.masks:
@@ -129,4 +140,6 @@ class CompiledPipeline:
                         plan_stage(stage, own)
         except ops.SampleError as error:
             raise OptionError(f"{self.source.filename(rows[error.place])}: {error}.") from None
+        for raster in self.rasters.values():
+            batch.inputs |= raster.plan_rows(rows, random, None, nullcontext).inputs
         return batch

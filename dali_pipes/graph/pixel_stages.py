@@ -72,9 +72,18 @@ class WarpStage(Stage[ops.Warp]):
         if batch.coordinates:
             batch.coordinates.move(np.linalg.inv(matrices), batch.active)
             batch.coordinates.clip(batch.sizes, batch.active)
-        return {"matrix": warp_input(matrices), "size": batch.sizes.astype(np.float32)}
+        rows = 2 if self.node.input.dense else 3
+        return {"matrix": warp_input(matrices)[:, :rows], "size": batch.sizes.astype(np.float32)}
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
+        if self.node.input.dense:  # only this operator takes any number of channels
+            return fn.warp_affine(
+                images,
+                matrix=inputs["matrix"],
+                size=inputs["size"],
+                interp_type=FILTERS[self.op.interpolation][0],
+                fill_value=self.op.fill[0],
+            )
         return warp(images, inputs, self.op.interpolation, self.op.fill, inputs["size"])
 
     def emit_mask(self, ids: DataNode, inputs: Inputs, fill: int) -> DataNode:

@@ -119,7 +119,7 @@ def _diagnosed(compiled: CompiledPipeline, batch: BatchParams, error: Exception)
                 shape = None
             if shape != tuple(source.read_sizes(row[None])[0]):
                 return StoreError(
-                    f"{source.filename(row)} (sample {row} of {source.path}) cannot be decoded, "
+                    f"{source.filename(row)} (sample {row} of {source.title}) cannot be decoded, "
                     "so the store has been damaged; Store.verify() names the files."
                 )
     message = f"DALI failed on the batch that starts with {source.filename(batch.rows[0])}: {error}"

@@ -34,6 +34,8 @@ class BatchParams:
     inputs: dict[str, Any] = field(default_factory=dict)
     #: For each MixUp or CutMix that acts on the batch: the share of itself that an image keeps.
     mix_shares: list[float] = field(default_factory=list)
+    #: The sizes before the images were padded to the batch's, if they were.
+    unpadded: np.ndarray | None = None
 
     @property
     def clip_length(self) -> int:
@@ -94,7 +96,7 @@ def emit_stages(
         if stage.backend.stacks_inputs:
             builder.stack(_named(stage, stage.stackable()))
         spec = stage.node.input
-        inputs = Inputs(builder, f"{stage.node.name}.", spec.channels, spec.size)
+        inputs = Inputs(builder, stage.node.prefix, spec.channels, spec.size)
         node = stage.emit(node, inputs) if fill is None else stage.emit_mask(node, inputs, fill)
     return node
 
@@ -106,4 +108,4 @@ def narrowed(values: Any) -> Any:
 
 
 def _named(stage: Stage[Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"{stage.node.name}.{name}": narrowed(values) for name, values in inputs.items()}
+    return {stage.node.prefix + name: narrowed(values) for name, values in inputs.items()}

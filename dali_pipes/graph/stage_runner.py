@@ -13,7 +13,10 @@ from dali_pipes.graph.stage import BatchParams, Stage, emit_stages
 
 
 class StageRunner:
-    """Runs a `stage` on the images and masks of the stage before. Without one, it decodes."""
+    """Runs a `stage` on the images and masks of the stage before.
+
+    Without a stage it decodes, or with `whole` it runs all of `compiled`.
+    """
 
     def __init__(
         self,
@@ -22,6 +25,7 @@ class StageRunner:
         batch_size: int,
         num_threads: int,
         device_id: int | None,
+        whole: bool = False,
     ) -> None:
         self._packs = compiled.packs(num_threads)
         self.pipeline = Pipeline(batch_size, num_threads, device_id, prefetch_queue_depth=1)
@@ -29,7 +33,10 @@ class StageRunner:
         fills = [None, *(mask.fill for mask in compiled.masks if stage in compiled.trunk)]
         with dali_internals.fork_safe(self.pipeline):
             if stage is None:
-                given, nodes = [], compiled.emit_decoders(builder)
+                given, nodes = (
+                    [],
+                    compiled.emit(builder) if whole else compiled.emit_decoders(builder),
+                )
             else:
                 given = [builder.input(f"<{i}>", device=builder.device) for i in range(len(fills))]
                 nodes = [

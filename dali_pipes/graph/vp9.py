@@ -33,7 +33,7 @@ class ClipDecoder:
         except Exception as error:
             names = ", ".join(map(self._source.filename, batch.sample_rows))
             raise StoreError(
-                f"One of the videos {names} in {self._source.path} cannot be decoded; "
+                f"One of the videos {names} in {self._source.title} cannot be decoded; "
                 f"Store.verify() names damaged files. {error}"
             ) from error
 

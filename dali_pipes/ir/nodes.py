@@ -1,6 +1,6 @@
 """Operations in their places in a recipe."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
@@ -20,6 +20,13 @@ class Node(Generic[OpType]):
     input: ImageSpec
     #: Set where the whole batch shares one draw: the name that seeds it.
     shared_name: str | None = None
+    #: Set where it repeats the image's node of this name, with the same draws, for another field.
+    field: str = ""
+
+    @property
+    def prefix(self) -> str:
+        """What the names of its inputs start with."""
+        return f"{self.field}:{self.name}." if self.field else f"{self.name}."
 
     @property
     def output(self) -> ImageSpec:
@@ -45,7 +52,7 @@ class Choice(Op):
         heights, widths = zip(*(one.smallest for one in specs), strict=True)
         size = specs[0].size if len({one.size for one in specs}) == 1 else None
         smallest = min(heights), min(widths)
-        return replace(specs[0], size=size, smallest=smallest, padded_to_batch=False)
+        return replace(specs[0], size=size, smallest=smallest, sized_by_batch=False)
 
 
 @dataclass(frozen=True)
@@ -80,3 +87,31 @@ def walk(nodes: Iterable[Node[Op]]) -> Iterator[Node[Op]]:
         yield node
         for branch in node.op.branches if isinstance(node.op, Choice) else ():
             yield from walk(branch)
+
+
+def rewritten(
+    nodes: Iterable[Node[Op]], spec: ImageSpec, change: Callable[[Node[Op]], Op | None], field: str
+) -> tuple[Node[Op], ...]:
+    """The nodes for images like `spec`, each with the operation that `change` gives, if any."""
+    new: list[Node[Op]] = []
+    for node in nodes:
+        op: Op | None
+        if isinstance(node.op, Choice):
+            branches = tuple(rewritten(b, spec, change, field) for b in node.op.branches)
+            op = replace(node.op, branches=branches) if any(branches) else None
+        else:
+            op = change(node)
+        if op:
+            new.append(replace(node, op=op, input=spec, field=field))
+            spec = new[-1].output
+    return tuple(new)
+
+
+def without(graph: OpGraph, kind: type[Op]) -> OpGraph:
+    """The graph without the operations of one kind, which must not change the images' spec."""
+
+    def change(node: Node[Op]) -> Op | None:
+        return None if isinstance(node.op, kind) else node.op
+
+    views = (rewritten(view, graph.trunk_output, change, "") for view in graph.views)
+    return OpGraph(graph.input, rewritten(graph.trunk, graph.input, change, ""), tuple(views))

@@ -40,7 +40,7 @@ class GeometryOp(Op):
 
 
 def _resized(spec: ImageSpec, size: Size | None, smallest: Size = (1, 1)) -> ImageSpec:
-    return replace(spec, size=size, smallest=size or smallest, padded_to_batch=False)
+    return replace(spec, size=size, smallest=size or smallest, sized_by_batch=False)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Pad(GeometryOp):
     to_batch: bool = False
 
     def output(self, spec: ImageSpec) -> ImageSpec:
-        return replace(_resized(spec, self.size, spec.smallest), padded_to_batch=self.to_batch)
+        return replace(_resized(spec, self.size, spec.smallest), sized_by_batch=self.to_batch)
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,10 @@ class Resize(GeometryOp):
     antialias: bool
     size: Size | None = None
     smallest: Size = (1, 1)
+    to_batch: bool = False
 
     def output(self, spec: ImageSpec) -> ImageSpec:
-        return _resized(spec, self.size, self.smallest)
+        return replace(_resized(spec, self.size, self.smallest), sized_by_batch=self.to_batch)
 
 
 @dataclass(frozen=True)
@@ -215,6 +216,8 @@ class Mix(Op):
     draw: Draw
     num_classes: int | None
     label_smoothing: float
+    #: The targets to blend beside the labels, where the user has named them.
+    fields: tuple[str, ...] | None
 
     @property
     def keeps_targets(self) -> bool:

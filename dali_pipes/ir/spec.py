@@ -17,10 +17,12 @@ class ImageSpec:
     #: Images are uint8 at first. As floats they lie in [0, 1] until they are normalized.
     is_float: bool = False
     normalized: bool = False
-    #: Whether each batch has been padded to one size of its own.
-    padded_to_batch: bool = False
+    #: Whether the numbers have units of their own. They then count as normalized floats.
+    dense: bool = False
+    #: Whether each batch has been padded or resized to one size of its own.
+    sized_by_batch: bool = False
 
     @property
     def stacks(self) -> bool:
         """Whether a batch comes as one tensor."""
-        return self.padded_to_batch or self.size is not None
+        return self.sized_by_batch or self.size is not None

@@ -1,7 +1,7 @@
 """Which samples come when, on which rank, and with which random numbers."""
 
 from dali_pipes.sampling.clips import Clips
-from dali_pipes.sampling.order import Order, Sharding, Step, checked_rows
+from dali_pipes.sampling.order import BatchOrder, Order, Sharding, Step
 from dali_pipes.sampling.progress import Cursor, Progress
 from dali_pipes.sampling.rng import BatchRng
-from dali_pipes.sampling.schedule import Schedule, ShuffleSchedule, Steps
+from dali_pipes.sampling.schedule import MixSchedule, Schedule, ShuffleSchedule, Steps

@@ -45,6 +45,10 @@ class Clips:
         """The numbers of all clips of these videos."""
         return spans(self._firsts, rows)[0]
 
+    def videos(self) -> np.ndarray:
+        """Each clip's video."""
+        return np.repeat(np.arange(len(self.lengths)), np.diff(self._firsts))
+
     def cut(self, numbers: np.ndarray, random: BatchRng) -> tuple[np.ndarray, np.ndarray]:
         """Each clip's video, and its `B×T` frames. A short video repeats its last frame."""
         rows = np.searchsorted(self._firsts, numbers, "right") - 1

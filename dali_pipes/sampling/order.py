@@ -6,7 +6,7 @@ One number therefore says how far all ranks have come, whatever their count and 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,18 +28,36 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Sharding:
-    """How one rank cuts an epoch into batches. `even` gives all ranks as many steps."""
+    """How one rank cuts an epoch into batches. `even` gives all ranks as many steps.
+
+    With `padded`, as accelerate needs it, ranks take whole batches in turn, and the epoch wraps
+    around until the last of them are full.
+    """
 
     batch_size: int
     rank: int
     world_size: int
     even: bool
     drop_last: bool
+    padded: bool = False
 
     def count(self, length: int, start: int = 0) -> int:
         """How many batches this rank gets from position `start` on."""
         full, rest = divmod(max(length - start, 0), self.batch_size * self.world_size)
-        return full + (not self.drop_last and rest > (0 if self.even else self.rank))
+        return full + (not self.drop_last and rest > (0 if self.even or self.padded else self.rank))
+
+    def positions(self, start: int, stop: int) -> np.ndarray:
+        """This rank's share of a global batch. Positions past the epoch's end wrap around."""
+        if self.padded:
+            return start + self.rank * self.batch_size + np.arange(self.batch_size)
+        first = start + self.rank
+        return np.arange(first, max(stop, first + 1), self.world_size)
+
+    def samples(self, length: int) -> int:
+        """How many samples this rank gets in an epoch, counting those that `drop_last` drops."""
+        full, rest = divmod(length, self.batch_size * self.world_size)
+        has_last = replace(self, drop_last=False).count(rest)
+        return full * self.batch_size + has_last * len(self.positions(0, rest))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,33 +81,47 @@ class Order:
     def count(self, sharding: Sharding, position: int = 0) -> int:
         return sharding.count(self.length, position)
 
+    def largest(self, sharding: Sharding) -> int:
+        return sharding.batch_size
+
     def steps(self, sharding: Sharding, cursor: Cursor) -> Iterator[Step]:
         epoch, start = cursor
         for _ in range(self.count(sharding, start)):
             stop = min(start + sharding.batch_size * sharding.world_size, self.length)
-            # A rank that the last batch leaves empty runs past the end, which wraps around.
-            first = start + sharding.rank
-            positions = np.arange(first, max(stop, first + 1), sharding.world_size)
+            positions = sharding.positions(start, stop)
             yield Step(epoch, start, stop, positions, self.at(positions))
             start = stop
 
 
-def checked_rows(name: str, values: Any, store_length: int) -> np.ndarray:
-    """A user's row numbers as a flat int64 array."""
-    try:
-        rows = np.asarray(values if hasattr(values, "__array__") else list(values))
-    except (TypeError, ValueError):
-        raise OptionError(f"{name} must give single row numbers, not {values!r:.80}.") from None
-    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
-        hint = "; for a mask, use np.flatnonzero(mask)" if rows.dtype == bool else ""
-        raise OptionError(
-            f"{name} must give single row numbers, not {rows.dtype} of shape {rows.shape}{hint}."
-        )
-    if (outside := rows[(rows < 0) | (rows >= store_length)]).size:
-        raise OptionError(
-            f"{name} gives the row {outside[0]:,}, but the store has {store_length:,} samples."
-        )
-    return rows.astype(np.int64)
+@dataclass(frozen=True, eq=False)
+class BatchOrder:
+    """An epoch of whole batches, of which batch `n` is `rows[offsets[n]:offsets[n + 1]]`.
+
+    Ranks take turns along the batches, so here a cursor's position counts batches. `stride` is as
+    for `Order`.
+    """
+
+    rows: np.ndarray
+    offsets: np.ndarray
+    stride: int = 1
+
+    def count(self, sharding: Sharding, position: int = 0) -> int:
+        return self._numbers.count(replace(sharding, batch_size=1), position)
+
+    def largest(self, sharding: Sharding) -> int:
+        return int(np.diff(self.offsets).max(initial=1))
+
+    def steps(self, sharding: Sharding, cursor: Cursor) -> Iterator[Step]:
+        for step in self._numbers.steps(replace(sharding, batch_size=1), cursor):
+            laps, number = divmod(int(step.positions[0]), len(self._numbers))
+            number, turn = divmod(number, self.stride)
+            places = np.arange(*self.offsets[number : number + 2])
+            positions = (places + laps * len(self.rows)) * self.stride + turn
+            yield step._replace(positions=positions, rows=self.rows[places])
+
+    @property
+    def _numbers(self) -> Order:
+        return Order((len(self.offsets) - 1) * self.stride)
 
 
 def balanced(labels: Any, seed: int = 4711) -> np.ndarray:

@@ -4,12 +4,15 @@ import hashlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
+from dali_pipes.errors import OptionError
 from dali_pipes.sampling.order import Order, Sharding, Step, generator
 from dali_pipes.sampling.progress import Cursor
+from dali_pipes.store import Mixture
 
 
 class Steps(Protocol):
@@ -18,12 +21,19 @@ class Steps(Protocol):
     def count(self, sharding: Sharding, position: int = 0) -> int:
         """How many steps a rank has left in an epoch, from this position on."""
 
+    def largest(self, sharding: Sharding) -> int:
+        """The most samples that one of its steps has."""
+
     def steps(self, sharding: Sharding, cursor: Cursor) -> Iterator[Step]:
         """The rest of the cursor's epoch, and then any later epochs that are already known."""
 
 
 class Schedule(Protocol):
-    """The order of all epochs. `ShuffleSchedule` and `SamplerSchedule` implement it."""
+    """The order of all epochs."""
+
+    @property
+    def epoch_length(self) -> int:
+        """How many samples all ranks together get in an epoch."""
 
     @property
     def shard(self) -> tuple[int, int] | None:
@@ -53,6 +63,10 @@ class ShuffleSchedule:
     seed: int
     shard = None
 
+    @property
+    def epoch_length(self) -> int:
+        return (self.length if self.indices is None else len(self.indices)) * self.repeats
+
     def order(self, epoch: int) -> Order:
         if self.indices is None and self.repeats == 1 and not self.shuffle:
             return Order(self.length)
@@ -64,8 +78,10 @@ class ShuffleSchedule:
         return Order(len(rows), rows)
 
     def count(self, sharding: Sharding, position: int = 0) -> int:
-        distinct = self.length if self.indices is None else len(self.indices)
-        return sharding.count(distinct * self.repeats, position)
+        return sharding.count(self.epoch_length, position)
+
+    def largest(self, sharding: Sharding) -> int:
+        return sharding.batch_size
 
     def begin(self, cursor: Cursor) -> tuple[Steps, Cursor]:
         return self, cursor
@@ -84,6 +100,50 @@ class ShuffleSchedule:
 
     def copy(self) -> "ShuffleSchedule":
         return self
+
+
+@dataclass(frozen=True, eq=False)
+class MixSchedule(ShuffleSchedule):
+    """An epoch of the usual length, in which each part of a mixture has its share.
+
+    A part's rows stand in a shuffled circle, and each epoch takes the next stretch of it. No row
+    therefore comes again before all the others of its part have come.
+    """
+
+    mixture: Mixture
+
+    def __post_init__(self) -> None:
+        if not self._weights.sum():
+            raise OptionError("The weights give none of these samples a share of the epoch.")
+
+    def order(self, epoch: int) -> Order:
+        ends = np.rint(np.cumsum(self._weights) / self._weights.sum() * self.epoch_length)
+        quotas = np.diff(ends.astype(np.int64), prepend=0).tolist()
+        stretches = [
+            circle[(epoch * quota + np.arange(quota)) % len(circle)]
+            for circle, quota in zip(self._circles, quotas, strict=True)
+            if quota
+        ]
+        rows = np.concatenate(stretches)
+        if self.shuffle:
+            generator("order", self.seed, epoch).shuffle(rows)
+        return Order(len(rows), rows if self.shuffle else np.sort(rows))
+
+    def state(self) -> dict[str, Any]:
+        return {**super().state(), "weights": self.mixture.weights.tolist()}
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        parts, weights = self.mixture
+        present = parts if self.indices is None else parts[self.indices]
+        return np.asarray(weights * (np.bincount(present, minlength=len(weights)) > 0))
+
+    @cached_property
+    def _circles(self) -> list[np.ndarray]:
+        rows = np.arange(self.length) if self.indices is None else self.indices
+        rows = generator("mixture", self.seed).permutation(rows)
+        parts, rows = self.mixture.parts[rows], rows.astype(np.min_scalar_type(self.length))
+        return [rows[parts == part] for part in range(len(self._weights))]
 
 
 def digest_of(indices: np.ndarray | None) -> str | None:

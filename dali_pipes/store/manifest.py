@@ -2,22 +2,26 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from dali_pipes.errors import StoreError
-from dali_pipes.fields import KINDS, Field
+from dali_pipes.fields import KINDS, Field, kind_of
 from dali_pipes.fields.base import Count, MemberName
 
 FILENAME = "manifest.json"
 FORMAT = "dali-pipes"
-VERSION = 1
+#: The newest version. A store has the oldest one that can hold its fields.
+VERSION = 2
 #: The field that `Store.labels` gives, and that the shards also hold as WebDataset's `.cls`.
 LABEL = "label"
+#: The column of sizes before `short_side`.
+ORIGINAL_SIZE = "image.original_size"
 
-Storage = Literal["array", "encoded", "raw", "frames", "vp9"]
+Storage = Literal["array", "encoded", "raw", "dense", "frames", "vp9"]
 Side = Annotated[int, msgspec.Meta(ge=1)]
 
 
@@ -35,18 +39,27 @@ class Images(msgspec.Struct, frozen=True):
         return self.storage in ("frames", "vp9")
 
     @property
+    def field(self) -> str:
+        """The name of the field that they are."""
+        return "video" if self.is_video else "image"
+
+    @property
     def size(self) -> tuple[int, int] | None:
         """The size that all images share, if there is one."""
         return self.smallest if self.smallest == self.largest else None
 
 
-class Origin(msgspec.Struct, frozen=True):
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     """What was converted. File names in the store are relative to `root`."""
 
     name: str
     split: str | None
     root: str
     fingerprint: str
+    #: What the source called the main target.
+    label_column: str | None = None
+    #: Set for a Hugging Face dataset, of which earlier stores hold only the label.
+    all_columns: bool = False
 
 
 class Skipped(msgspec.Struct, frozen=True):
@@ -63,9 +76,9 @@ class Checksum(msgspec.Struct, frozen=True):
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: str = FORMAT
-    version: int = VERSION
+    version: int = 1
     length: Side
-    fields: dict[MemberName, Field]
+    fields: dict[str, Field]
     #: The fields that a loader gives by default.
     target: Annotated[list[str], msgspec.Meta(min_length=1)]
     #: Why a target that users may expect is not there.
@@ -85,9 +98,22 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def identity(self) -> str:
-        """A digest of the contents: equal for copies of a store, wherever they lie."""
-        listed = sorted((name, entry.sha256) for name, entry in self.files.items())
+        """A digest of the contents: equal for copies of a store, wherever they lie.
+
+        It leaves out the original sizes, which not every conversion of the same samples has.
+        """
+        names = sorted(self.files.keys() - {f"{ORIGINAL_SIZE}.npy"})
+        listed = [(name, self.files[name].sha256) for name in names]
         return hashlib.sha256(json.dumps(listed).encode()).hexdigest()[:16]
+
+
+def version_for(fields: Mapping[str, Field], images: Images) -> int:
+    """The oldest version that can hold these fields."""
+    kinds = [kind_of(name, field) for name, field in fields.items() if name != images.field]
+    newer = images.storage == "dense" or any(
+        kind.stem != kind.name or kind.field.dtype == "bool" for kind in kinds
+    )
+    return max([2 if newer else 1, *(kind.version for kind in kinds)])
 
 
 def checksum(path: Path) -> Checksum:

@@ -1,41 +1,71 @@
 """The interface through which loaders read a dataset."""
 
-from pathlib import Path
-from typing import Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from dali_pipes.fields import ColumnReader, Field
+from dali_pipes.errors import OptionError, listing
+from dali_pipes.fields import ColumnReader, Field, Kind, kind_of
+from dali_pipes.fields.built_in import BUILT_IN
 from dali_pipes.store.manifest import Images
 
 
+class Mixture(NamedTuple):
+    """Each row's part, and each part's share of a training epoch."""
+
+    parts: np.ndarray
+    weights: np.ndarray
+
+
 class DataSource(ColumnReader, Protocol):
-    """Samples by row number. `Store` implements it. Columns are named as in the store format."""
+    """Samples by row number. Columns are named as in the store format."""
 
     #: Names the source in messages.
-    path: Path
-    #: How the pixels are stored.
-    images: Images
+    title: str
+    fields: dict[str, Field]
     #: The fields that a loader gives by default.
     default_target: list[str]
     #: For targets that users may expect but that are not there: why.
     refused_targets: dict[str, str]
+    #: Further names for fields, such as the title that a table gave its labels.
+    aliases: dict[str, str]
 
     def __len__(self) -> int: ...
     def __hash__(self) -> int: ...
 
     @property
-    def fields(self) -> dict[str, Field]: ...
+    def images(self) -> Images:
+        """How the pixels are stored."""
 
     @property
     def identity(self) -> str:
-        """A digest of the contents, by which a checkpoint knows its data."""
+        """A digest of the samples, by which a checkpoint knows its data."""
 
-    def filename(self, i: int) -> str:
-        """The file that row `i` came from."""
+    def mixture(self) -> Mixture | None:
+        """How training weights the rows, if it does."""
 
-    def read_sizes(self, rows: np.ndarray | None = None) -> np.ndarray:
-        """The upright (height, width) of these rows, or of all."""
+    def filename(self, row: int, absolute: bool = False) -> str:
+        """The file that a row came from."""
 
-    def read_files(self, field: str, rows: np.ndarray) -> list[np.ndarray]:
-        """The bytes of each row's image or mask."""
+    def read_lengths(self, name: str) -> np.ndarray:
+        """The length of every row of a ragged column."""
+
+    def read_files(self, stem: str, rows: np.ndarray) -> list[np.ndarray]:
+        """The bytes of each row's image or mask. Images from an array come as PPM or PGM files."""
+
+
+def kind_in(source: DataSource, name: object, keys: Sequence[str] = ()) -> Kind:
+    """The target of this name: a stored field, or else a built-in one."""
+    stored = [own for own in source.fields if own != source.images.field]
+    if isinstance(name, str):
+        name = name if name in stored or name in BUILT_IN else source.aliases.get(name, name)
+        if name in stored:
+            return kind_of(name, source.fields[name], keys)
+        if name in BUILT_IN:
+            return BUILT_IN[name]
+    raise OptionError(
+        source.refused_targets.get(str(name))
+        or f"{source.title} has no target {name!r}; it has "
+        f"{listing(dict.fromkeys([*stored, *BUILT_IN]), 100)}."
+    )

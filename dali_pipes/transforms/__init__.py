@@ -6,6 +6,7 @@ from dali_pipes.transforms.auto_augment.torchvision_policies import (
     RandAugment,
     TrivialAugmentWide,
 )
+from dali_pipes.transforms.buckets import BucketCrop
 from dali_pipes.transforms.colour import (
     RGB,
     ColorJitter,
@@ -45,6 +46,7 @@ __all__ = [
     "RGB",
     "AugMix",
     "AutoAugment",
+    "BucketCrop",
     "CenterCrop",
     "ColorJitter",
     "Custom",

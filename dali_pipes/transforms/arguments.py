@@ -104,7 +104,7 @@ def filters(transform: Any, allowed: Sequence[str] = FILTERS) -> tuple[str, ...]
 
 def fill(transform: Any) -> tuple[float, ...]:
     values = numbers(0 if transform.fill is None else transform.fill)
-    if len(values) not in (1, 3):
+    if not values:
         raise refusal(transform, "fill", "one number, or one for each channel")
     return values
 

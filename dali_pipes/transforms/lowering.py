@@ -22,7 +22,7 @@ def lower(
     trunk = _Sequence("", stored)
     if sideways:
         trunk.add(ops.Transpose(), "upright", "Transpose")
-    if stored.channels != channels:
+    if stored.channels != channels and not stored.dense:
         trunk.add(ops.Gray(channels), "mode", "to RGB" if channels == 3 else "to gray")
     views = next((transform for transform in transforms if isinstance(transform, Views)), None)
     at = transforms.index(views) if views else len(transforms)
@@ -52,8 +52,9 @@ def check_targets(graph: OpGraph, spatial: bool, boxes: bool) -> None:
             )
         if spatial and not node.op.keeps_targets:
             raise OptionError(
-                f"Masks, boxes and points cannot follow {node.title}, as in torchvision; use "
-                "ColorJitter, RandomPhotometricDistort or RandomAffine."
+                f"Masks, boxes and points cannot follow {node.title}, as in torchvision, and "
+                "neither can any other spatial target; use ColorJitter, RandomPhotometricDistort "
+                "or RandomAffine."
             )
     for node in walk(graph.nodes[len(graph.trunk) :]):
         if spatial and node.op.moves_pixels:
@@ -83,6 +84,8 @@ class _Sequence:
                 self.add(op, f"{name}.{number}" if isinstance(op, ops.GeometryOp) else name, title)
 
     def add(self, op: ops.Op, name: str, title: str) -> None:
+        if self.spec.dense:
+            _check_dense(op, title)
         if op.takes == "uint8" and self.spec.is_float:
             raise OptionError(
                 f"{title} works on uint8 images; put it before Normalize, RandomErasing and MixUp."
@@ -128,6 +131,19 @@ class _Sequence:
         self.add(choice, name, f"{title}({', '.join(inner)})")
 
 
+def _check_dense(op: ops.Op, title: str) -> None:
+    if op.takes == "uint8":
+        raise OptionError(
+            f"{title} works on 8-bit colours, but this store's images are dense values; use "
+            "geometric transforms and Normalize."
+        )
+    if isinstance(op, ops.Warp) and (op.interpolation == "bicubic" or len(set(op.fill)) > 1):
+        raise OptionError(
+            f"On dense values {title} takes one fill for all channels, and the interpolation "
+            "'nearest' or 'bilinear'."
+        )
+
+
 def _mixes(nodes: Iterable[Node[ops.Op]]) -> list[ops.Mix]:
     return [node.op for node in walk(nodes) if isinstance(node.op, ops.Mix)]
 
@@ -135,6 +151,8 @@ def _mixes(nodes: Iterable[Node[ops.Op]]) -> list[ops.Mix]:
 def _checked(graph: OpGraph) -> OpGraph:
     if _mixes(graph.nodes[len(graph.trunk) :]) and len({spec.size for spec in graph.outputs}) > 1:
         raise OptionError("MixUp and CutMix after Views need views of one size; put them before.")
-    if len({(mix.num_classes, mix.label_smoothing) for mix in _mixes(graph.nodes)}) > 1:
-        raise OptionError("Give MixUp and CutMix the same num_classes and label_smoothing.")
+    if len({(m.num_classes, m.label_smoothing, m.fields) for m in _mixes(graph.nodes)}) > 1:
+        raise OptionError(
+            "Give MixUp and CutMix the same num_classes and label_smoothing, and fields."
+        )
     return graph

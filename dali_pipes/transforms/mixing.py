@@ -17,19 +17,26 @@ class _Mixing(Transform):
     alpha: float = 1.0
     num_classes: int | None = None
     label_smoothing: float = 0.0
+    fields: str | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         arguments.number(self, "alpha", 1e-6)
         arguments.number(self, "label_smoothing", 0, 1)
         if self.num_classes is not None:
             arguments.count(self, "num_classes", 1)
+        if self.fields is not None:
+            names = [self.fields] if isinstance(self.fields, str) else self.fields
+            if not isinstance(names, Sequence) or not all(isinstance(n, str) for n in names):
+                raise arguments.refusal(self, "fields", "a list of field names")
+            self._set(fields=tuple(sorted(names)))
 
     def _op(self, kind: type[ops.Mix], draw: ops.Draw, spec: ImageSpec) -> Sequence[ops.Op]:
         if spec.size is None:
             raise OptionError(
                 f"{type(self).__name__} needs images of one size; crop or resize first."
             )
-        return [kind(draw, self.num_classes, self.label_smoothing)]
+        fields = None if self.fields is None else tuple(self.fields)
+        return [kind(draw, self.num_classes, self.label_smoothing, fields)]
 
     def _share(self, random: BatchRng, sizes: np.ndarray) -> np.ndarray:
         return random.beta(self.alpha, self.alpha)
@@ -43,6 +50,8 @@ class MixUp(_Mixing):
         alpha: The share that each image keeps is drawn from Beta(alpha, alpha), once a batch.
         num_classes: The length of the soft labels. By default the store's number of classes.
         label_smoothing: The share of each label that is spread evenly over all classes.
+        fields: The arrays to blend beside the labels, such as weights or cached logits. All other
+            targets then stay as they are.
 
     Example:
         >>> T.RandomChoice([T.MixUp(alpha=0.2), T.CutMix()])
@@ -60,6 +69,8 @@ class CutMix(_Mixing):
         alpha: The share that each image keeps is drawn from Beta(alpha, alpha), once a batch.
         num_classes: The length of the soft labels. By default the store's number of classes.
         label_smoothing: The share of each label that is spread evenly over all classes.
+        fields: The arrays to blend beside the labels, such as weights or cached logits. All other
+            targets then stay as they are.
     """
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:

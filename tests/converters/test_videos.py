@@ -22,7 +22,7 @@ def whole(store, count):
 
 
 def frame_counts(store):
-    return np.diff(store.read_column("video.place.offsets")).tolist()
+    return store.source.read_lengths("video.place").tolist()
 
 
 @pytest.mark.parametrize("codec", CODECS)
@@ -203,6 +203,6 @@ def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
 
 def test_a_call_that_does_not_fit_pyav_is_not_blamed_on_the_file(tmp_path, monkeypatch):
     write_video(tmp_path / "a/v.mp4", numbered(4))
-    monkeypatch.setattr(video_reading, "_ANY_METADATA", {"no_such_argument": 1})
+    monkeypatch.setattr(video_reading, "ANY_METADATA", {"no_such_argument": 1})
     with pytest.raises(TypeError, match="no_such_argument"):
         dp.convert("video-folder", tmp_path)

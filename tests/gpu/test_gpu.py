@@ -16,10 +16,10 @@ from dali_pipes import transforms as T
 from dali_pipes.tools import generated
 from dali_pipes.tools.doctor.machine import complaint
 from dali_pipes.tools.profiling.usage import gpu_megabytes, private_megabytes
-from tests import clips
+from tests import clips, native
 from tests.helpers import DEVICE, epoch, loader, noise, python, samples_of
 from tests.parity import CASES
-from tests.recipes import JOINT, MIXING, RECIPES
+from tests.recipes import FOLLOWING, JOINT, MIXING, RECIPES
 
 pytestmark = pytest.mark.gpu
 needs_cuda = pytest.mark.skipif(DEVICE == "cpu", reason="has no meaning on the CPU")
@@ -255,3 +255,15 @@ def test_the_profiler_charges_queued_gpu_work_to_the_model(tiny):
         report = dp.profile(batches, lambda batch: torch.cuda._sleep(50_000_000), batches=16)
     assert report.verdict.kind == "model"
     assert report.step_ms > 10  # launching it takes microseconds
+
+
+@pytest.mark.parametrize("name", FOLLOWING)
+def test_further_images_and_dense_fields(stores, name):
+    options = {"train": True, "transforms": FOLLOWING[name]}
+    store, target = native.rasters(stores / "rasters"), ("twin", "large", "pixel_mask", "geometry")
+    assert_alike(store, 2, target=target, **options)
+    both = (epoch(store, target=("where", "flow"), **side, **options) for side in SIDES)
+    for one, other in pairs(*both):  # the nearest filter may break a tie on the other side
+        assert one.isclose(other, atol=1e-3, equal_nan=True).double().mean() > 0.98
+    bands = np.random.default_rng(0).random((4, 30, 40, 13))
+    assert_alike(dp.convert([(x, 0) for x in bands], fields={"image": "dense"}), 2, **options)

@@ -12,9 +12,10 @@ from torchvision.transforms.v2 import functional as F
 from dali_pipes import transforms as T
 from dali_pipes.graph.backends.gpu import GpuBackend
 from dali_pipes.wrappers import config
+from tests import native
 from tests.helpers import epoch, images_of, loader, pixels_of
 from tests.parity import CASES, differences
-from tests.recipes import JOINT, MIXING, RECIPES
+from tests.recipes import FOLLOWING, JOINT, MIXING, RECIPES
 
 
 def simulate(monkeypatch):
@@ -66,3 +67,14 @@ def test_colour_jitter_takes_every_order_equally_often(tiny, monkeypatch, gpu):
     assert gaps.min(0).values.max() < 3
     counts = np.unique(found.flatten(1), axis=0, return_counts=True)[1]
     assert (len(counts), counts.min() > 25, counts.max() < 80) == (24, True, True)
+
+
+@pytest.mark.parametrize("name", FOLLOWING)
+def test_further_fields_match_the_cpus(stores, monkeypatch, name):
+    store, target = native.rasters(stores / "rasters"), ("large", "where", "flow", "pixel_mask")
+    expected = epoch(store, train=True, transforms=FOLLOWING[name], target=target)
+    simulate(monkeypatch)
+    found = epoch(store, train=True, transforms=FOLLOWING[name], target=target)
+    for one, other in zip(tensors(found), tensors(expected), strict=True):
+        assert torch.equal(one.isnan(), other.isnan())
+        assert (one.double() - other.double()).abs().nanmean() < 1 / 255

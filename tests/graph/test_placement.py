@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 from nvidia.dali import Pipeline, backend, fn
@@ -11,9 +12,9 @@ from dali_pipes import transforms as T
 from dali_pipes.graph import dali_internals
 from dali_pipes.tools.bench.host_ceiling import RECIPES as USUAL
 from dali_pipes.transforms.compat.from_torchvision import translated
-from tests import clips
+from tests import clips, native
 from tests.helpers import for_gpu, loader, noise, python
-from tests.recipes import JOINT, MIXING, RECIPES
+from tests.recipes import FOLLOWING, JOINT, MIXING, RECIPES
 
 REGISTERED = {
     "cpu": set(backend.RegisteredCPUOps()),
@@ -149,3 +150,14 @@ def test_the_recipes_cover_every_transform():
         for cls in type(transform).__mro__
     }
     assert set(T.__all__) - used == {"from_timm"}
+
+
+@pytest.mark.parametrize("name", FOLLOWING)
+def test_further_images_and_dense_fields_stay_on_the_gpu(stores, name):
+    store, dense = native.rasters(stores / "rasters"), {"image": "dense"}
+    target = ("twin", "large", "where", "flow", "geometry", "pixel_mask")
+    found = on_gpu(store, transforms=FOLLOWING[name], target=target)
+    assert len(names(found, "mixed")) == 3
+    bands = dp.convert([(np.ones((30, 40, 13), np.uint16), 0)], out=stores / "bands", fields=dense)
+    found = on_gpu(bands, transforms=FOLLOWING[name])
+    assert not any("WarpPerspective" in name for name in names(found, "gpu")), "4 channels at most"

@@ -9,7 +9,7 @@ from tests.helpers import REPO
 def test_a_released_checkpoint_resumes_with_the_same_samples_and_draws():
     saved = json.loads((REPO / "tests/stores/draws-v1.json").read_text())
     # A store's identity depends on its PNG files, whose bytes differ between versions of Pillow.
-    photos, scenes = (store.identity for store in released.stores())
+    photos, scenes = (store.source.identity for store in released.stores())
     states = {
         name: {**entry["state"], "store": scenes if name.startswith("joint") else photos}
         for name, entry in saved.items()

@@ -4,12 +4,11 @@ import pytest
 import torch
 
 import dali_pipes as dp
-from dali_pipes.store import manifest
 from tests import native
 from tests.clips import numbers
 from tests.helpers import REPO, epoch, noise, pixels_of, samples_of
 
-VERSIONS = [REPO / f"tests/stores/v{version}" for version in range(1, manifest.VERSION + 1)]
+VERSIONS = [REPO / "tests/stores/v1"]
 pytestmark = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
 
 

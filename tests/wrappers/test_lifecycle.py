@@ -75,7 +75,7 @@ def test_an_error_in_the_feed_reaches_the_caller_at_its_batch(tiny):
 def test_a_decode_error_names_the_file(jpegs, tmp_path):
     copy = shutil.copytree(jpegs.path, tmp_path / "copy")
     with (copy / "shard-000000.tar").open("r+b") as shard:
-        shard.seek(jpegs.read_column("image.place")[13, 1])
+        shard.seek(jpegs.source.read_column("image.place")[13, 1])
         shard.write(bytes(300))
     with pytest.raises(dp.DaliPipesError, match=f"{jpegs.filename(13)}.*cannot be decoded"):
         epoch(copy, 4, transforms=RECIPES["train"])

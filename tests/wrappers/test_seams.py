@@ -25,7 +25,7 @@ class OnlyTheProtocol:
 
 def test_any_data_source(scenes, videos):
     for store, keys, recipe in ((scenes, "all", JOINT["ssd"]), (videos, None, [])):
-        source = OnlyTheProtocol(store)
+        source = OnlyTheProtocol(store.source)
         with loader(store, transforms=recipe, target_keys=keys) as plain:
             targets = Targets(source, None, keys, None)
             with copy_of(plain, Timeline(), source=source, targets=targets) as other:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils.dlpack import to_dlpack
 
+from dali_pipes.errors import OptionError
 from dali_pipes.fields import each
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.ir import ImageSpec
@@ -25,28 +27,49 @@ class Collator:
     def batches(
         self, steps: Sequence[Step], params: BatchParams, outputs: Sequence[Any]
     ) -> list[Any]:
-        """The `(images, targets)` of each step. On a GPU, too, they are complete."""
+        """Each step's batch. On a GPU, too, it is complete."""
         with torch.cuda.stream(self._stream) if self._stream else nullcontext():
             whole = self._collate(params, outputs)
             counts = [len(step.rows) for step in steps]
             batches = self._split(whole, counts) if len(steps) > 1 else [whole]
+            batches = [self._delivered(*batch) for batch in batches]
             if self._stream:
                 # DALI may reuse its buffers once `outputs` is gone, and the caller's stream knows
                 # nothing of this one. Waiting here settles both, and stalls only this thread.
                 self._stream.synchronize()
         return batches
 
+    def _delivered(self, images: Any, targets: Any) -> Any:
+        config = self._config
+        batch: Any = images, targets
+        if config.output is not None:
+            batch = {
+                key: images if at is None else targets[at] for key, at in config.output.items()
+            }
+        if config.batch_transform is None:
+            return batch
+        if (batch := config.batch_transform(batch)) is None:
+            raise OptionError("batch_transform gave None; it must return the batch.")
+        return to_device(batch, config.device) if self._stream else batch
+
     def _collate(self, params: BatchParams, outputs: Sequence[Any]) -> tuple[Any, Any]:
         config, pipeline = self._config, self._pipeline
         views = tuple(
-            self._as_clips(each(self._finished, _tensors(output, spec)))
+            self._as_clips(each(partial(self._finished, config.dtype), _tensors(output, spec)))
             for output, spec in zip(outputs, self._specs, strict=False)
         )
-        masks = {
-            mask.field: each(lambda ids: ids.squeeze(-1), _tensors(output, self._mask_spec))
-            for mask, output in zip(pipeline.masks, outputs[len(views) :], strict=True)
+        rest, frames = iter(outputs[len(views) :]), params.clip_length
+        fields = {
+            mask.field: each(
+                lambda ids: ids.squeeze(-1), _tensors(output, self._mask_spec)[::frames]
+            )
+            for mask, output in zip(pipeline.masks, rest, strict=False)
         }
-        targets = config.targets.batch(params, masks, pipeline.mix)
+        for (name, raster), output in zip(pipeline.rasters.items(), rest, strict=True):
+            (spec,) = raster.graph.outputs
+            dtype = torch.float32 if spec.dense else config.dtype
+            fields[name] = each(partial(self._finished, dtype), _tensors(output, spec))
+        targets = config.targets.batch(params, fields, pipeline.mix)
         if self._stream:
             targets = to_device(targets, config.device)
         if config.tv_tensors:
@@ -59,7 +82,8 @@ class Collator:
 
     def _split(self, whole: Any, counts: list[int]) -> list[Any]:
         if isinstance(whole, tuple):
-            return list(zip(*(self._split(part, counts) for part in whole), strict=True))
+            parts = [self._split(part, counts) for part in whole]
+            return [tuple(part[step] for part in parts) for step in range(len(counts))]
         if isinstance(whole, list):
             items = iter(whole)
             return [[next(items) for _ in range(count)] for count in counts]
@@ -84,13 +108,13 @@ class Collator:
         clips = each(lambda clip: clip.transpose(-4, -3), clips)
         return clips if config.channels_last else each(torch.Tensor.contiguous, clips)
 
-    def _finished(self, images: torch.Tensor) -> torch.Tensor:
+    def _finished(self, dtype: torch.dtype, images: torch.Tensor) -> torch.Tensor:
         if self._pipeline.packed:
             images = images.flatten(0, 1)
         if self._config.channels_last:
             images = images.movedim(-1, -3)
         # On the GPU a copy moves the batch into torch's allocator, which tracks streams.
-        return images.to(self._config.dtype, copy=self._stream is not None)
+        return images.to(dtype, copy=self._stream is not None)
 
 
 def _tensors(output: Any, spec: ImageSpec) -> torch.Tensor | list[torch.Tensor]:

@@ -13,23 +13,40 @@ from dali_pipes.wrappers.runtime.transfer import to_device
 
 @dataclass
 class TargetReader:
-    """Implements `fields.base.Batch`. `masks` holds each field's transformed ids."""
+    """Implements `fields.base.Batch`. `outputs` holds what the DALI graph made of each field."""
 
     source: ColumnReader
     rows: np.ndarray
     coordinates: Coordinates
-    masks: Mapping[str, Any]
+    outputs: Mapping[str, Any]
+    sizes: np.ndarray
     frames: np.ndarray | None = None
+
+    @property
+    def matrices(self) -> np.ndarray:
+        every = self.coordinates.matrices  # of a clip, every frame has one
+        assert every is not None
+        return every[:: len(every) // len(self.rows)]
 
     def tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values)
 
+    def pixels(self, name: str) -> Any:
+        return self.outputs[name]
+
+    def vectors(self, name: str) -> Any:
+        fields = self.outputs[name]
+        turns = to_device(torch.from_numpy(self.matrices[:, :2, :2]).float(), fields[0].device)
+        if not isinstance(fields, list):
+            return _turned(fields, turns)
+        return list(map(_turned, fields, turns))
+
     def ids(self, name: str) -> Any:
-        return each(lambda stored: _ids(stored, torch.int64), self.masks[name])
+        return each(lambda stored: _ids(stored, torch.int64), self.outputs[name])
 
     def planes(self, name: str, tables: Sequence[np.ndarray]) -> Any:
         planes = self._look_up(name, tables)
-        return planes if isinstance(self.masks[name], list) else torch.stack(planes)
+        return planes if isinstance(self.outputs[name], list) else torch.stack(planes)
 
     def binary_planes(self, name: str, tables: Sequence[np.ndarray]) -> list[Any]:
         """One lookup serves eight planes, a bit each."""
@@ -37,10 +54,17 @@ class TargetReader:
         return [_unpacked(bits, len(table)) for bits, table in zip(packed, tables, strict=True)]
 
     def _look_up(self, name: str, tables: Sequence[np.ndarray]) -> list[torch.Tensor]:
-        masks = self.masks[name]
+        masks = self.outputs[name]
         return list(
             map(_looked_up, to_device(list(map(torch.tensor, tables)), masks[0].device), masks)
         )
+
+
+def _turned(values: torch.Tensor, turns: torch.Tensor) -> torch.Tensor:
+    """In place, and without a matrix product, which a GPU may round to TF32."""
+    x, y = values[..., :1, :, :], values[..., 1:2, :, :]
+    values[..., :2, :, :] = x * turns[..., 0, None, None] + y * turns[..., 1, None, None]
+    return values
 
 
 def _ids(stored: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

@@ -7,13 +7,12 @@ import torch
 from torch.utils.data import default_collate
 
 from dali_pipes.errors import OptionError, listing, whole_number
-from dali_pipes.fields import Field, Kind, Size, kind_of
-from dali_pipes.fields.values import Index
-from dali_pipes.graph.decoding import MaskDecoder
+from dali_pipes.fields import Kind, Raster, Size
+from dali_pipes.graph.decoding import MaskDecoder, OnesDecoder
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.ir.ops import Mix
-from dali_pipes.store import DataSource
-from dali_pipes.wrappers.runtime.soft_labels import softened
+from dali_pipes.store import DataSource, kind_in
+from dali_pipes.wrappers.runtime.soft_labels import blended, softened
 from dali_pipes.wrappers.runtime.target_reader import TargetReader
 from dali_pipes.wrappers.runtime.transfer import map_tensors
 
@@ -34,32 +33,26 @@ class Targets:
         target = (default if len(default) > 1 else default[0]) if target is None else target
         self._single = not isinstance(target, tuple | list)
         names: list[Any] = list(target) if isinstance(target, tuple | list) else [target]
-        stored = (kind_of(name, field) for name, field in source.fields.items())
-        known = {
-            kind.name: kind for kind in [*stored, Index("index", Field("array"))] if kind.is_target
-        }
-        if unknown := [name for name in names if name not in list(known)]:
-            raise OptionError(
-                source.refused_targets.get(str(unknown[0]))
-                or f"{source.path} has no target {unknown[0]!r}; it has {listing(known, 100)}."
-            )
+        known = {kind.name: kind for kind in (kind_in(source, name) for name in names)}
         if transform is not None and not callable(transform):
             raise OptionError(f"target_transform is {transform!r}; use a function.")
-        keys = self._checked_keys(target_keys, [known[name] for name in dict.fromkeys(names)])
-        self.kinds = [type(known[name])(name, known[name].field, keys) for name in names]
+        self.names, self.keys = target, self._checked_keys(target_keys, list(known.values()))
+        self.kinds = [kind_in(source, name, self.keys) for name in names]
         self.ignore_index = whole_number("ignore_index", ignore_index, 0)
         if self.ignore_index > 255:
             raise OptionError(f"ignore_index is {ignore_index}; it must be at most 255.")
-        self._unmixed = {name for kind in known.values() for name in kind.companions}
-        #: What geometry must move, and those of them that have a mask to decode.
+        #: What geometry must move, and those of them that DALI moves: as masks, or as images.
         self.spatial = list(
             {k.name: k for k in self.kinds if k.is_spatial and k.field.annotated}.values()
         )
         self.masks = [
-            MaskDecoder(kind.name, fill, kind.field.wide)
+            (MaskDecoder if kind.name in source.fields else OnesDecoder)(
+                kind.name, kind.stem, fill, kind.field.wide
+            )
             for kind in self.spatial
             if (fill := kind.mask_fill(self.ignore_index)) is not None
         ]
+        self.rasters = [kind for kind in self.spatial if isinstance(kind, Raster)]
 
     def read(self, reader: TargetReader) -> Any:
         absent = [None] * len(reader.rows)
@@ -67,13 +60,16 @@ class Targets:
             [k.read(reader) if k.field.annotated else [*absent] for k in self.kinds]
         )
 
-    def batch(self, params: BatchParams, masks: Mapping[str, Any], mix: Mix | None) -> Any:
+    def batch(self, params: BatchParams, outputs: Mapping[str, Any], mix: Mix | None) -> Any:
         """A batch's targets, after `target_transform` and mixing."""
         if self.transform:  # which sees tensors on the CPU on any device, as in torchvision
-            masks = map_tensors(masks, torch.Tensor.cpu)
+            outputs = map_tensors(outputs, torch.Tensor.cpu)
         rows = params.sample_rows
+        sizes = (params.sizes if params.unpadded is None else params.unpadded)[
+            :: params.clip_length
+        ]
         targets = self.read(
-            TargetReader(self.source, rows, params.coordinates, masks, params.frames)
+            TargetReader(self.source, rows, params.coordinates, outputs, sizes, params.frames)
         )
         if self.transform:
             samples = [self.transform(sample_of(targets, i)) for i in range(len(rows))]
@@ -81,8 +77,9 @@ class Targets:
         if mix is None:
             return targets
         values = self.parts(targets)
+        names = blended(self.kinds, mix, self.source, bool(self.transform))
         for at, kind in enumerate(self.kinds):
-            if kind.mixes and kind.name not in self._unmixed:
+            if kind.name in names:
                 values[at] = softened(values[at], params, mix, self.source, kind)
         return self._joined(values)
 
@@ -111,10 +108,22 @@ class Targets:
         keys = known if given == "all" else [given] if isinstance(given, str) else list(given)
         if (unknown := [key for key in keys if key not in known]) and objects[0].field.annotated:
             raise OptionError(
-                f"The objects of {self.source.path} have no key {unknown[0]!r}; "
+                f"The objects of {self.source.title} have no key {unknown[0]!r}; "
                 f"they have {listing(known, 100)}."
             )
         return keys
+
+
+def output_places(source: DataSource, output: Any) -> tuple[list[str], dict[str, int | None]]:
+    """The targets that dict batches need, and each key's place among them: None for the image."""
+    if not isinstance(output, Mapping) or not output:
+        raise OptionError(
+            f"output is {output!r:.80}; use a dict such as "
+            f"{{'pixel_values': {source.images.field!r}, 'labels': 'label'}}."
+        )
+    keys = [key for key, name in output.items() if name != source.images.field]
+    places = {key: keys.index(key) if key in keys else None for key in output}
+    return [output[key] for key in keys], places
 
 
 def sample_of(targets: Any, place: int) -> Any:

@@ -1,6 +1,7 @@
 """Moving the tensors inside a batch's lists, tuples and dicts to a device."""
 
-from collections import defaultdict
+import copy
+from collections import UserDict, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -45,6 +46,10 @@ def _map(value: Any, function: Callable[..., Any], key: tuple[Any, ...]) -> Any:
         return function(value, key)
     if isinstance(value, dict):
         return {name: _map(item, function, (*key, name)) for name, item in value.items()}
+    if isinstance(value, UserDict):  # such as what a tokenizer gives, which keeps its methods
+        mapped = copy.copy(value)
+        mapped.data = _map(value.data, function, key)
+        return mapped
     if isinstance(value, list):
         return [_map(item, function, key) for item in value]
     if isinstance(value, tuple):

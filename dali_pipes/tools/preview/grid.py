@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image, ImageDraw
 
 from dali_pipes.errors import plain
-from dali_pipes.store import Store
-from dali_pipes.tools.preview.overlays import FONT, Tile
+from dali_pipes.fields import Raster
+from dali_pipes.store import Store, kind_in
+from dali_pipes.tools.preview.overlays import FONT, Tile, picture
 from dali_pipes.wrappers.loader import Loader
 from dali_pipes.wrappers.runtime.targets import Targets
 
@@ -22,10 +22,13 @@ def save_preview(
     store: Store, out: Path, count: int, target: list[str] | None, **options: Any
 ) -> None:
     """Draw random samples with every part of their targets. `options` are for the `Loader`."""
-    names = tuple(target or store.default_target)
-    has_keys = any(kind.known_keys for kind in Targets(store, names, None, None).kinds)
+    source = store.source
+    rasters = [name for name in source.fields if name != source.images.field]
+    rasters = [name for name in rasters if isinstance(kind_in(source, name), Raster)]
+    names = tuple(target or dict.fromkeys([*source.default_target, *rasters]))
+    has_keys = any(kind.known_keys for kind in Targets(source, names, None, None).kinds)
     options |= {"target": names, "target_keys": "all" if has_keys else None}
-    if store.images.is_video:  # a strip of frames for each
+    if source.images.is_video:  # a strip of frames for each
         options |= {"frames_per_clip": 8, "frame_stride": 4}
     with Loader(store, count, train=True, **options) as loader:
         save_batch(loader, out)
@@ -39,24 +42,24 @@ def save_batch(loader: Loader, out: Path) -> None:
         for number, view in enumerate(views):
             mean, std = config.pipeline.normalization(number)
             pixels = view[sample].float().cpu().numpy() * std + mean
-            strip = [Tile(picture(frame)) for frame in pixels.reshape(-1, *pixels.shape[-3:])]
+            dense = config.pipeline.decoder.spec.dense
+            strip = [
+                Tile(picture(frame, dense)) for frame in pixels.reshape(-1, *pixels.shape[-3:])
+            ]
             for kind, values in zip(
                 config.targets.kinds, config.targets.parts(targets), strict=True
             ):
-                if kind.field.annotated:
+                if raster := config.pipeline.rasters.get(kind.name):
+                    own_mean, own_std = raster.normalization(0)
+                    kind.draw(values[sample].float().cpu().numpy() * own_std + own_mean, strip[0])
+                elif kind.field.annotated:
                     kind.draw(values[sample], strip[0])
                 else:
                     strip[0].caption("not annotated")
-            tiles += strip
+            tiles += [*strip, *strip[0].beside]
     out.parent.mkdir(parents=True, exist_ok=True)
     sheet = grid(tiles, len(tiles) // len(views[0]))
     sheet.save(out, "JPEG" if out.suffix.lower() in (".jpg", ".jpeg") else "PNG")
-
-
-def picture(pixels: np.ndarray) -> Image.Image:
-    """A `C×H×W` array in [0, 1] as an RGB image."""
-    rgb = np.broadcast_to(pixels, (3, *pixels.shape[1:])).transpose(1, 2, 0)
-    return Image.fromarray(np.rint(rgb.clip(0, 1) * 255).astype(np.uint8))
 
 
 def grid(tiles: Sequence[Tile], group: int = 1) -> Image.Image:

@@ -19,6 +19,8 @@ class Tile:
         #: What to write below it, and whether anything is drawn on it.
         self.words: list[str] = []
         self.marked = False
+        #: The tiles of its further images and dense fields.
+        self.beside: list[Tile] = []
         #: Lines are drawn after resizing, to stay sharp. Each takes a pen and the scale.
         self._lines: list[Callable[[ImageDraw.ImageDraw, float], None]] = []
 
@@ -53,6 +55,10 @@ class Tile:
 
         self._add(draw)
 
+    def picture(self, name: str, pixels: np.ndarray, stretch: bool) -> None:
+        self.beside.append(Tile(picture(pixels, stretch)))
+        self.beside[-1].caption(name)
+
     def drawn(self, side: int) -> Image.Image:
         """The finished picture, with its longer side at `side`."""
         scale = side / max(self.size)
@@ -66,6 +72,20 @@ class Tile:
     def _add(self, draw: Callable[[ImageDraw.ImageDraw, float], None]) -> None:
         self._lines.append(draw)
         self.marked = True
+
+
+def picture(pixels: np.ndarray, stretch: bool = False) -> Image.Image:
+    """A `C×H×W` array in [0, 1] as an RGB image. NaN, which pads dense fields, is magenta.
+
+    With `stretch` the values may be any. The first three channels are shown, each over its range.
+    """
+    rgb = np.resize(pixels, (3, *pixels.shape[1:])).transpose(1, 2, 0).astype(float)
+    known = np.isfinite(rgb).all(2)
+    if stretch and known.any():
+        low, high = np.percentile(rgb[known], (1, 99), axis=0)
+        rgb = (rgb - low) / np.where(high > low, high - low, 1)
+    rgb[~known] = 1, 0, 1
+    return Image.fromarray(np.rint(rgb.clip(0, 1) * 255).astype(np.uint8))
 
 
 def _colour(number: int) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -31,7 +32,9 @@ class Loop:
     def __init__(self, loader: Loader, batches: int | None, **settings: Any) -> None:
         self.timeline = Timeline(record=True)
         self.loader = copy_of(loader, self.timeline, **settings)
-        self.config = self.loader.frozen_config
+        config, cursor = self.loader.frozen_config, self.loader.sampler.progress.delivered
+        largest = config.schedule.copy().begin(cursor)[0].largest(config.sharding())
+        self.config = replace(config, batch_size=largest)
         self.group = self.config.group_size
         self.count = batches or max(30, 4 * self.group)
         #: The most groups that can be under way or ready.
@@ -81,7 +84,7 @@ class Loop:
         return itertools.islice(grouped(self._steps(), self.config), self._ahead, None)
 
     def _steps(self) -> Iterator[Step]:
-        cursor = self.loader.sampler.delivered
+        cursor = self.loader.sampler.progress.delivered
         while True:
             steps, cursor = self.config.schedule.begin(cursor)
             yield from steps.steps(self.config.sharding(), cursor)

@@ -99,6 +99,11 @@ class _StageTimer:
             for number, view in enumerate(pipeline.views, 1)
         ]
         self._stages = [*self._trunk, *(row for view in self._views for row in view)]
+        self._rasters = []
+        for name, raster in pipeline.rasters.items():
+            whole = StageRunner(raster, None, *config.dali_sizes, whole=True)
+            resources.callback(whole.close)
+            self._rasters.append(Row(f"the field {name}", "decoding", runner=whole))
         self._reading = Row("reading", "reading")
         self._preparation = Row("host preparation", "preparation")
         self._ending = Row("hand-over", "hand-over")
@@ -107,6 +112,7 @@ class _StageTimer:
             self._preparation,
             *[self._source] * (decodes or config.device.type == "cuda"),
             *(row for row in self._stages if row.runner and not row.runner.empty),
+            *self._rasters,
             self._ending,
         ]
 
@@ -118,6 +124,7 @@ class _StageTimer:
                 decode_clips(self._clips, params)
         images, *masks = self._run([self._source, *self._trunk], params, [])
         views = [self._run(view, params, [images])[0] for view in self._views]
+        masks += [self._run([row], params, [])[0] for row in self._rasters]
         with self._timed(self._ending):
             self._collator.batches(steps, params, [*views, *masks])
         return self._round

@@ -1,0 +1,150 @@
+"""Deciding the kind of a source's columns, from `fields=` and from their values."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from dali_pipes.errors import OptionError, SourceError, listing, one_of, warn
+from dali_pipes.fields import Field, Size, describe
+
+#: The key under which a sample's targets hold the columns that are typed only once all are known.
+RECORD = ":record"
+#: How many samples are looked at to infer a source's fields.
+LOOK_AHEAD = 200
+#: The kinds that `fields=` may name, whose values are files or lie in the source itself.
+FILE_KINDS = ("image", "mask", "dense", "bands", "flow")
+VALUE_KINDS = ("label", "array", "text")
+#: For `ColumnType`: a column in which, as for labels, a missing whole number is -1.
+WHOLE = "whole"
+RESERVED = ("image", "index", "filename")
+_MASK_NAMES = re.compile(r"mask|seg|annot|label", re.IGNORECASE)
+
+
+def checked_kinds(fields: Any) -> dict[str, str]:
+    """`convert`'s argument `fields`."""
+    if fields is None:
+        return {}
+    if not isinstance(fields, Mapping) or not all(isinstance(name, str) for name in fields):
+        raise OptionError(f"fields is {fields!r:.80}; use a dict such as {{'depth': 'dense'}}.")
+    for name, kind in fields.items():
+        allowed = ("image", "dense", "bands") if name == "image" else VALUE_KINDS + FILE_KINDS
+        one_of(f"fields[{name!r}]", kind, allowed)
+        if name in RESERVED[1:]:
+            raise OptionError(f"Every store has its own {name!r}; rename that column.")
+    return {name: kind for name, kind in fields.items() if (name, kind) != ("image", "image")}
+
+
+def free_names(names: Iterable[str], taken: Collection[str]) -> dict[str, str]:
+    """Each column's name as a field: its own, with `_` added where that is taken."""
+    free = {name: name for name in names}
+    for name in free:
+        if name in taken or name in RESERVED:
+            new = f"{name}_"
+            while new in taken or new in free.values():
+                new += "_"
+            free[name] = new
+            warn(f"The store has its own {name!r}, so the column of that name is kept as {new!r}.")
+    return free
+
+
+def warn_left_out(names: Iterable[str], where: object) -> None:
+    if names := sorted(names):
+        warn(
+            f"The columns {listing(names, 20)} of {where} are left out. Where one holds a picture "
+            "or values for each pixel, name its kind in fields=."
+        )
+
+
+def file_kind(name: str, value: Image.Image | np.ndarray, size: Size) -> str | None:
+    """The kind of a picture or an array that covers an image of this size, unless in doubt."""
+    values = np.asarray(value)
+    if size not in (values.shape[:2], values.shape[-2:]) or values.ndim > 3:
+        scale = values.shape[0] // size[0] if values.ndim else 0
+        is_picture = isinstance(value, Image.Image) or values.dtype == np.uint8
+        if not (is_picture and values.shape == (size[0] * scale, size[1] * scale, 3)):
+            return None
+    if values.ndim == 2 and values.dtype.kind != "f":
+        if getattr(value, "mode", "") in ("P", "1") or _MASK_NAMES.search(name):
+            return "mask"
+        return None if values.dtype == np.uint8 else "dense"
+    if values.dtype == np.uint8 and 3 in values.shape[::2]:
+        return None if _MASK_NAMES.search(name) else "image"
+    return "dense"
+
+
+class ColumnType:
+    """Finds the one field that holds all of a column's values. `kind` is the user's word, if any.
+
+    Numbers of one shape are an array, in which a missing value is NaN. Strings, and lists of them,
+    are text. Anything else is kept as JSON text.
+    """
+
+    def __init__(self, name: str, kind: str | None = None) -> None:
+        self.name, self._kind = name, kind
+        #: Each sort of value met so far: "text", "texts", "other", or an array's shape.
+        self._sorts: set[Any] = set()
+        self._dtypes: set[str] = set()
+        self._largest = self._count = 0
+
+    def observe(self, value: Any, where: str) -> None:
+        if value is None:
+            return
+        self._count += 1
+        sort: Any = "text" if isinstance(value, str) else "other"
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            sort = "texts"
+        elif (array := _numbers(value)) is not None:
+            sort = array.shape
+            self._dtypes.add(array.dtype.kind)
+            if array.dtype.kind == "i":
+                self._largest = max(self._largest, int(np.abs(array).max(initial=0)))
+        self._sorts.add(sort)
+        fits = isinstance(sort, tuple) and len(self._sorts) == 1
+        if self._kind == "label":
+            fits = fits and not sort and "f" not in self._dtypes and value >= -1
+        if self._kind in ("array", "label") and not fits:
+            wanted = "numbers of one shape" if self._kind == "array" else "a class number"
+            raise SourceError(
+                f"{where} has {describe(value)} as its {self.name!r}, but the kind "
+                f"{self._kind} needs {wanted}."
+            )
+
+    def field(self, length: int) -> Field:
+        """For a source of this many samples."""
+        if self._kind in ("label", "text"):
+            return Field(self._kind)
+        sort = next(iter(self._sorts)) if len(self._sorts) == 1 else None
+        if self._kind == "array" or isinstance(sort, tuple):
+            shape = sort or ()
+            if "f" not in self._dtypes and self._kind == WHOLE:
+                return Field("array", dtype="int64", shape=shape)
+            if "f" not in self._dtypes and self._count == length:
+                return Field("array", dtype="int64" if "i" in self._dtypes else "bool", shape=shape)
+            if self._kind or "f" in self._dtypes or self._largest <= 2**24:  # ids are not rounded
+                return Field("array", dtype="float32", shape=shape)
+        return Field("texts" if sort == "texts" else "text")
+
+
+def stored_value(value: Any, field: Field) -> Any:
+    """A value that a `ColumnType` has observed, as the kind of its field writes it."""
+    if field.kind == "text":
+        plain = value is None or isinstance(value, str)
+        return (value or "") if plain else json.dumps(value, ensure_ascii=False, default=str)
+    if value is None:
+        missing = np.nan if field.dtype == "float32" else -1
+        return [] if field.kind == "texts" else np.full(field.shape, missing)
+    return value
+
+
+def _numbers(value: Any) -> np.ndarray | None:
+    if not isinstance(value, int | float | list):
+        return None
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        return None
+    return array if array.dtype.kind in "bif" else None

@@ -1,0 +1,16 @@
+"""Which files hold images, by their names."""
+
+EXTENSIONS = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".jp2"),
+    *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif"),
+)
+#: The files that only the kind `dense` reads.
+DENSE_EXTENSIONS = (".npy", ".npz", ".flo", ".pfm")
+
+
+def is_image_name(name: str) -> bool:
+    return name.rstrip().lower().endswith(EXTENSIONS)
+
+
+def is_raster_name(name: str) -> bool:
+    return name.rstrip().lower().endswith(EXTENSIONS + DENSE_EXTENSIONS)

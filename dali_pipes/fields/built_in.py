@@ -1,0 +1,89 @@
+"""The targets that every store has. They are worked out, not stored as fields."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from dali_pipes.fields.base import Batch, Canvas, ColumnReader, Field, Kind, as_array, each
+from dali_pipes.fields.coordinates import axis_maps
+from dali_pipes.fields.values import Array, Text
+
+
+class Index(Array):
+    """Each sample's row number."""
+
+    can_mix, is_metadata = False, True
+
+    def column(self, source: ColumnReader, rows: np.ndarray) -> np.ndarray:
+        return rows.copy()
+
+
+class Filename(Text):
+    is_metadata = True
+
+    def decode(self, data: bytes) -> Any:
+        return os.fsdecode(data)
+
+
+class OriginalSize(Array):
+    """The upright source image's (height, width)."""
+
+    can_mix, is_metadata = False, True
+
+    def column(self, source: ColumnReader, rows: np.ndarray) -> np.ndarray:
+        return source.read_original_sizes(rows)
+
+
+class UnpaddedSize(Kind):
+    """The transformed image's (height, width), before it was padded to the batch's."""
+
+    is_metadata = True
+
+    def read(self, batch: Batch) -> Any:
+        return batch.tensor(batch.sizes.astype(np.int64, order="C"))
+
+    def draw(self, value: Any, canvas: Canvas) -> None:
+        canvas.caption("size {}×{}".format(*value.tolist()))
+
+
+class PixelMask(Kind):
+    """True where a pixel comes from the image. It is a mask of ones, padded with zeros."""
+
+    is_spatial = True
+
+    def mask_fill(self, ignore_index: int) -> int | None:
+        return 0
+
+    def read(self, batch: Batch) -> Any:
+        return each(lambda ids: ids != 0, batch.pixels(self.name))
+
+    def draw(self, value: Any, canvas: Canvas) -> None:
+        canvas.tint(~as_array(value), None)
+
+
+class Geometry(Kind):
+    """The `3×3` matrix from (x, y, 1) in the upright source image to the output."""
+
+    is_spatial = needs_matrices = True
+
+    def read(self, batch: Batch) -> Any:
+        source, rows = batch.source, batch.rows
+        shrinking = axis_maps(source.read_sizes(rows) / source.read_original_sizes(rows))
+        return batch.tensor((batch.matrices @ shrinking).astype(np.float32))
+
+    def draw(self, value: Any, canvas: Canvas) -> None:
+        canvas.caption(np.array2string(as_array(value)[:2], precision=2, suppress_small=True))
+
+
+BUILT_IN: dict[str, Kind] = {
+    kind.name: kind
+    for kind in (
+        Index("index", Field("array", dtype="int64")),
+        Filename("filename", Field("text")),
+        OriginalSize("original_size", Field("array", dtype="int64", shape=(2,))),
+        UnpaddedSize("size", Field("size")),
+        PixelMask("pixel_mask", Field("mask")),
+        Geometry("geometry", Field("geometry")),
+    )
+}

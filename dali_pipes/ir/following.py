@@ -1,0 +1,95 @@
+"""The pass that derives the operations for a further image or a dense field from the image's."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dali_pipes.errors import OptionError
+from dali_pipes.fields import Raster
+from dali_pipes.ir import ops
+from dali_pipes.ir.nodes import Node, OpGraph, rewritten
+from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.sampling import BatchRng
+
+
+def following(graph: OpGraph, kind: Raster, spec: ImageSpec) -> OpGraph:
+    """The same geometry at the field's own scale, without the random changes of colour.
+
+    Its nodes keep their names, and so draw the same numbers. Of several views it follows the first.
+    """
+    nodes = [*graph.trunk, *(graph.views[0] if graph.views else ())]
+
+    def change(node: Node[ops.Op]) -> ops.Op | None:
+        op, last = node.op, node is nodes[-1]
+        if isinstance(op, ops.Normalize):
+            if spec.dense:
+                return ops.Normalize(channels_last=op.channels_last) if last else None
+            if graph.input.dense:  # whose means are not those of colours
+                return replace(op, mean=(), std=()) if last else None
+            return op
+        if isinstance(op, ops.Gray):
+            is_random = not any(node is other for other in nodes)
+            keeps_channels = op.channels == node.input.channels
+            return None if spec.dense or (is_random and keeps_channels) else op
+        if not op.moves_pixels:
+            return None
+        _check(node, kind)
+        return _scaled(_refilled(op, kind, spec, graph.input), kind.field.scale)
+
+    return OpGraph(spec, rewritten(nodes, spec, change, kind.stem))
+
+
+def _check(node: Node[ops.Op], kind: Raster) -> None:
+    op = node.op
+    if kind.holds_vectors is None and isinstance(
+        op, ops.Flip | ops.Resize | ops.Warp | ops.Transpose
+    ):
+        raise OptionError(
+            f"{kind.name!r} has two channels, and {node.title} would make them wrong if they are "
+            f"vectors. Convert with fields={{{kind.name!r}: 'flow'}} to turn them with the image, "
+            "or with 'bands' to leave their values alone."
+        )
+    if isinstance(op, ops.FilterObjects) and op.crops and kind.field.scale > 1:
+        raise OptionError(
+            f"{node.title} cannot crop {kind.name!r}, which is larger than the image."
+        )
+
+
+def _refilled(op: ops.Op, kind: Raster, spec: ImageSpec, main: ImageSpec) -> ops.Op:
+    """Dense values take the nearest filter, which invents none, and are padded with NaN."""
+    if isinstance(op, ops.Pad | ops.Warp) and (spec.dense or main.dense):
+        op = replace(op, fill=[math.nan if spec.dense else 0.0])
+    if isinstance(op, ops.Pad) and kind.holds_vectors is not False:  # a mirror would not turn them
+        return replace(op, mode="constant")
+    if isinstance(op, ops.Warp) and spec.dense:
+        return replace(op, interpolation="nearest")
+    if isinstance(op, ops.Resize) and spec.dense:
+        return replace(op, interpolation=("nearest",), antialias=False)
+    return op
+
+
+def _scaled(op: ops.Op, scale: int) -> ops.Op | None:
+    """It draws for the main image's sizes, and multiplies the result, so crops align exactly."""
+    if scale == 1 or isinstance(op, ops.Flip | ops.Transpose):
+        return op
+    if isinstance(op, ops.Warp):
+        return replace(op, draw=partial(_scaled_warps, op.draw, scale))
+    if not isinstance(op, ops.Crop | ops.Pad | ops.Resize):
+        return None  # it only drops objects
+    size = op.size and (op.size[0] * scale, op.size[1] * scale)
+    return replace(op, draw=partial(_scaled_lengths, op.draw, scale), size=size)
+
+
+def _scaled_lengths(draw: ops.Draw, scale: int, random: BatchRng, sizes: np.ndarray) -> Any:
+    drawn = draw(random, np.maximum(sizes // scale, 1))
+    if isinstance(drawn, tuple):
+        return tuple(np.multiply(part, scale) for part in drawn)
+    return drawn * scale
+
+
+def _scaled_warps(draw: ops.Draw, scale: int, random: BatchRng, sizes: np.ndarray) -> Any:
+    matrices, new = draw(random, np.maximum(sizes // scale, 1))
+    return matrices * [[1, 1, scale], [1, 1, scale], [1, 1, 1]], new * scale

@@ -1,0 +1,242 @@
+"""`Store` and `concat`: what users hold."""
+
+import copy
+import os
+from collections.abc import Mapping, Sequence, Sized
+from typing import Any
+
+import numpy as np
+
+from dali_pipes.errors import OptionError
+from dali_pipes.fields import Array, Field, kind_of
+from dali_pipes.store import splitting
+from dali_pipes.store.concatenation import Concatenation
+from dali_pipes.store.manifest import LABEL, Skipped
+from dali_pipes.store.reader import StoreReader
+from dali_pipes.store.source import DataSource, kind_in
+from dali_pipes.store.views import Selection
+from dali_pipes.store.with_columns import WithColumns
+
+CHANNELS = {"L": 1, "RGB": 3}
+
+
+class Store:
+    """A converted dataset. Opening it maps its files and makes no object per sample.
+
+    `select`, `split`, `folds`, `with_columns` and `dp.concat` give views. A view is a `Store` too,
+    numbers its own rows from 0, and copies no image. Its `path` is that of its first store.
+
+    Args:
+        path: The store's folder. A store at an fsspec URL is first fetched into the cache, and
+            the attribute `path` is then that copy.
+        storage_options: For fsspec, where `path` is a URL.
+
+    Example:
+        >>> store = dp.Store("stores/train")
+        >>> len(store), store.classes[store.labels[0]], store.filename(0)
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None
+    ) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise OptionError(
+                f"A store or its path is needed, not a {type(path).__name__}; "
+                "make one with dali_pipes.convert."
+            )
+        reader = StoreReader(path, storage_options)
+        #: What loaders read, and the stores on disk behind it. They serve dali-pipes itself.
+        self.source: DataSource = reader
+        self.readers, self.path, self.manifest = [reader], reader.path, reader.manifest
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __repr__(self) -> str:
+        return f"Store({self.source.title!r}, {len(self):,} samples, fields={list(self.fields)})"
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """The parts of a sample by name, each with its `kind` and `classes`."""
+        return dict(self.source.fields)
+
+    @property
+    def classes(self) -> list[str]:
+        """Class names by label, of the main target."""
+        return list(self.source.fields[self.source.default_target[0]].classes)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each sample's int64 label, read-only; -1 where unlabelled."""
+        field = self.source.fields.get(LABEL)
+        if field and field.annotated and isinstance(kind_of(LABEL, field), Array):
+            return self.source.read_column(LABEL)
+        return np.broadcast_to(np.int64(-1), len(self))
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Each stored image's upright (height, width), as a read-only `N×2` array."""
+        return self.source.read_sizes()
+
+    @property
+    def input_shape(self) -> tuple[int, int, int] | None:
+        """The upright (channels, height, width), or None where images differ in size."""
+        images = self.source.images
+        (channels,) = self.source.fields[images.field].shape or (CHANNELS[images.mode],)
+        return (channels, *images.size) if images.size else None
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        """The samples that conversion left out, each with `filename` and `reason`."""
+        return [entry for reader in self.readers for entry in reader.manifest.skipped]
+
+    def filename(self, i: int, basename: bool = False, absolute: bool = False) -> str:
+        """The file that a sample came from, relative to the converted folder.
+
+        Args:
+            i: The sample's row. A negative one counts from the end.
+            basename: Give only the file's own name.
+            absolute: Give its whole path, as it was at conversion.
+        """
+        name = self.source.filename(row_in(self, i), absolute)
+        return os.path.basename(name) if basename else name
+
+    def filenames(self, basename: bool = False, absolute: bool = False) -> list[str]:
+        """The `filename` of every sample.
+
+        Args:
+            basename: Give only each file's own name.
+            absolute: Give whole paths.
+        """
+        return [self.filename(i, basename, absolute) for i in range(len(self))]
+
+    def column(self, name: str) -> np.ndarray:
+        """A field's value for every sample, without decoding any image.
+
+        Args:
+            name: A field of labels, arrays or text, or `"filename"`, `"original_size"` or
+                `"index"`. Text comes as an array of Python strings.
+
+        Example:
+            >>> sharp = store.select(store.column("similarity") > 0.3)
+        """
+        kind = kind_in(self.source, name)
+        if not kind.field.annotated:
+            raise OptionError(f"{self.source.title} has no data for {name!r}.")
+        return kind.column(self.source, np.arange(len(self)))
+
+    def class_counts(self, name: str | None = None) -> np.ndarray:
+        """How many samples each class has, by label. Unlabelled samples are not counted.
+
+        Args:
+            name: A field of labels, or of flags for each class. By default the main target.
+        """
+        kind = kind_in(self.source, self.source.default_target[0] if name is None else name)
+        if not (kind.is_class or (isinstance(kind, Array) and kind.field.classes)):
+            raise OptionError(f"{kind.name!r} of {self.source.title} does not hold labels.")
+        values = self.column(kind.name)
+        if not kind.is_class:
+            return np.count_nonzero(values > 0, axis=0)
+        return np.bincount(values[values >= 0], minlength=len(kind.field.classes))
+
+    def select(self, rows: Any) -> "Store":
+        """A view of some samples.
+
+        Args:
+            rows: Row numbers, which may repeat, or a boolean for each row.
+        """
+        return _view(Selection(self.source, rows), [self])
+
+    def split(
+        self, fraction: float, stratify: Any = None, groups: Any = None, seed: int = 0
+    ) -> tuple["Store", "Store"]:
+        """Two views, `(rest, part)`, that share out the samples at random and keep their order.
+
+        Args:
+            fraction: The part's share of the samples, or of the groups where those are given.
+            stratify: A field's name, or a value for each row. Each value gets that share.
+            groups: A field's name, or a value for each row. Rows with one value stay together.
+            seed: Chooses the part.
+
+        Example:
+            >>> train, val = store.split(0.1, stratify="label", groups="patient")
+        """
+        return self._pair(splitting.part(self._units(stratify, groups, seed), fraction))
+
+    def folds(
+        self, count: int = 5, stratify: Any = None, groups: Any = None, seed: int = 0
+    ) -> list[tuple["Store", "Store"]]:
+        """Pairs `(rest, part)` for cross-validation. Each sample is in exactly one part.
+
+        Args:
+            count: How many pairs.
+            stratify: As for `split`.
+            groups: As for `split`.
+            seed: Chooses the parts.
+        """
+        folds = splitting.folds(self._units(stratify, groups, seed), count)
+        return [self._pair(folds == fold) for fold in range(count)]
+
+    def with_columns(self, /, **columns: Any) -> "Store":
+        """A view with columns replaced or added. The store on disk stays as it is.
+
+        Args:
+            **columns: Under each name, a number, an array or a string for each row, or None to
+                leave that field out. Labels may be numbers or class names.
+
+        Example:
+            >>> fixed = store.labels.copy()
+            >>> fixed[[3, 17]] = 2
+            >>> store = store.with_columns(label=fixed, weight=np.ones(len(store)))
+        """
+        return _view(WithColumns(self.source, columns), [self])
+
+    def verify(self) -> None:
+        """Check every file's checksum, and raise an error that names the damaged ones."""
+        for reader in self.readers:
+            reader.verify()
+
+    def _pair(self, chosen: np.ndarray) -> tuple["Store", "Store"]:
+        return self.select(~chosen), self.select(chosen)
+
+    def _units(self, stratify: Any, groups: Any, seed: int) -> splitting.Units:
+        columns = (self.column(key) if isinstance(key, str) else key for key in (stratify, groups))
+        return splitting.units(len(self), *columns, seed=seed)
+
+
+def concat(stores: Sequence[Store | str | os.PathLike[str]], weights: Any = None) -> Store:
+    """A view of several stores, one after the other.
+
+    It has the fields that all share. Classes are matched by name, and those of the first store
+    keep their labels.
+
+    Args:
+        stores: Stores, views or paths.
+        weights: Each one's share of a training epoch. By default its share of the samples.
+
+    Example:
+        >>> mix = dp.concat([web, curated], weights=[0.7, 0.3])
+    """
+    if not isinstance(stores, list | tuple) or not stores:
+        raise OptionError(f"concat takes a list of stores, not {stores!r:.80}.")
+    parts = list(map(as_store, stores))
+    joined = Concatenation([part.source for part in parts], weights)
+    return _view(joined, parts)
+
+
+def as_store(store: Store | str | os.PathLike[str]) -> Store:
+    return store if isinstance(store, Store) else Store(store)
+
+
+def row_in(source: Sized, i: int) -> int:
+    """The row that an index means, where a negative one counts from the end."""
+    if not -len(source) <= i < len(source):
+        raise IndexError(f"Sample {i} is outside a store of {len(source):,} samples.")
+    return int(i) % len(source)
+
+
+def _view(source: DataSource, stores: Sequence[Store]) -> Store:
+    view = copy.copy(stores[0])
+    view.source = source
+    view.readers = list({r.path: r for store in stores for r in store.readers}.values())
+    return view
