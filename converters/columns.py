@@ -132,8 +132,9 @@ class ColumnType:
 def stored_value(value: Any, field: Field) -> Any:
     """A value that a `ColumnType` has observed, as the kind of its field writes it."""
     if field.kind == "text":
-        plain = value is None or isinstance(value, str)
-        return (value or "") if plain else json.dumps(value, ensure_ascii=False, default=str)
+        if isinstance(value, bool | list | dict):
+            return json.dumps(value, ensure_ascii=False, default=str)
+        return "" if value is None else str(value)
     if value is None:
         missing = np.nan if field.dtype == "float32" else -1
         return [] if field.kind == "texts" else np.full(field.shape, missing)

@@ -12,7 +12,7 @@ from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.formats import delimited, tables
 from dali_pipes.converters.formats.delimited import Table
 from dali_pipes.converters.source import Request, Source
-from dali_pipes.errors import SourceError, listing, one_of
+from dali_pipes.errors import SourceError, listing, one_of, warn
 from dali_pipes.fields import Field
 
 _PATHS = ("path", "filepath", "filename", "file", "imagepath", "imagename", "image", "img")
@@ -124,6 +124,11 @@ def _column(table: Table, at: int, kind: str | None, root: Path) -> Column:
     for (number, _), value in zip(table.rows, values, strict=True):
         found.observe(value, table.place(number))
     field = found.field(len(values))
+    if field.kind == "text" and kind is None and (odd := tables.odd_among_numbers(table, at)):
+        warn(
+            f"{table.place(odd[0])} has {odd[1]!r} among the numbers of {table.names[at]!r}, so "
+            "that column is kept as text. Mend the cell, or call it 'text' in fields=."
+        )
     values = cells if field.kind == "text" and not table.values else values
     return field, [stored_value(value, field) for value in values]
 

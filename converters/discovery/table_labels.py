@@ -39,7 +39,7 @@ def main_columns(
     labels = _label_columns(table, given, files, kinds)
     if len(labels) == 1 and not has_classes:
         (at,) = labels
-        kind = kinds.get(at) or ("array" if _holds_numbers(table, at) else "label")
+        kind = kinds.get(at) or ("array" if _holds_no_classes(table, at) else "label")
         return (labels, []) if kind == "label" else ([], labels)
     if labels:
         return labels, []
@@ -68,7 +68,7 @@ def _label_columns(table: Table, given: Any, files: int, declared: Collection[in
         cells[at].lower() in _FLAGS for _, cells in table.rows for at in others
     ):
         return others
-    if declared or any(table.titles[at] in _TEXTS or _holds_numbers(table, at) for at in others):
+    if declared or any(table.titles[at] in _TEXTS or _holds_no_classes(table, at) for at in others):
         others = named
     if len(others) > 1:
         raise SourceError(
@@ -78,14 +78,15 @@ def _label_columns(table: Table, given: Any, files: int, declared: Collection[in
     return others
 
 
-def _holds_numbers(table: Table, column: int) -> bool:
-    """Whether a column has fractions or arrays, which cannot be classes."""
-    return any(
-        value % 1 > 0
-        if isinstance(value, float)
-        else isinstance(value, list) and any(not isinstance(item, str) for item in value)
-        for value in values_of(table, column)
-    )
+def _holds_no_classes(table: Table, column: int) -> bool:
+    """Whether a column has fractions, arrays or nested objects."""
+
+    def is_no_class(value: Any) -> bool:
+        if isinstance(value, list):
+            return not all(isinstance(item, str) for item in value)
+        return isinstance(value, dict) or (isinstance(value, float) and value % 1 > 0)
+
+    return any(map(is_no_class, values_of(table, column)))
 
 
 def flags(table: Table, columns: list[int]) -> tuple[Field, Any]:

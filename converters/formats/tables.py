@@ -36,6 +36,14 @@ def values_of(table: Table, column: int, as_numbers: bool = False) -> list[Any]:
     return values if is_text and not as_numbers else parsed
 
 
+def odd_among_numbers(table: Table, column: int) -> tuple[int, str] | None:
+    """The first cell that is no number, with its line, where at least half of the cells are."""
+    values = list(zip(table.rows, values_of(table, column, as_numbers=True), strict=True))
+    odd = [(line, v) for (line, _), v in values if isinstance(v, str) and not v.isdecimal()]
+    numbers = sum(isinstance(value, int | float) for _, value in values)
+    return odd[0] if 0 < len(odd) <= numbers else None
+
+
 def _parsed(cell: str, delimiter: str) -> Any:
     if cell.lower() in _MISSING:
         return None

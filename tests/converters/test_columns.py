@@ -1,5 +1,6 @@
 """Every column of a source is kept and typed, and dense files keep their values."""
 
+import datetime
 import io
 import json
 import shutil
@@ -162,6 +163,20 @@ def test_wrong_fields_are_explained(tmp_path, fields, message):
         dp.convert("csv", tmp_path, fields=fields)
     with pytest.raises(dp.OptionError, match="'depth', but folder has label, image"):
         dp.convert("folder", tmp_path, fields={"depth": "dense"})
+
+
+def test_an_odd_cell_among_numbers_is_pointed_out(tmp_path):
+    write(tmp_path, IMAGES | {"x.csv": 'file,label,w\na.jpg,x,1.5\nb.jpg,x,"1,234.5"'})
+    with pytest.warns(dp.DaliPipesWarning, match=r"line 3, has '1,234\.5' among the numbers"):
+        assert dp.convert("csv", tmp_path).column("w").tolist() == ["1.5", "1,234.5"]
+
+
+def test_dates_and_nested_objects_are_text(tmp_path):
+    write(tmp_path, IMAGES | {"x.jsonl": '{"file": "a.jpg", "objects": {"id": [1]}}'})
+    assert targets_of(dp.convert("jsonl", tmp_path)) == ['{"id": [1]}']
+    columns = {"file": ["a.jpg"], "label": ["x"], "day": [datetime.date(2020, 1, 2)]}
+    pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "x.parquet")
+    assert dp.convert("parquet", tmp_path).column("day").tolist() == ["2020-01-02"]
 
 
 def test_a_store_that_needs_nothing_new_stays_format_1(tmp_path):

@@ -145,7 +145,7 @@ def test_the_recipes_cover_every_transform():
 
     used = {
         cls.__name__
-        for recipe in [*(RECIPES | MIXING).values(), *JOINT.values()]
+        for recipe in [*(RECIPES | MIXING).values(), *JOINT.values(), *FOLLOWING.values()]
         for transform in inside(translated(recipe, "float32"))
         for cls in type(transform).__mro__
     }
