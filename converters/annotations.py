@@ -2,20 +2,32 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from dali_pipes.converters.writing.images import decode
+from dali_pipes.converters import limits
+from dali_pipes.converters.source import Span
+from dali_pipes.converters.writing.pixels import decode
 from dali_pipes.errors import SourceError
-from dali_pipes.fields import Field
+from dali_pipes.fields import Field, Size
 
 
 def read_mask(path: Path | str) -> np.ndarray:
     """The ids in a mask file: a palette image's indices, not its colours."""
     try:
-        return np.asarray(decode(Path(path).read_bytes()))
+        return np.asarray(decode(Span(str(path)).read()))
     except (OSError, SourceError, SyntaxError) as error:
         raise SourceError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def stated_size(height: Any, width: Any) -> Size | None:
+    """An image's size from an annotation. Tools write 0, or nothing, where they do not know it."""
+    try:
+        size = round(float(height)), round(float(width))
+    except (OverflowError, TypeError, ValueError):
+        return None
+    return size if min(size) > 0 and size[0] * size[1] <= limits.PIXELS else None
 
 
 def objects_field(classes: Iterable[str], annotated: bool = True, /, **keys: Field) -> Field:

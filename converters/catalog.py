@@ -15,6 +15,8 @@ from dali_pipes.converters.datasets import (
     gtsrb,
     imagenet,
     kitti,
+    labelme,
+    mask_folder,
     mnist,
     paired_folders,
     pets,
@@ -24,6 +26,7 @@ from dali_pipes.converters.datasets import (
     voc,
     webdataset,
     widerface,
+    yolo,
 )
 from dali_pipes.converters.source import Source
 from dali_pipes.errors import OptionError, listing
@@ -51,6 +54,9 @@ CATALOG: dict[str, Converter] = {
     "jsonl": table.csv,
     "kinetics": videos.kinetics,
     "kitti": kitti.kitti,
+    "labelme": labelme.labelme,
+    "lvis": coco.coco,
+    "mask-folder": mask_folder.mask_folder,
     "mnist": mnist.mnist,
     "oxford-pets": pets.oxford_pets,
     "pairs": paired_folders.pairs,
@@ -64,6 +70,7 @@ CATALOG: dict[str, Converter] = {
     "voc-segmentation": voc.voc_segmentation,
     "webdataset": webdataset.webdataset,
     "widerface": widerface.widerface,
+    "yolo": yolo.yolo,
     "zip": folder.tar,
 }
 
@@ -77,7 +84,8 @@ def lookup(name: str) -> str:
     hint = f" Did you mean {close[0]!r}?" if close else ""
     raise OptionError(
         f"There is no dataset named {name!r}.{hint} The catalog has {listing(CATALOG, 100)}. "
-        "For your own images, use 'folder' with root=."
+        "A path goes in root=, after the name of its layout: 'folder' for a folder a class, 'csv', "
+        "'yolo', 'coco', 'voc-detection', 'labelme' or 'mask-folder'."
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dali_pipes.errors import OptionError, SourceError, listing, one_of, warn
+from dali_pipes.errors import OptionError, SourceError, one_of, warn
 from dali_pipes.fields import Field, Size, describe
 
 #: The key under which a sample's targets hold the columns that are typed only once all are known.
@@ -49,14 +49,6 @@ def free_names(names: Iterable[str], taken: Collection[str]) -> dict[str, str]:
             free[name] = new
             warn(f"The store has its own {name!r}, so the column of that name is kept as {new!r}.")
     return free
-
-
-def warn_left_out(names: Iterable[str], where: object) -> None:
-    if names := sorted(names):
-        warn(
-            f"The columns {listing(names, 20)} of {where} are left out. Where one holds a picture "
-            "or values for each pixel, name its kind in fields=."
-        )
 
 
 def file_kind(name: str, value: Image.Image | np.ndarray, size: Size) -> str | None:

@@ -18,9 +18,17 @@ from dali_pipes.converters.columns import checked_kinds
 from dali_pipes.converters.datasets import videos
 from dali_pipes.converters.source import Contents, Request, Source
 from dali_pipes.converters.writing import writer
-from dali_pipes.converters.writing.destinations import Conversion, fingerprint
+from dali_pipes.converters.writing.destinations import Conversion
 from dali_pipes.converters.writing.images import Settings
-from dali_pipes.errors import OptionError, SourceError, listing, one_of, whole_number
+from dali_pipes.converters.writing.reuse import excerpt, fingerprint
+from dali_pipes.errors import (
+    OptionError,
+    SourceError,
+    listing,
+    one_of,
+    whole_number,
+    without_pillow_warnings,
+)
 from dali_pipes.store import Store
 from dali_pipes.store.manifest import Origin
 from dali_pipes.store.remote import Remote, is_url
@@ -40,6 +48,7 @@ def convert(
     short_side: int | None = None,
     encoding: str = "auto",
     quality: int | None = None,
+    alpha: str | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
     overwrite: bool = False,
@@ -63,6 +72,8 @@ def convert(
         encoding: `"auto"`, `"jpeg"` or `"raw"`.
         quality: Of the store's JPEGs and video frames. Source JPEGs are then compressed anew,
             where that makes them smaller, and so faster to decode.
+        alpha: `"white"` lays transparent images on white, and `"drop"` ignores their alpha. The
+            default is `"white"`, except for torchvision's dataset objects, which drop it.
         workers: How many images are decoded at once. By default, one for each core.
         executor: Decodes in place of this machine's own workers.
         overwrite: Convert even if `out` holds a store, and then replace it.
@@ -83,6 +94,7 @@ def convert(
         one_of("encoding", encoding, ("auto", "jpeg", "raw")),
         None if quality is None else whole_number("quality", quality),
         dense="image" in kinds,
+        alpha=one_of("alpha", alpha, (None, "white", "drop")),
     )
     if settings.quality and settings.quality > 100:
         raise OptionError(f"quality is {quality}; it must be at most 100.")
@@ -102,6 +114,7 @@ def convert(
         found = replace(found, read=partial(_checked_contents, name, found.read, kinds))
         chosen = {"short_side": settings.short_side, "encoding": encoding, **found.reuse_key}
         chosen |= {"quality": settings.quality} if settings.quality else {}
+        chosen |= {"alpha": alpha} if alpha else {}
         chosen |= {"fields": kinds} if kinds else {}
         all_columns = found.files is None and found.columns is not None
         origin = Origin(
@@ -111,11 +124,14 @@ def convert(
             fingerprint(found),
             found.label_column,
             all_columns,
+            excerpt(found.files or ()),
+            found.revision,
         )
         conversion = Conversion(found, origin, json.loads(json.dumps(chosen)), job, overwrite)
-        if is_url(out):
-            return conversion.at_url(Remote(str(out), storage_options))
-        return conversion.in_folder(_absolute(out))
+        with without_pillow_warnings():
+            if is_url(out):
+                return conversion.at_url(Remote(str(out), storage_options))
+            return conversion.in_folder(_absolute(out))
     except OSError as error:
         where = error.filename or out or cache_folder()
         raise SourceError(

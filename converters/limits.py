@@ -8,8 +8,10 @@ PIXELS = 175_000_000
 NESTING = 4
 #: The most bytes in a file that is read whole: an image, an annotation file, or an IDX file's data.
 BYTES = 2 << 30
+#: The same for a CSV file. Open Images' table of boxes has 2.3 GB.
+TABLE_BYTES = 4 << 30
 
 
-def check_size(name: object, size: int) -> None:
-    if size > BYTES:
-        raise SourceError(f"{name} has {size:,} bytes, more than the limit of {BYTES:,}")
+def check_size(name: object, size: int, most: int | None = None) -> None:
+    if size > (most := most or BYTES):
+        raise SourceError(f"{name} has {size:,} bytes, more than the limit of {most:,}")

@@ -10,8 +10,9 @@ import numpy as np
 
 from dali_pipes.converters import limits
 from dali_pipes.converters.formats.names import is_image_name, is_raster_name
+from dali_pipes.converters.remarks import Tally
 from dali_pipes.errors import OptionError, SourceError
-from dali_pipes.fields import Field
+from dali_pipes.fields import Field, Size
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,26 @@ class MaybeFile(NamedTuple):
     file: Any
 
 
+class Stated(NamedTuple):
+    """Targets from an annotation that states its image's (height, width), or None.
+
+    `size` may be a picklable function that gives it. `where` names the annotation. Unless it
+    `rescales`, the size tells only whether the annotation saw the image upright.
+    """
+
+    size: Size | Callable[[], Size | None] | None
+    where: str
+    targets: Any
+    rescales: bool = True
+
+
 class Sample(NamedTuple):
     """An image and its targets by field name.
 
     The image is a `Span`, a `MaybeFile`, encoded bytes, a PIL image or a `H×W×C` uint8 array. The
     targets may be a picklable function of the image's (height, width), which a worker calls.
-    Either may be the exception that kept the converter from getting it.
+    They may be wrapped in `Stated`. Either may be the exception that kept the converter from
+    getting it.
     """
 
     name: str
@@ -123,7 +138,10 @@ class Contents:
     length: int | None = None
     axes: Literal["HWC", "WHC"] = "HWC"
     mode: Literal["RGB", "L"] = "RGB"
+    #: "apply", "ignore", or "unsure", which ignores it with a warning.
     exif: str = "ignore"
+    #: What becomes of transparency unless the user says.
+    alpha: str = "white"
     target: Sequence[str] = ()
     refused: Mapping[str, str] = field(default_factory=dict)
     #: Set where the samples' files are videos.
@@ -132,6 +150,8 @@ class Contents:
     left_out: Sequence[tuple[str, str]] = ()
     #: Set where the targets have a `columns.RECORD`: the keys seen so far, and any declared kinds.
     records: Mapping[str, str | None] | None = None
+    #: The files and columns that are left out. It may grow while `samples` are read.
+    remarks: Tally = field(default_factory=Tally)
 
 
 @dataclass(frozen=True)
@@ -144,10 +164,16 @@ class Source:
 
     root: Path | None
     split: str | None
-    files: Iterable[str | Path] | None
+    files: Sequence[str | Path] | None
     read: Callable[[Path], Contents]
     reuse_key: Mapping[str, Any] = field(default_factory=dict)
     #: What the source calls the main target, where its field has another name.
     label_column: str | None = None
     #: Set where the source has further columns to keep: those that are known before it is read.
     columns: Sequence[str] | None = None
+    #: Each field's class names where they are known by now, since other splits may change them.
+    classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    #: Why the source would be misread. A store that already exists is reused with this warning.
+    objection: str | None = None
+    #: See `Origin.revision`.
+    revision: int = 0

@@ -5,7 +5,8 @@ import operator
 import os
 import traceback
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -59,6 +60,18 @@ def warn(message: str) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith("dali_pipes."):
         frame, level = frame.f_back, level + 1
     warnings.warn(plain(message), DaliPipesWarning, stacklevel=level)
+
+
+def ignore_pillow_warnings() -> None:
+    """They are about metadata, and about sizes that are within this package's own limit."""
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+@contextmanager
+def without_pillow_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        ignore_pillow_warnings()
+        yield
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

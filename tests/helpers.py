@@ -6,6 +6,7 @@ import struct
 import subprocess
 import sys
 import tarfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -127,3 +128,27 @@ def samples_of(store, **options):
 
 def targets_of(store, **options):
     return [target for _, target in samples_of(store, **options)]
+
+
+def said(function, *arguments, **options):
+    """The result, and the text of dali-pipes' warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = function(*arguments, **options)
+    return result, "\n".join(str(w.message) for w in caught if w.category is dp.DaliPipesWarning)
+
+
+def classes_by_file(store):
+    names = [store.classes[label] if label >= 0 else None for label in store.labels]
+    return dict(zip(store.filenames(basename=True), names, strict=True))
+
+
+def named_boxes(store):
+    """For each sample, each object's class and its rounded box."""
+    return [
+        [
+            (store.classes[label], *np.rint(box).astype(int).tolist())
+            for label, box in zip(objects["labels"], objects["boxes"].numpy(), strict=True)
+        ]
+        for _, objects in dp.Dataset(store)
+    ]

@@ -9,10 +9,10 @@ import numpy as np
 import torch.utils.data
 from PIL import Image
 
-from dali_pipes.errors import OptionError, StoreError, one_of
+from dali_pipes.errors import OptionError, StoreError, one_of, without_pillow_warnings
 from dali_pipes.fields import Field, load_coordinates
 from dali_pipes.fields.rasters import dense_values
-from dali_pipes.store import CHANNELS, Store, as_store, row_in
+from dali_pipes.store import CHANNELS, Store, as_store, bus_errors, row_in
 from dali_pipes.wrappers.runtime.target_reader import TargetReader
 from dali_pipes.wrappers.runtime.targets import Targets, sample_of
 
@@ -63,8 +63,13 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         rows = np.array([row_in(self.store, index)])
-        image: Any = self._bytes(rows) if self._load_bytes else self._delivered(self._image(rows))
-        target = self._target(rows)
+        self._source.check_unchanged()
+        try:
+            image = self._bytes(rows) if self._load_bytes else self._delivered(self._image(rows))
+            target = self._target(rows)
+        finally:
+            if bus_errors.cut:
+                self._source.check_unchanged()
         return (
             self.transform(image) if self.transform else image,
             self.target_transform(target) if self.target_transform else target,
@@ -134,7 +139,8 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
 
     def _decoded(self, stem: str, rows: np.ndarray) -> Image.Image:
         try:
-            image = Image.open(io.BytesIO(self._source.read_files(stem, rows)[0].tobytes()))
+            with without_pillow_warnings():
+                image = Image.open(io.BytesIO(self._source.read_files(stem, rows)[0].tobytes()))
             image.load()
             return image
         except (OSError, SyntaxError, ValueError) as error:

@@ -15,9 +15,11 @@ from typing_extensions import Self
 
 from dali_pipes.errors import DaliPipesError, OptionError, one_of, whole_number
 from dali_pipes.sampling import Clips, Cursor, Progress, ShuffleSchedule
+from dali_pipes.sampling.schedule import check_position
 from dali_pipes.store import CHANNELS, DataSource, Store, as_store
 from dali_pipes.store.views import checked_rows
 from dali_pipes.transforms.compat.from_torchvision import translated
+from dali_pipes.wrappers.agreement import check_agreement, loader_name
 from dali_pipes.wrappers.attributes import NoEffectError, RankSampler, dataset_of
 from dali_pipes.wrappers.config import GRAPH_TYPES, Config
 from dali_pipes.wrappers.passes import Passes
@@ -194,6 +196,8 @@ class Loader:
         self._progress, self._stats, self._timeline = Progress(), Stats(), Timeline()
         self._closed = False
         self._passes = Passes()
+        #: Set until the first pass has compared the settings with the other ranks'.
+        self._name: str | None = loader_name()
         self._prefetcher: Prefetcher | None = None
         self._compile(transforms)
 
@@ -310,7 +314,11 @@ class Loader:
         Args:
             state: What `state_dict` gave, on a loader with the same store, seed and order.
         """
-        self._progress.restore(state, self.frozen_config.state)
+        restored, schedule = Progress(), self.frozen_config.schedule
+        restored.restore(state, self.frozen_config.state)
+        if isinstance(schedule, ShuffleSchedule):  # a sampler's epoch is known once it begins
+            check_position(schedule, restored.upcoming.position)
+        vars(self._progress).update(vars(restored))
 
     def close(self) -> None:
         """Release the threads and the GPU memory. Batches already delivered stay valid."""
@@ -328,7 +336,13 @@ class Loader:
         return f"Loader({self.store!r}, batch_size={self.batch_size}, train={train})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_prefetcher": None, "_finalizer": None, "_passes": Passes()}
+        return {
+            **vars(self),
+            "_prefetcher": None,
+            "_finalizer": None,
+            "_passes": Passes(),
+            "_name": None,
+        }
 
     def _compile(self, transforms: Any) -> None:
         config = self.frozen_config
@@ -342,7 +356,12 @@ class Loader:
     def _batches(self) -> Iterator[Any]:
         progress, stats, asked = self._progress, self._stats, time.perf_counter()
         config, sharding = self.frozen_config, self.frozen_config.sharding()
+        if self._name:
+            check_agreement(self._name, config)
+            self._name = None
+        config.source.check_unchanged(every_file=True)
         steps, (epoch, position) = config.schedule.begin(progress.upcoming)
+        check_position(steps, position)
         count, largest = steps.count(sharding, position), steps.largest(sharding)
         with self._passes.open(epoch, config) as this:
             for taken in range(1, count + 1):

@@ -35,7 +35,7 @@ def from_object(
     kinds: Mapping[str, str],
     *,
     classes: Sequence[str] | None = None,
-    exif: str = "ignore",
+    exif: str | None = None,
 ) -> Source:
     """`classes` names the labels, and defaults to the dataset's attribute of that name.
 
@@ -46,7 +46,7 @@ def from_object(
             f"A {type(dataset).__name__} cannot be converted; pass a catalog name, or a dataset "
             "that has __getitem__ and __len__, or __iter__."
         )
-    reuse_key: dict[str, Any] = {"exif": one_of("exif", exif, ("apply", "ignore"))}
+    reuse_key: dict[str, Any] = {"exif": one_of("exif", exif or "ignore", ("apply", "ignore"))}
     parts = unwrap.parts(dataset)
     first = parts[0][0] if parts else dataset
     adapters = {id(part): _adapter(part) for part in {id(p): p for p, _ in parts}.values()}
@@ -75,7 +75,8 @@ def from_object(
             contents,
             length=sum(counts) if len(counts) == len(parts) else None,
             mode="L" if unwrap.is_a(first, "MNIST") else "RGB",
-            exif=exif,
+            exif=exif or "unsure",
+            alpha="drop" if adapter and adapter.target else "white",
         )
 
     return Source(root, None, files, read, reuse_key)

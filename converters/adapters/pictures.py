@@ -7,13 +7,15 @@ import numpy as np
 from PIL import Image
 
 from dali_pipes.converters.source import Span
-from dali_pipes.converters.writing.images import KEEP_VALUES
+from dali_pipes.converters.writing.pixels import KEEP_VALUES
 from dali_pipes.errors import SourceError, is_bug
 from dali_pipes.fields import describe
 
 
 def picture(image: Any, name: str) -> Any:
     """Copy an image into a form that `images.prepare` takes. A dataset may reuse its buffer."""
+    if isinstance(image, SourceError):
+        return image
     if isinstance(image, str | os.PathLike):
         return Span(os.path.abspath(image))
     if isinstance(image, bytes | bytearray | memoryview):
@@ -37,9 +39,11 @@ def picture(image: Any, name: str) -> Any:
         pixels = pixels.transpose(1, 2, 0) if first and (is_tensor or not last) else pixels
     if pixels.ndim != 2 and pixels.shape[2:] not in ((1,), (3,), (4,)):
         raise SourceError(
-            f"{name} has shape {tuple(image.shape)}; give H×W, H×W×C or C×H×W with 1, 3 or 4 "
-            f"channels. Otherwise {KEEP_VALUES}."
+            f"{name} has shape {tuple(image.shape)}, but a picture has 1, 3 or 4 channels; "
+            f"{KEEP_VALUES}."
         )
+    if pixels.dtype == np.uint16 and pixels.size:
+        return pixels.copy()  # scaled later, where its depth is checked
     if pixels.dtype == np.uint8 or not pixels.size:
         return pixels.astype(np.uint8)
     white = 65535 if pixels.dtype == np.uint16 else 255 if pixels.dtype.kind in "iu" else 1

@@ -104,10 +104,12 @@ def _declared(kind: str, example: Any, classes: tuple[str, ...]) -> Field:
 
 
 def _not_understood(owner: str, value: Any) -> SourceError:
+    is_built_in = owner in ("list", "tuple", "generator", "map", "zip", "chain")
+    advice = f", or give such a function to @dali_pipes.register({owner})" * (not is_built_in)
     return SourceError(
         f"{owner}'s target holds {describe(value)}, which cannot be understood. Name its kind with "
-        "fields=, or write a function of the dataset that yields (image, target), and decorate it "
-        f"with @dali_pipes.register({owner}). A target may be a label, an array, a mask, an image, "
+        "fields=, as in {'mask': 'mask'} for a mask's path, or convert a generator that yields "
+        f"(image, target){advice}. A target may be a label, an array, a mask, an image, "
         "captions, a dict with boxes and labels, or a tuple or dict of those."
     )
 

@@ -17,6 +17,7 @@ from dali_pipes.converters.datasets import (
     kitti,
     pets,
     voc,
+    voc_xml,
     widerface,
 )
 from dali_pipes.errors import SourceError
@@ -93,21 +94,19 @@ def _coco(dataset: Any, captions: bool = False) -> Adapter:
     )
 
     def read(row: int, entries: Any) -> Any:
-        return partial(coco.objects_of, field, "annFile", {"id": dataset.ids[row]}, entries)
+        return coco.stated_objects(field, "annFile", index.imgs[dataset.ids[row]], entries)
 
     return Adapter(path, field.classes, {"objects": field}, read, _records_with("bbox"), target)
 
 
 def _voc_detection(dataset: Any) -> Adapter:
     def read(row: int, target: Any) -> Any:
-        return voc.objects_of(
-            target["annotation"]["object"], voc.LABELS, Path(dataset.targets[row])
-        )
+        return voc_xml.stated_objects(target["annotation"], voc.LABELS, Path(dataset.targets[row]))
 
     def is_native(target: Any) -> bool:
         return isinstance(target, dict) and "annotation" in target
 
-    fields = {"objects": voc.field_for(voc.LABELS)}
+    fields = {"objects": voc_xml.field_for(voc.LABELS)}
     return Adapter(dataset.images.__getitem__, voc.CLASSES, fields, read, is_native)
 
 
@@ -179,12 +178,11 @@ def _cityscapes(dataset: Any) -> Adapter:
 
 def _widerface(dataset: Any) -> Adapter:
     def read(row: int, target: Any) -> Any:
-        keys = ("bbox", *widerface.ATTRIBUTES)
-        return (
-            widerface.objects_of(np.column_stack([as_array(target[k]) for k in keys]))
-            if target
-            else {}
-        )
+        if not target:
+            return {}
+        names = widerface.TORCHVISION_ATTRIBUTES
+        rows = np.column_stack([as_array(target[key]) for key in ("bbox", *names)])
+        return widerface.objects_of(rows, names)
 
     def is_native(target: Any) -> bool:
         return target is None or (isinstance(target, dict) and {"bbox", "blur"} <= target.keys())

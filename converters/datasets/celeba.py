@@ -9,7 +9,7 @@ from dali_pipes.converters.formats import text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import SourceError
 from dali_pipes.fields import Field
-from dali_pipes.fields.objects import corners
+from dali_pipes.fields.boxes import to_corners
 
 TARGETS = {"attr": "attr", "identity": "identity", "landmarks": "landmarks", "bbox": "objects"}
 MISPLACED_BOXES = (
@@ -75,7 +75,7 @@ def targets_of(name: str, values: dict[str, list[int]]) -> dict[str, Any]:
     if "objects" in values:
         image_id = layouts.id_in(Path(name).stem)
         targets["objects"] = {
-            "boxes": corners(values["objects"]),
+            "boxes": to_corners(values["objects"]),
             "labels": [1],
             "image_id": image_id,
         }

@@ -104,7 +104,7 @@ def _unpacked(folder: Path, wanted: list[str], layout: _Layout, split: str) -> S
     paths = [folder / name for name in wanted if (folder / name).is_file()]
 
     def read(scratch: Path) -> Contents:
-        return _contents({path.name: path.read_bytes() for path in paths}, folder, layout, split)
+        return _contents({path.name: text.read(path) for path in paths}, folder, layout, split)
 
     return Source(folder, split, paths, read)
 

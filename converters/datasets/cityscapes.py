@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dali_pipes.converters.annotations import integers, objects_field, read_mask
+from dali_pipes.converters.annotations import integers, objects_field, read_mask, stated_size
 from dali_pipes.converters.discovery import layouts, splits, trees
 from dali_pipes.converters.formats import text
 from dali_pipes.converters.source import Request, Source
-from dali_pipes.converters.writing.images import decode
+from dali_pipes.converters.writing.pixels import decode
 from dali_pipes.errors import SourceError, one_of
 from dali_pipes.fields import Field, Size
 from dali_pipes.fields.masks import Regions
@@ -112,6 +112,9 @@ def _read(stem: str, names: tuple[str, ...], train_ids: bool, size: Size) -> dic
         path = Path(stem + _SUFFIXES[name])
         if name == "polygons":
             value = text.parse_json(text.read(path), path)
+            sides = map(value.get, ("imgHeight", "imgWidth")) if isinstance(value, dict) else (0, 0)
+            if (stated := stated_size(*sides)) not in (None, size):
+                raise SourceError(f"{path} is for an image of {stated}, but the file has {size}")
         else:
             value = decode(text.read(path)) if name == "color" else read_mask(path)
         targets[name] = target_of(name, value, path)

@@ -1,5 +1,6 @@
 """COCO's JSON format: objects, and captions."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,40 +10,49 @@ from typing import Any
 
 import numpy as np
 
-from dali_pipes.converters.annotations import floats, integers, objects_field
-from dali_pipes.converters.discovery import splits
-from dali_pipes.converters.discovery.classes import MAX_LABEL, class_names
+from dali_pipes.converters.annotations import floats, integers, objects_field, stated_size
+from dali_pipes.converters.discovery import coco_files, layouts
+from dali_pipes.converters.discovery.classes import numbered_classes
 from dali_pipes.converters.discovery.layouts import files_source
-from dali_pipes.converters.discovery.spelling import on_disk
-from dali_pipes.converters.formats import text
-from dali_pipes.converters.source import Request, Source
-from dali_pipes.errors import DaliPipesError, SourceError, warn
+from dali_pipes.converters.formats import shapes, text
+from dali_pipes.converters.remarks import REMARKS
+from dali_pipes.converters.source import Request, Source, Stated
+from dali_pipes.errors import SourceError, listing, warn
 from dali_pipes.fields import Field, Size
-from dali_pipes.fields.objects import corners
+from dali_pipes.fields.boxes import to_corners
 
 Entries = Sequence[Mapping[str, Any]]
 _EXTRAS = {"id": integers(), "area": floats(), "iscrowd": integers(), "num_keypoints": integers()}
+_READ = {*_EXTRAS, "image_id", "category_id", "bbox", "segmentation", "keypoints"}
 
 
 def coco(
-    request: Request, *, annotations: Any = None, year: Any = None, masks: bool = True
+    request: Request,
+    *,
+    annotations: Any = None,
+    year: Any = None,
+    masks: bool = True,
+    check_sizes: bool = True,
+    exif: str | None = None,
 ) -> Source:
-    """Objects with boxes, instance masks and keypoints, from a JSON file."""
+    """Objects with boxes, instance masks and keypoints, from COCO's or LVIS's JSON format."""
 
     def describe(document: Mapping[str, Any], entries: Entries, path: Path) -> Any:
-        field = field_for(
-            _entries(document, "categories", path), entries, masks, path, bool(entries)
-        )
-        return {"objects": field}, partial(objects_of, field, str(path))
+        categories = _entries(document, "categories", path)
+        _number_categories(categories, entries, path)
+        field = field_for(categories, entries, masks, path, bool(entries))
+        return {"objects": field}, partial(stated_objects, field, str(path))
 
-    return _source(request, "instances", annotations, year, describe, masks=masks)
+    options = layouts.size_options(exif, check_sizes)
+    return _source(request, "instances", annotations, year, describe, masks=masks, **options)
 
 
 def coco_captions(request: Request, *, annotations: Any = None, year: Any = None) -> Source:
     """Several captions for each image, from a JSON file."""
 
     def describe(document: Mapping[str, Any], entries: Entries, path: Path) -> Any:
-        return {"captions": Field("texts", annotated=bool(entries))}, partial(_captions, str(path))
+        field = Field("texts", annotated=bool(entries))
+        return {"captions": field}, lambda image, own: partial(_captions, str(path), own)
 
     return _source(request, "captions", annotations, year, describe)
 
@@ -62,11 +72,11 @@ def field_for(
     names = {
         label: str(category.get("name", label))
         for label, category in zip(labels, categories, strict=True)
-        if 0 <= label <= MAX_LABEL
+        if label >= 0
     }
     keys = {key: spec for key, spec in _EXTRAS.items() if key != "num_keypoints"}
     if masks and any(entry.get("segmentation") for entry in entries):
-        _rasterizer()
+        shapes.rasterizer()
         keys["masks"] = Field("planes")
     if (
         most := max((len(_listed(entry.get("keypoints") or ())) for entry in entries), default=0)
@@ -74,27 +84,34 @@ def field_for(
     ):
         keys["keypoints"] = Field("points", dtype="float32", shape=(most, 3))
         keys["num_keypoints"] = _EXTRAS["num_keypoints"]
-    return objects_field(class_names(names), annotated, **keys)
+    return objects_field(numbered_classes(names, where), annotated, **keys)
 
 
-def objects_of(
-    field: Field, file: str, image: Mapping[str, Any], entries: Entries, size: Size
+def stated_objects(field: Field, file: str, image: Mapping[str, Any], entries: Entries) -> Stated:
+    size = stated_size(image.get("height"), image.get("width"))
+    read = partial(_objects, field, file, image["id"], entries)
+    return Stated(size, f"{file}, image {image['id']},", read)
+
+
+def _objects(
+    field: Field, file: str, image_id: Any, entries: Entries, size: Size
 ) -> dict[str, Any]:
-    declared = _id(image.get("height")), _id(image.get("width"))
-    if all(isinstance(side, int) and side for side in declared) and declared != size:
-        raise SourceError(
-            f"{file}, image {image['id']}, gives its height and width as {declared}, but the "
-            f"stored pixels are {size}, so the annotations do not fit them"
-        )
     rows: dict[str, list[Any]] = defaultdict(list)
+    remarks, unread = [], set()
     for entry in entries:
         where = f"{file}, annotation {entry.get('id')},"
         box = text.numbers(_listed(entry.get("bbox")), 4, f"{where} bbox,")
-        rows["boxes"].append(corners(box)[0])
+        rows["boxes"].append(to_corners(box)[0])
+        more = dict(own) if isinstance(own := entry.get("attributes"), Mapping) else {}
+        if degrees := text.numbers([more.pop("rotation", 0)], 1, f"{where} rotation,")[0]:  # CVAT's
+            rows["boxes"][-1] = shapes.around_rotated(rows["boxes"][-1], math.radians(degrees))
+            remarks.append("rotated box")
+        unread |= {key for key, value in {**entry, "attributes": None, **more}.items() if value}
         rows["labels"] += text.integers([entry.get("category_id")], 1, f"{where} category_id,")
         defaults = {"id": -1, "area": box[2] * box[3], "iscrowd": 0, "num_keypoints": 0}
         for key in defaults.keys() & field.keys.keys():
             value = defaults[key] if entry.get(key) is None else entry[key]
+            value = -1 if key == "id" and not isinstance(_id(value), int) else value
             read = text.numbers if key == "area" else text.integers
             rows[key] += read([value], 1, f"{where} {key},")
         if "keypoints" in field.keys:
@@ -104,8 +121,21 @@ def objects_of(
                 points + [0] * (field.keys["keypoints"].shape[0] * 3 - len(points))
             )
     masks = (_mask(entry, size, file) for entry in entries)
-    image_id = image["id"] if isinstance(image["id"], int) else -1
-    return {"objects": {**rows, "masks": masks, "image_id": image_id}}
+    objects = {**rows, "masks": masks, "image_id": image_id if isinstance(image_id, int) else -1}
+    remarks += [f"each annotation's {key!r}" for key in sorted(unread - _READ)]
+    return {"objects": objects, "image_id": image_id, REMARKS: remarks}
+
+
+def _number_categories(categories: Any, entries: Any, path: Path) -> None:
+    """Categories whose ids are text get the labels from 1 up, in the order of their list."""
+    ids = [_id(category.get("id")) for category in categories]
+    labels = {str(own): label for label, own in enumerate(ids, 1)}
+    if ids and (strays := {str(_id(e.get("category_id"))) for e in entries} - labels.keys()):
+        warn(f"{path} uses the category ids {listing(sorted(strays))}, which it does not list.")
+    if any(isinstance(own, str) and not own.startswith("-") for own in ids):
+        for records, key in ((categories, "id"), (entries, "category_id")):
+            for record in records:
+                record[key] = labels.get(str(_id(record.get(key))), record.get(key))
 
 
 def _id(value: Any) -> Any:
@@ -118,26 +148,16 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _captions(file: str, image: Mapping[str, Any], entries: Entries, size: Size) -> dict[str, Any]:
+def _captions(file: str, entries: Entries, size: Size) -> dict[str, Any]:
     for entry in entries:
         if not isinstance(entry.get("caption"), str):
             raise SourceError(f"{file}, annotation {entry.get('id')}, has no caption")
     return {"captions": [entry["caption"] for entry in entries]}
 
 
-def _rasterizer() -> Any:
-    try:
-        from pycocotools import mask
-    except ModuleNotFoundError:
-        raise DaliPipesError(
-            "COCO's masks need pycocotools: install the extra 'coco', or pass masks=False."
-        ) from None
-    return mask
-
-
 def _mask(entry: Mapping[str, Any], size: Size, file: str) -> np.ndarray:
     """Decode a segmentation. It is checked first, as bad input can crash pycocotools."""
-    tools, shape = _rasterizer(), entry.get("segmentation") or []
+    tools, shape = shapes.rasterizer(), entry.get("segmentation") or []
     where = f"{file}, annotation {entry.get('id')}, segmentation,"
     if isinstance(shape, Mapping):
         counts = shape.get("counts")
@@ -155,11 +175,7 @@ def _mask(entry: Mapping[str, Any], size: Size, file: str) -> np.ndarray:
     parts = _listed(shape)
     parts = parts if all(isinstance(part, list) for part in parts) else [parts]
     polygons = [text.numbers(part, len(part) // 2 * 2, where) for part in parts if len(part) >= 6]
-    if not polygons:
-        return np.zeros(size, bool)
-    if max(abs(value) for polygon in polygons for value in polygon) > 100 * max(size):
-        raise SourceError(f"{where} reaches far outside the image")
-    return np.asarray(tools.decode(tools.merge(tools.frPyObjects(polygons, *size))))
+    return shapes.filled(polygons, size, where)
 
 
 def _source(
@@ -170,8 +186,7 @@ def _source(
     describe: Callable[..., Any],
     **reuse_key: Any,
 ) -> Source:
-    root = request.existing_root()
-    split, path = _annotation_file(request, root, kind, given, year)
+    root, split, path = coco_files.locate(request, kind, given, year)
     document = text.parse_json(text.read(path), path)
     images, entries = (_entries(document, key, path) for key in ("images", "annotations"))
     by_image = defaultdict(list)
@@ -179,6 +194,8 @@ def _source(
         by_image[str(_id(entry.get("image_id")))].append(entry)
     for number, image in enumerate(images):
         image["id"] = _id(image.get("id"))
+        if "coco_url" in image:  # all that LVIS has
+            image.setdefault("file_name", "/".join(str(image["coco_url"]).split("/")[-2:]))
         if not isinstance(image.get("file_name"), str) or not isinstance(
             image.get("id"), int | str
         ):
@@ -190,11 +207,18 @@ def _source(
         warn(f"{path} annotates {len(strays):,} images that it does not list, such as {strays[0]}.")
     images = sorted(images, key=lambda image: (isinstance(image["id"], str), image["id"]))
     names = [image["file_name"].replace("\\", "/") for image in images]
-    folder = _image_folder(root, path, split, names)
+    folder, files = coco_files.images(root, path, split, names)
     fields, targets = describe(document, entries, path)
+    if "objects" in fields and any(isinstance(image["id"], str) for image in images):
+        fields["image_id"] = Field("text")
+        warn(
+            f"{path} has image ids that are text, which are kept as the field 'image_id'. Their "
+            "objects' own image_id is the row number."
+        )
+        images = [{**image, "id": str(image["id"])} for image in images]
     samples = [
-        (folder / name, partial(targets, image, by_image[str(image["id"])]))
-        for name, image in zip(names, images, strict=True)
+        (file, targets(image, by_image[str(image["id"])]))
+        for file, image in zip(files, images, strict=True)
     ]
     return files_source(folder, split, fields, samples, [path], file=path.name, **reuse_key)
 
@@ -206,36 +230,3 @@ def _entries(document: Any, key: str, path: Path) -> list[dict[str, Any]]:
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise SourceError(f"{path} must hold its {key} as a list of objects.")
     return entries
-
-
-def _annotation_file(
-    request: Request, root: Path, kind: str, given: Any, year: Any
-) -> tuple[str | None, Path]:
-    if given is not None:
-        path = Path(given).expanduser()
-        return request.split, (path if path.exists() else root / path).absolute()
-    found: dict[str, Path] = {}
-    for folder in (root.parent / "annotations", root, root / "annotations"):
-        for path in sorted(folder.glob("*.json")):  # so the latest year wins
-            named = re.fullmatch(rf"(?:{kind}|image_info)_(\D+)(\d{{4}})?", path.stem)
-            if named and year in (None, named[2], int(named[2] or 0)):
-                found[named[1]] = found[named[1] + (named[2] or "")] = path
-    if not found:
-        raise SourceError(
-            f"{root} holds no annotations/{kind}_{{split}}{year or ''}.json; pass annotations=, "
-            "or get the files from https://cocodataset.org."
-        )
-    split = splits.choose(request.split or (root.name if root.name in found else None), found, root)
-    return split, found[split]
-
-
-def _image_folder(root: Path, path: Path, split: str | None, names: list[str]) -> Path:
-    suffix = path.stem.rpartition("_")[2].replace("-dev", "")
-    inside = [suffix, f"images/{suffix}", split or "", "images", ""]
-    folders = [root / name for name in inside] + [path.parent]
-    for folder in folders:
-        if any(on_disk(folder / name).exists() for name in names[:: len(names) // 100 + 1]):
-            return folder
-    if not names:
-        raise SourceError(f"{path} is empty: it lists no image.")
-    raise SourceError(f"{path} lists {names[0]}, which is in neither {folders[0]} nor {root}.")

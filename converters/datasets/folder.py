@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from dali_pipes.converters.discovery import splits, trees
+from dali_pipes.converters.discovery import class_folders, splits, trees
 from dali_pipes.converters.discovery.classes import (
     Labelling,
     class_names,
@@ -14,27 +14,39 @@ from dali_pipes.converters.discovery.classes import (
 from dali_pipes.converters.discovery.trees import Tree
 from dali_pipes.converters.formats import archives
 from dali_pipes.converters.formats.names import EXTENSIONS, is_image_name
+from dali_pipes.converters.remarks import Tally
 from dali_pipes.converters.source import Contents, Request, Sample, Source, Span
 from dali_pipes.errors import SourceError, listing, one_of, warn
 from dali_pipes.fields import Field
 
+#: One class with this many images is more likely a mistake than a trial.
+_MANY = 10
+
 
 def folder(
-    request: Request, *, class_map: Any = None, class_order: str | None = None, exif: str = "apply"
+    request: Request,
+    *,
+    class_map: Any = None,
+    class_order: str | None = None,
+    unlabelled: bool = False,
+    exif: str = "apply",
 ) -> Source:
     """Images in one folder a class."""
     root = request.existing_root()
     if not root.is_dir():
         raise SourceError(f"{root} is a file, not a folder; for an archive, convert as 'tar'.")
-    split = None
-    if request.split is not None:
-        split = splits.choose(request.split, trees.subfolders(root), root)
-        root = root / split
-    return from_folder(root, split, Labelling.of(class_map, class_order), exif, request.is_image)
+    root, split = split_folder(root, request.split)
+    labelling = Labelling.of(class_map, class_order, unlabelled)
+    return from_folder(root, split, labelling, exif, request.is_image)
 
 
 def tar(
-    request: Request, *, class_map: Any = None, class_order: str | None = None, exif: str = "apply"
+    request: Request,
+    *,
+    class_map: Any = None,
+    class_order: str | None = None,
+    unlabelled: bool = False,
+    exif: str = "apply",
 ) -> Source:
     """Class folders in a tar or zip file, nested ones, or a folder of them."""
     root, inner_split, split = request.existing_root(), request.split, None
@@ -43,7 +55,7 @@ def tar(
         if len(places) != 1 or splits.match(request.split, places):
             split = splits.choose(request.split, places, root)
             root, inner_split = places[split], None
-    labelling = Labelling.of(class_map, class_order)
+    labelling = Labelling.of(class_map, class_order, unlabelled)
     tars = _tars_at(root)
     if not tars:
         raise SourceError(
@@ -62,10 +74,32 @@ def tar(
             tree = tree.below(splits.choose(inner_split, tree.folders, root))
         elif training_tars:
             training = trees.unpack(training_tars, base, scratch, request.is_image).folders
+        tree, _, objection = classified(tree, root, labelling, training)
+        if objection:
+            raise SourceError(f"{objection} Other converters need the archive unpacked.")
         return labelled(tree, root, labelling, training, exif)
 
     named = split or (inner_split and splits.canonical(inner_split))
     return Source(base, named, [*tars, *training_tars], read, _reuse_key(labelling, exif))
+
+
+def split_folder(root: Path, wanted: str | None) -> tuple[Path, str | None]:
+    """The folder of a split, and its name."""
+    if wanted is None:
+        return root, None
+    names = trees.subfolders(root)
+    split = splits.choose(wanted, names, root)
+    others = [name for name in names if name != split]
+    if (
+        others
+        and not any(map(class_folders.split_word, others))
+        and not trees.subfolders(root / split)
+    ):
+        raise splits.NoSplitError(
+            f"{root} has no splits: {split} is a class beside {listing(others, 3)}. If it is a "
+            f"split, pass root={str(root / split)!r}."
+        )
+    return root / split, split
 
 
 def from_folder(
@@ -75,13 +109,48 @@ def from_folder(
     exif: str,
     wanted: Callable[[str], bool] = is_image_name,
 ) -> Source:
-    tree = trees.walk(root, wanted)
-    training = training_classes(root)
-    files = [entry.content.path for entry in tree.entries if isinstance(entry.content, Span)]
-    reuse_key = {**_reuse_key(labelling, exif), "folders": sorted(tree.folders | set(training))}
+    found, training = trees.walk(root, wanted), training_classes(root)
+    tree, tables, objection = classified(found, root, labelling, training)
+    files = [entry.content.path for entry in found.entries if isinstance(entry.content, Span)]
     return Source(
-        root, split, files, lambda _: labelled(tree, root, labelling, training, exif), reuse_key
+        root,
+        split,
+        files + tables,
+        lambda _: labelled(tree, root, labelling, training, exif),
+        {**_reuse_key(labelling, exif), "folders": sorted(found.folders | set(training))},
+        classes={"label": class_names(names_by_label(labelling.labels(tree.folders, training)))},
+        objection=objection,
     )
+
+
+def classified(
+    tree: Tree, where: Path, labelling: Labelling, training: Collection[str], videos: bool = False
+) -> tuple[Tree, list[str], str | None]:
+    """The tree with classes for folders, any file that gave those, and any objection."""
+    if labelling.unlabelled:
+        return class_folders.unlabelled(tree), [], None
+    if tree.folders & set(labelling.class_map or ()):
+        return tree, [], None
+    tree, tables = class_folders.with_known_labels(tree, where, training)
+    return tree, tables, None if tables else class_folders.objection(tree, where, training, videos)
+
+
+def checked_labels(
+    tree: Tree, where: Path, labelling: Labelling, training: Collection[str]
+) -> dict[str, int]:
+    """The labels of a tree's folders, with a warning where its files get few or none."""
+    labelling.check(tree.folders, training)
+    labels = labelling.labels(tree.folders, training)
+    loose = [entry.name for entry in tree.entries if not entry.folders]
+    needs_labels = tree.folders or splits.canonical(where.name) in ("train", "val")
+    if loose and needs_labels and not labelling.unlabelled:
+        warn(
+            f"{len(loose):,} files in {where} lie in no class folder, such as {loose[0]}, and get "
+            "the label -1. If none has a class, pass unlabelled=True."
+        )
+    elif len(labels) == 1 and len(tree.entries) >= _MANY and labelling.class_map is None:
+        warn(f"{where} has only the class {min(labels)!r}; for no labels, pass unlabelled=True.")
+    return labels
 
 
 def training_classes(folder: Path) -> list[str]:
@@ -99,19 +168,15 @@ def labelled(
             f"{where} holds no images (files that end in {listing(EXTENSIONS)}); NumPy files need "
             "fields={'image': 'dense'}."
         )
-    if {"train", "val", "test"} >= set(map(splits.canonical, tree.folders)) > {"train"}:
-        warn(
-            f"The classes of {where} are {listing(sorted(tree.folders))}, which look like splits; "
-            "pass split= to convert one of them."
-        )
-    labels = labelling.labels(tree.folders, training)
+    labels = checked_labels(tree, where, labelling, training)
     kept = [entry for entry in tree.entries if not entry.folders or entry.folders[0] in labels]
     samples = (
         Sample(name, content, {"label": labels[folders[0]] if folders else -1})
         for name, folders, content in kept
     )
     fields = {"label": Field("label", class_names(names_by_label(labels)))}
-    return Contents(fields, samples, length=len(kept), exif=exif)
+    left_out = Tally.of_files(entry.name for entry in tree.others)
+    return Contents(fields, samples, length=len(kept), exif=exif, remarks=left_out)
 
 
 def _reuse_key(labelling: Labelling, exif: str) -> dict[str, Any]:

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from dali_pipes.converters.discovery import layouts, splits, trees
-from dali_pipes.converters.discovery.downloads import Download, first_file
+from dali_pipes.converters.discovery.downloads import Download, first_file, unpack_into
 from dali_pipes.converters.formats import delimited, text
 from dali_pipes.converters.source import Request, Source
-from dali_pipes.errors import SourceError
+from dali_pipes.errors import SourceError, warn
 from dali_pipes.fields import Field
 
 _HOME = "https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370"
@@ -20,6 +20,7 @@ DOWNLOADS = {
         ],
     }.items()
 }
+_TRUTH = "GT-final_test.csv"
 CLASSES = tuple(f"{label:05d}" for label in range(43))
 
 
@@ -30,11 +31,15 @@ def gtsrb(request: Request) -> Source:
     root = layouts.locate(request, "gtsrb/GTSRB", inside, DOWNLOADS[split])
     folder, truth = root / inside, None
     entries = trees.walk(folder).entries
+    places = [root.parent, root, folder]
+    if split == "test" and request.download and not first_file(places, [_TRUTH]):
+        unpack_into(request, DOWNLOADS[split][1], root.parent.parent, f"{root} lacks {_TRUTH}.")
     if split == "train":
         labels = {e.name: _label(e.folders[0], folder / e.folders[0]) for e in entries if e.folders}
-    elif truth := first_file([root.parent, root, folder], ["GT-final_test.csv"]):
+    elif truth := first_file(places, [_TRUTH]):
         labels = _ground_truth(truth)
     else:
+        warn(f"{root.parent} lacks {_TRUTH}, so every label is -1; download=True fetches it.")
         labels = {entry.name: -1 for entry in entries}
     samples = [(folder / name, {"label": label}) for name, label in labels.items()]
     fields = {"label": Field("label", CLASSES)}
@@ -49,6 +54,6 @@ def _label(cell: str, where: object) -> int:
 
 
 def _ground_truth(path: Path) -> dict[str, int]:
-    table = delimited.read(path, lambda titles: {"filename", "classid"} <= set(titles))
+    table = delimited.read(path, ["classid"])
     name, label = table.column("Filename"), table.column("ClassId")
     return {cells[name]: _label(cells[label], f"{path}, line {n},") for n, cells in table.rows}

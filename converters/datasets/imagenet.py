@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dali_pipes.converters.datasets.folder import from_folder, labelled
-from dali_pipes.converters.discovery import splits, trees
+from dali_pipes.converters.discovery import class_folders, splits, trees
 from dali_pipes.converters.discovery.classes import Labelling
 from dali_pipes.converters.discovery.downloads import first_file
 from dali_pipes.converters.discovery.trees import Tree
@@ -22,8 +22,10 @@ _SPLIT_NAME = re.compile(r"(?:ILSVRC2012_img_)?(train|val|valid|validation|test)
 
 
 def imagenet(request: Request, *, class_map: Any = None, exif: str = "ignore") -> Source:
-    """ILSVRC 2012 as class folders, or as the original tars with the devkit."""
+    """ILSVRC 2012 as class folders, as the original tars with the devkit, or as Kaggle has it."""
     root = request.existing_root()
+    kaggle = (root / inside for inside in ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC", "CLS-LOC"))
+    root = next((folder for folder in kaggle if folder.is_dir()), root)
     labelling = _by_wnid(Labelling.of(class_map, "sorted"))
     places = _places(root) if root.is_dir() else {}
     wanted = request.split
@@ -45,6 +47,8 @@ def imagenet(request: Request, *, class_map: Any = None, exif: str = "ignore") -
     tars = trees.tar_files(place) if place.is_dir() else [place]
     flat = None if tars else trees.walk(place)
     devkit = _devkit_files([root, base]) if split == "val" else []
+    if flat and not devkit and class_folders.with_known_labels(flat, place, ())[1]:
+        return from_folder(place, split, labelling, exif)
     train = _places(root).get("train")
     training = trees.subfolders(train) if train and train != place and train.is_dir() else []
 
@@ -104,14 +108,14 @@ def _sorted_by_ground_truth(tree: Tree, devkit: list[Path], place: Path) -> tupl
                 "validation images must keep names like ILSVRC2012_val_00000001.JPEG."
             )
         entries.append(entry._replace(folders=(truth[int(number[1]) - 1],)))
-    return Tree.of(sorted(entries, key=lambda entry: entry.folders)), wnids
+    return Tree.of(sorted(entries, key=lambda entry: entry.folders), tree.others), wnids
 
 
 def _ground_truth(devkit: list[Path], place: Path) -> tuple[list[str], list[str]]:
     if len(devkit) == 1:
         files = archives.read_members(devkit[0], lambda name: name in (_META, _TRUTH))
     else:
-        files = {path.name: path.read_bytes() for path in devkit}
+        files = {path.name: text.read(path) for path in devkit}
     if len(files) < 2:
         raise SourceError(
             f"{place} has no class folders, so its labels need {_META} and {_TRUTH}; "

@@ -11,7 +11,7 @@ import numpy as np
 from dali_pipes.converters.discovery import splits
 from dali_pipes.converters.discovery.classes import check_labels
 from dali_pipes.converters.discovery.downloads import Download, download_root, first_file, obtain
-from dali_pipes.converters.formats import archives, idx
+from dali_pipes.converters.formats import archives, idx, text
 from dali_pipes.converters.source import Block, Contents, Request, Source
 from dali_pipes.errors import OptionError, SourceError, one_of
 from dali_pipes.fields import Field
@@ -197,7 +197,7 @@ def _source(
     **reuse_key: str,
 ) -> Source:
     def read(scratch: Path) -> Contents:
-        files = load() if load else [(str(path), path.read_bytes()) for path in paths]
+        files = load() if load else [(str(path), text.read(path)) for path in paths]
         return _contents(files, paths[0].parent, kind)
 
     names = {"files": [path.name for path in paths]}

@@ -8,6 +8,7 @@ from dali_pipes.converters.annotations import read_mask
 from dali_pipes.converters.discovery import layouts, splits
 from dali_pipes.converters.discovery.classes import class_names
 from dali_pipes.converters.discovery.downloads import Download
+from dali_pipes.converters.discovery.listed_files import image_file
 from dali_pipes.converters.formats import text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import SourceError
@@ -44,7 +45,7 @@ def oxford_pets(request: Request, *, target_types: Any = "category") -> Source:
         if trimaps.is_dir():
             files.append(trimaps / f"{name}.png")
             labels = partial(_with_trimap, labels, files[-1])
-        samples.append((layouts.image_file(root / "images", name), labels))
+        samples.append((image_file(root / "images", name), labels))
     fields = fields_for(class_names(names))
     if not trimaps.is_dir():
         del fields["mask"]

@@ -1,21 +1,43 @@
 """A CSV, Parquet or JSON Lines table of image paths, with their labels and further columns."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dali_pipes.converters.columns import FILE_KINDS, ColumnType, free_names, stored_value
-from dali_pipes.converters.discovery import layouts, splits, table_labels
-from dali_pipes.converters.discovery.classes import Labelling
+from dali_pipes.converters import box_records
+from dali_pipes.converters.columns import (
+    FILE_KINDS,
+    LOOK_AHEAD,
+    ColumnType,
+    free_names,
+    stored_value,
+)
+from dali_pipes.converters.discovery import (
+    layouts,
+    listed_files,
+    splits,
+    table_boxes,
+    table_classes,
+    table_files,
+    table_labels,
+)
+from dali_pipes.converters.discovery.classes import (
+    Labelling,
+    class_names,
+    names_by_label,
+    with_background,
+)
 from dali_pipes.converters.discovery.spelling import on_disk
-from dali_pipes.converters.formats import delimited, tables
+from dali_pipes.converters.discovery.table_boxes import BoxTable
+from dali_pipes.converters.formats import tables
 from dali_pipes.converters.formats.delimited import Table
-from dali_pipes.converters.source import Request, Source
-from dali_pipes.errors import SourceError, listing, one_of, warn
+from dali_pipes.converters.source import Request, Source, Span, Stated
+from dali_pipes.converters.writing.field_files import size_of
+from dali_pipes.errors import SourceError, one_of, warn
 from dali_pipes.fields import Field
 
-_PATHS = ("path", "filepath", "filename", "file", "imagepath", "imagename", "image", "img")
 #: A field, with its value in each row.
 Column = tuple[Field, Any]
 
@@ -29,73 +51,139 @@ def csv(
     label_separator: str | None = None,
     class_map: Any = None,
     class_order: str | None = None,
+    missing: Any = (),
+    box_columns: Any = None,
+    box_format: str | None = None,
+    check_sizes: bool = True,
     exif: str = "apply",
 ) -> Source:
-    """A CSV, Parquet or JSON Lines table of image paths, labels and any further columns."""
-    root, path = _locate(request, annotations)
-    known = (delimited.title(path_column),) if isinstance(path_column, str) else _PATHS
-    table = _read(path, lambda titles: bool(set(known) & set(titles)), request)
+    """A CSV, Parquet or JSON Lines table of image paths, with labels, boxes or other columns."""
+    root, path = table_files.locate(request, annotations)
+    missing = sorted(map(str, missing if isinstance(missing, list | tuple | set) else [missing]))
+    table = table_files.read(path, request, path_column, missing)
     if not table.rows:
         raise SourceError(f"{path} is empty: it lists no image.")
     declared = {table.column(name): name for name in request.fields if name != "image"}
-    files = (
-        _path_column(table, declared, request) if path_column is None else table.column(path_column)
-    )
     kinds = {at: request.fields[name] for at, name in declared.items()}
-    has_classes = class_map is not None or bool(label_separator)
-    labels, main = table_labels.main_columns(table, label_column, files, kinds, has_classes)
+    if path_column is None:
+        files = table_files.path_column(table, declared, request)
+    else:
+        files = table.column(path_column)
+    for number, cells in table.rows:
+        if not cells[files]:
+            raise SourceError(f"{table.place(number)} names no image.")
+    sibling = table_files.training_path(path)
+    training = sibling and table_files.read(sibling, request, path_column, missing)
+    training = training if training and training.titles == table.titles else None
     labelling = Labelling.of(class_map, class_order)
-    training = _training(table, request) if labels else None
-    columns: dict[str, Column] = {}
-    if len(labels) > 1:
-        columns["label"] = table_labels.flags(table, labels)
-    elif not main:
-        columns["label"] = table_labels.classes(table, labels, label_separator, labelling, training)
 
-    names = _further_columns(table, [files, *labels], declared, columns)
+    asked = box_columns is not None or box_format is not None
+    boxes = table_boxes.find(table, files, box_columns, label_column, asked, declared)
+    columns: dict[str, Column] = {}
+    labels: list[int] = []
+    main: list[int] = []
+    if boxes:
+        table = boxes.images
+    else:
+        has_classes = class_map is not None or bool(label_separator)
+        labels, main = table_labels.main_columns(table, label_column, files, kinds, has_classes)
+        if len(labels) > 1:
+            columns["label"] = table_classes.flags(table, labels)
+        elif labels:
+            _check_label(table, files, labels[0])
+            columns["label"] = table_classes.classes(
+                table, labels[0], label_separator, labelling, training, labels[0] in declared
+            )
+        elif not main:
+            columns["label"] = (
+                Field("label", class_names(names_by_label(labelling.labels(())))),
+                [-1] * len(table.rows),
+            )
+
+    used = [files, *labels, *(boxes.used if boxes else ())]
+    names = _further_columns(table, used, declared, ["objects"] if boxes else columns)
     for at, name in names.items():
         if kinds.get(at) == "label":
             own = Labelling.of(None, class_order)
-            columns[name] = table_labels.classes(table, [at], None, own, training)
+            columns[name] = table_classes.classes(table, at, None, own, training, True)
         else:
-            columns[name] = _column(table, at, kinds.get(at), root)
+            columns[name] = _column(table, at, kinds.get(at), root, at in main)
     if len(labels) == 1 and labels[0] in declared:
         columns[declared[labels[0]]] = columns["label"]
 
     split, rows = _split(table, request.split)
-    samples = []
-    for row in rows:
-        number, cells = table.rows[row]
-        if not cells[files]:
-            raise SourceError(f"{table.place(number)} names no image.")
-        image = root / cells[files]
-        image = image if image.suffix else layouts.image_file(root, cells[files])
-        samples.append((image, {name: values[row] for name, (_, values) in columns.items()}))
-    further = [value for _, own in samples for value in own.values() if isinstance(value, Path)]
-    reuse_key: dict[str, Any] = {
-        "file": path.name,
-        "columns": [files, *labels],
-        "separator": label_separator,
-    }
+    listed = [table.rows[row][1][files] for row in rows]
+    images = listed_files.located(listed, root, path, split, request.is_image)
+    fields = {name: field for name, (field, _) in columns.items()}
+    targets: list[Any] = [{name: own[row] for name, (_, own) in columns.items()} for row in rows]
+    further = [value for own in targets for value in own.values() if isinstance(value, Path)]
+    if boxes:
+        trained = training and table_boxes.find(
+            training, files, box_columns, label_column, True, declared
+        )
+        reader = _box_reader(
+            boxes, trained or None, dict(zip(rows, images, strict=True)), box_format, labelling
+        )
+        fields = {"objects": reader.field, **fields}
+        targets = [
+            Stated(
+                boxes.sizes[row] if boxes.sizes else None,
+                table.place(table.rows[row][0]),
+                partial(reader.read, boxes.records[row], own),
+            )
+            for row, own in zip(rows, targets, strict=True)
+        ]
+    reuse_key: dict[str, Any] = {"file": path.name, "columns": used, "separator": label_separator}
+    reuse_key |= {k: v for k, v in {"missing": missing, "box_format": box_format}.items() if v}
     source = layouts.files_source(
         root,
         split,
-        {name: field for name, (field, _) in columns.items()},
-        samples,
+        fields,
+        list(zip(images, targets, strict=True)),
         [path, *further],
         [names[at] for at in main],
-        exif=one_of("exif", exif, ("apply", "ignore")),
+        **layouts.size_options(one_of("exif", exif, ("apply", "ignore")), check_sizes),
         **reuse_key,
         **labelling.reuse_key,
     )
     alias = table.names[labels[0]] if len(labels) == 1 else "label"
-    return replace(source, label_column=None if alias == "label" else alias, columns=list(columns))
+    return replace(source, label_column=None if alias == "label" else alias, columns=list(fields))
 
 
-def _read(path: Path, is_header: Callable[[list[str]], bool], request: Request) -> Table:
-    if path.suffix.lower() in tables.TYPED_SUFFIXES:
-        return tables.read_typed(path)
-    return delimited.read(path, is_header, lambda cells: any(map(request.is_image, cells)))
+def _check_label(table: Table, files: int, at: int) -> None:
+    if not any(table.cells(at)):
+        warn(f"The column {table.names[at]!r} of {table.path} is empty, so every label is -1.")
+    first: dict[str, str] = {}
+    for number, cells in table.rows:
+        if first.setdefault(cells[files], cells[at]) != cells[at]:
+            return warn(
+                f"{table.place(number)} lists {cells[files]} again with another label, and each "
+                "row is a sample. For several labels, join them in one cell and pass "
+                "label_separator=; for boxes, pass box_columns=."
+            )
+
+
+def _box_reader(
+    boxes: BoxTable,
+    training: BoxTable | None,
+    images: Mapping[int, Path],
+    box_format: str | None,
+    labelling: Labelling,
+) -> box_records.BoxReader:
+    """`images` are the split's, by row. A split has the classes of the training table too."""
+    where, form = boxes.images.path, box_format or boxes.box_format
+    if form is None:
+        rows = [row for row in images if boxes.records[row]][:LOOK_AHEAD]
+        samples = [(boxes.records[row], size_of(Span(str(on_disk(images[row]))))) for row in rows]
+        form = box_records.format_of(samples, where)
+    own, trained = (
+        box_records.classes_in(part.records) if part else set() for part in (boxes, training)
+    )
+    labels = labelling.class_map
+    if labels is None and any(isinstance(name, str) for name in own | trained):
+        labels = with_background(labelling.labels(set(map(str, own)), set(map(str, trained))))
+    records = (record for image in boxes.records for record in image)
+    return box_records.BoxReader.like(records, form, where, labels, trained)
 
 
 def _further_columns(
@@ -113,7 +201,7 @@ def _further_columns(
     return {at: free[name] if firsts[name] == at else f"{name} {at}" for at, name in names.items()}
 
 
-def _column(table: Table, at: int, kind: str | None, root: Path) -> Column:
+def _column(table: Table, at: int, kind: str | None, root: Path, is_main: bool) -> Column:
     cells = [cells[at] for _, cells in table.rows]
     if kind in FILE_KINDS:
         absent = SourceError(f"{table.path} names no {table.names[at]} for it")
@@ -125,10 +213,14 @@ def _column(table: Table, at: int, kind: str | None, root: Path) -> Column:
         found.observe(value, table.place(number))
     field = found.field(len(values))
     if field.kind == "text" and kind is None and (odd := tables.odd_among_numbers(table, at)):
-        warn(
-            f"{table.place(odd[0])} has {odd[1]!r} among the numbers of {table.names[at]!r}, so "
-            "that column is kept as text. Mend the cell, or call it 'text' in fields=."
+        message = (
+            f"{table.place(odd[0])} has {odd[1]!r} among the numbers of {table.names[at]!r}, which "
+            "makes that column text. Mend the cell, list it in missing=, or call the column 'text' "
+            "in fields=."
         )
+        if is_main:
+            raise SourceError(message)
+        warn(message)
     values = cells if field.kind == "text" and not table.values else values
     return field, [stored_value(value, field) for value in values]
 
@@ -141,47 +233,3 @@ def _split(table: Table, split: str | None) -> tuple[str | None, Sequence[int]]:
     cells = [cells[at] for _, cells in table.rows]
     split = splits.canonical(splits.choose(split, set(cells), table.path))
     return split, [row for row, cell in enumerate(cells) if splits.canonical(cell) == split]
-
-
-def _locate(request: Request, given: Any) -> tuple[Path, Path]:
-    """The folder that paths start from, and the table."""
-    root = request.existing_root()
-    if given is not None:
-        path = Path(given).expanduser()
-        return root, (path if path.exists() else root / path).absolute()
-    if root.is_file():
-        return root.parent, root
-    suffixes = {"csv": (".csv", ".tsv"), "parquet": (".parquet",), "jsonl": (".jsonl", ".ndjson")}
-    found: dict[str, Path] = {}
-    for wanted in (suffixes[request.name], *suffixes.values()):  # the named format comes first
-        paths = (path for path in sorted(root.glob("[!.]*")) if path.suffix.lower() in wanted)
-        found = found or {path.stem: path for path in paths}
-    if len(found) == 1 and splits.canonical(*found) not in ("train", "val", "test"):
-        return root, next(iter(found.values()))
-    return root, found[splits.choose(request.split, found, f"{root}, by its tables,")]
-
-
-def _path_column(table: Table, declared: Collection[int], request: Request) -> int:
-    by_content = [
-        at
-        for at, cell in enumerate(table.rows[0][1])
-        if request.is_image(cell) and at not in declared
-    ]
-    by_title = [table.titles.index(name) for name in _PATHS if name in table.titles]
-    if (
-        len(candidates := [at for at in by_title if at in by_content] or by_content or by_title)
-        != 1
-    ):
-        raise SourceError(
-            f"{table.path} has the columns {listing(table.names, 20)}; choose with path_column=."
-        )
-    return candidates[0]
-
-
-def _training(table: Table, request: Request) -> Table | None:
-    """The training table beside a validation or test table, whose classes that one shares."""
-    sibling = table.path.with_stem("train")
-    if splits.canonical(table.path.stem) not in ("val", "test") or not sibling.exists():
-        return None
-    found = _read(sibling, table.titles.__eq__, request)
-    return found if found.titles == table.titles else None

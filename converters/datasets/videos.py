@@ -4,12 +4,18 @@ import importlib.util
 import math
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from dali_pipes.converters.annotations import integers
-from dali_pipes.converters.datasets.folder import training_classes
+from dali_pipes.converters.datasets.folder import (
+    checked_labels,
+    classified,
+    split_folder,
+    training_classes,
+)
 from dali_pipes.converters.discovery import layouts, splits, trees
 from dali_pipes.converters.discovery.classes import (
     Labelling,
@@ -20,6 +26,7 @@ from dali_pipes.converters.discovery.classes import (
 from dali_pipes.converters.discovery.downloads import first_file
 from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.formats import delimited, text
+from dali_pipes.converters.remarks import Tally
 from dali_pipes.converters.source import Contents, Request, Source, VideoSettings
 from dali_pipes.errors import (
     DaliPipesError,
@@ -66,15 +73,17 @@ def _with_settings(converter: Callable[..., Source]) -> Callable[..., Source]:
 
 @_with_settings
 def video_folder(
-    request: Request, *, class_map: Any = None, class_order: str | None = None, **video: Any
+    request: Request,
+    *,
+    class_map: Any = None,
+    class_order: str | None = None,
+    unlabelled: bool = False,
+    **video: Any,
 ) -> Source:
     """Videos in one folder a class."""
-    root, split = request.existing_root(), None
-    if request.split is not None:
-        split = splits.choose(request.split, trees.subfolders(root), root)
-    return _in_folders(
-        root / (split or ""), split, Labelling.of(class_map, class_order), settings(**video)
-    )
+    root, split = split_folder(request.existing_root(), request.split)
+    labelling = Labelling.of(class_map, class_order, unlabelled)
+    return _in_folders(root, split, labelling, settings(**video))
 
 
 @_with_settings
@@ -92,13 +101,21 @@ def kinetics(request: Request, *, num_classes: Any = "400", **video: Any) -> Sou
     found = {
         name: first_file([root / "annotations", root], [f"{name}.csv"]) for name in (split, "train")
     }
-    if (table := found[split]) is None or trees.subfolders(root / split):
+    tree = trees.walk(root / split, _is_video_name)
+    is_flat = 2 * sum(not entry.folders for entry in tree.entries) >= len(tree.entries)
+    if (table := found[split]) is None or not is_flat:
         return _in_folders(root / split, split, _SORTED, how)
     listed = _kinetics_table(table)
     training = _kinetics_table(found["train"]) if found["train"] else listed
-    labels = _SORTED.labels(set(listed.values()) - {""}, set(training.values()) - {""})
-    videos = [(name, labels.get(kind, -1)) for name, kind in listed.items()]
-    return source_of(root / split, split, videos, names_by_label(labels), how, [table])
+    classes = set(listed.values()) - {""}, set(training.values()) - {""}
+    _SORTED.check(*classes)
+    labels = _SORTED.labels(*classes)
+    places = {os.path.basename(entry.name): entry.name for entry in reversed(tree.entries)}
+    videos = [(places.get(name, name), labels.get(kind, -1)) for name, kind in listed.items()]
+    used = {name for name, _ in videos}
+    unused = (entry.name for entry in (*tree.entries, *tree.others) if entry.name not in used)
+    left_out = Tally.of_files(unused, f"that {table.name} does not list")
+    return source_of(root / split, split, videos, names_by_label(labels), how, [table], left_out)
 
 
 @_with_settings
@@ -152,6 +169,7 @@ def source_of(
     names: Mapping[int, str],
     how: VideoSettings,
     lists: Collection[Path] = (),
+    remarks: Tally | None = None,
     **reuse_key: Any,
 ) -> Source:
     """`videos` are file names below `root`, with their labels."""
@@ -170,7 +188,14 @@ def source_of(
     if how.audio:
         fields |= {"audio": Field("audio"), "sample_rate": integers()}
     left_out = [(name, "it is listed, but the file is not there") for name in absent]
-    contents = Contents(fields, present, length=len(present), video=how, left_out=left_out)
+    contents = Contents(
+        fields,
+        present,
+        length=len(present),
+        video=how,
+        left_out=left_out,
+        remarks=remarks or Tally(),
+    )
     files = [*(sample.image.path for sample in present), *lists]
     reuse_key = {**how._asdict(), "classes": fields["label"].classes, **reuse_key}
     return Source(root, split, files, lambda _: contents, reuse_key)
@@ -183,14 +208,23 @@ def _is_video_name(name: str) -> bool:
 def _in_folders(root: Path, split: str | None, labelling: Labelling, how: VideoSettings) -> Source:
     if not root.is_dir():
         raise SourceError(f"{root} is a file, not a folder of videos.")
-    tree = trees.walk(root, _is_video_name)
-    labels = labelling.labels(tree.folders, training_classes(root))
+    training = training_classes(root)
+    tree, _, objection = classified(
+        trees.walk(root, _is_video_name), root, labelling, training, True
+    )
+    labels = (
+        labelling.labels(tree.folders)
+        if objection
+        else checked_labels(tree, root, labelling, training)
+    )
     videos = [
         (name, labels[folders[0]] if folders else -1)
         for name, folders, _ in tree.entries
         if not folders or folders[0] in labels
     ]
-    return source_of(root, split, videos, names_by_label(labels), how, **labelling.reuse_key)
+    left_out, names = Tally.of_files(entry.name for entry in tree.others), names_by_label(labels)
+    found = source_of(root, split, videos, names, how, (), left_out, **labelling.reuse_key)
+    return replace(found, objection=objection)
 
 
 def _layout(
@@ -230,7 +264,7 @@ def _by_list(
 
 def _kinetics_table(path: Path) -> dict[str, str]:
     """Each video's file name with its class, spelled as torchvision names the folders."""
-    table = delimited.read(path, lambda titles: "youtubeid" in titles)
+    table = delimited.read(path, ["youtubeid"])
     video, start, end = map(table.column, ("youtube_id", "time_start", "time_end"))
     listed, spelling = {}, str.maketrans(" ", "_", "'()")
     for number, cells in table.rows:

@@ -1,25 +1,26 @@
 """Pascal VOC, and SBD, which annotates more of its images."""
 
-from collections.abc import Mapping, Sequence
+import os
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element
 
-from dali_pipes.converters.annotations import integers, objects_field, read_mask
-from dali_pipes.converters.discovery import layouts, splits
+from dali_pipes.converters.datasets import voc_xml
+from dali_pipes.converters.discovery import layouts, pairing, splits, trees
+from dali_pipes.converters.discovery.class_folders import IMAGE_FOLDERS
 from dali_pipes.converters.discovery.classes import (
-    class_names,
-    names_by_label,
-    normalized,
     read_class_map,
+    with_background,
 )
 from dali_pipes.converters.discovery.downloads import Download, obtain
+from dali_pipes.converters.discovery.listed_files import image_file
 from dali_pipes.converters.discovery.spelling import on_disk
-from dali_pipes.converters.formats import mat, text
+from dali_pipes.converters.formats import mask_files, mat, text
 from dali_pipes.converters.formats.names import is_image_name
+from dali_pipes.converters.remarks import Tally
 from dali_pipes.converters.source import Request, Source
-from dali_pipes.errors import SourceError, listing, one_of
+from dali_pipes.errors import SourceError, one_of
 from dali_pipes.fields import Field, Size
 
 CLASSES = (
@@ -28,8 +29,6 @@ CLASSES = (
     *("sheep", "sofa", "train", "tvmonitor"),
 )
 LABELS = {name: label for label, name in enumerate(CLASSES)}
-_FLAGS = ("difficult", "truncated", "occluded")
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 DOWNLOADS = {
     key: Download(
         f"https://thor.robots.ox.ac.uk/pascal/VOC/voc{key[:4]}/VOC{name}.tar", f"md5:{md5}"
@@ -58,34 +57,60 @@ SBD_FIELDS = {
 }
 
 
+#: The colour of 255 in VOC's palette.
+_VOID = (224, 224, 192)
+
+
 def voc_detection(
-    request: Request, *, year: Any = "2012", image_set: str | None = None, class_map: Any = None
+    request: Request,
+    *,
+    year: Any = "2012",
+    image_set: str | None = None,
+    class_map: Any = None,
+    check_sizes: bool = True,
+    exif: str | None = None,
 ) -> Source:
     """Objects of 20 classes, or anyone's data in VOC's XML format."""
-    root, split, names = _listed(request, year, image_set, "Main")
-    labels = LABELS if class_map is None else read_class_map(class_map)
-    files = [on_disk(root / "Annotations" / f"{name}.xml") for name in names]
-    field = field_for(labels, any(path.exists() for path in files) or not _is_test(split))
-    samples = [
-        (layouts.image_file(root / "JPEGImages", name), partial(_read_objects, path, labels))
-        for name, path in zip(names, files, strict=True)
-    ]
-    reuse_key: dict[str, Any] = {"year": str(year), "class_map": labels}
-    return layouts.files_source(root, split, {"objects": field}, samples, files, **reuse_key)
+    if _is_loose(request):
+        request = replace(request, split=layouts.renamed_split(request, "image_set", image_set))
+        root, split, found, everywhere, remarks = pairing.paired(request, ".xml")
+        pairs = [(image or path.with_suffix(".jpg"), path) for image, path in found]
+    else:
+        root, split, pairs, remarks = _listed(request, year, image_set, "Main")
+        everywhere = list(root.glob("Annotations/**/[!.]*.xml"))
+    labels = _labels(root, everywhere) if class_map is None else read_class_map(class_map)
+    files = [path for _, path in pairs]
+    field = voc_xml.field_for(labels, any(path.exists() for path in files) or not _is_test(split))
+    samples = [(image, voc_xml.from_file(path, labels)) for image, path in pairs]
+    options = {"year": str(year), "class_map": labels, **layouts.size_options(exif, check_sizes)}
+    return layouts.files_source(
+        root, split, {"objects": field}, samples, files, remarks=remarks, **options
+    )
 
 
 def voc_segmentation(
-    request: Request, *, year: Any = "2012", image_set: str | None = None
+    request: Request,
+    *,
+    year: Any = "2012",
+    image_set: str | None = None,
+    mask_map: Any = None,
+    exif: str | None = None,
 ) -> Source:
-    """Masks of 21 classes, with 255 for void."""
-    root, split, names = _listed(request, year, image_set, "Segmentation")
-    files = [on_disk(root / "SegmentationClass" / f"{name}.png") for name in names]
-    field = Field("mask", CLASSES, any(path.exists() for path in files) or not _is_test(split))
-    samples = [
-        (layouts.image_file(root / "JPEGImages", name), partial(_read_mask, path))
-        for name, path in zip(names, files, strict=True)
-    ]
-    return layouts.files_source(root, split, {"mask": field}, samples, files, year=str(year))
+    """Masks of 21 classes with 255 for void, or CVAT's export of colour masks."""
+    root, split, pairs, remarks = _listed(request, year, image_set, "Segmentation")
+    files, reader = [path for _, path in pairs], mask_files.MaskReader({})
+    classes: tuple[str, ...] = CLASSES
+    annotated = any(path.exists() for path in files) or not _is_test(split)
+    if found := mask_files.label_map(root):
+        files, classes = [*files, found[0]], tuple(found[1])
+        reader = mask_files.MaskReader({_VOID: 255, **found[2]})
+    if mask_map is not None:
+        reader = mask_files.MaskReader.of(mask_map)
+        classes = classes if found else ()
+    samples = [(image, reader.targets(path)) for image, path in pairs]
+    options = {"year": str(year), **reader.reuse_key, **layouts.size_options(exif, True)}
+    fields = {"mask": Field("mask", classes, annotated)}
+    return layouts.files_source(root, split, fields, samples, files, remarks=remarks, **options)
 
 
 def sbd(request: Request, *, image_set: str | None = None, mode: str = "segmentation") -> Source:
@@ -101,39 +126,33 @@ def sbd(request: Request, *, image_set: str | None = None, mode: str = "segmenta
     names = [cells[0] for _, cells in text.rows(path)]
     files = [root / "cls" / f"{name}.mat" for name in names]
     samples = [
-        (layouts.image_file(root / "img", name), partial(_read_sbd, file))
+        (image_file(root / "img", name), partial(_read_sbd, file))
         for name, file in zip(names, files, strict=True)
     ]
     return layouts.files_source(root, split, SBD_FIELDS, samples, files, target)
 
 
-def field_for(labels: Mapping[str, int], annotated: bool = True) -> Field:
-    names = class_names(names_by_label(labels))
-    return objects_field(names, annotated, **dict.fromkeys(_FLAGS, integers()))
+def _labels(root: Path, files: list[Path]) -> dict[str, int]:
+    """VOC's own where they fit, or else a label for each class of any split.
+
+    In VOC's full layout, an unknown class beside known ones is a mistake in its own file.
+    """
+    found = voc_xml.classes_in(files)
+    lower = {name.lower() for name in found}
+    is_full = (root / "ImageSets").is_dir() and not (root / "labelmap.txt").exists()
+    if lower <= LABELS.keys() or (is_full and lower & LABELS.keys()):
+        return LABELS
+    listed = own[1] if (own := mask_files.label_map(root)) else []
+    return with_background([*listed, *sorted(found)])
 
 
-def objects_of(
-    entries: Sequence[Mapping[str, Any]], labels: Mapping[str, int], path: Path
-) -> dict[str, Any]:
-    """`entries` are the `<object>` elements as nested dicts of text."""
-    rows: dict[str, list[Any]] = {key: [] for key in ("boxes", "labels", *_FLAGS)}
-    for number, entry in enumerate(entries, 1):
-        where = f"{path}, object {number},"
-        name = normalized(str(entry.get("name", "")).strip())
-        if (label := labels.get(name, labels.get(name.lower()))) is None:
-            raise SourceError(
-                f"{where} has the class {name!r}, which is not among {listing(labels, 4)}; "
-                "pass class_map= for other classes"
-            )
-        box = entry.get("bndbox")
-        given = [box.get(key) for key in _CORNERS] if isinstance(box, Mapping) else []
-        rows["boxes"].append(text.numbers(given, 4, f"{where} bndbox,"))
-        rows["labels"].append(label)
-        for flag in _FLAGS:
-            word = str(entry.get(flag) or "0").strip().lower()
-            value = {"true": "1", "false": "0", "unspecified": "0"}.get(word, word)
-            rows[flag] += text.integers([value], 1, f"{where} {flag},")
-    return {"objects": {**rows, "image_id": layouts.id_in(path.stem)}}
+def _is_loose(request: Request) -> bool:
+    """Whether the XML files lie without VOC's folders around them."""
+    if request.download or not (request.root and request.root.is_dir()):
+        return False
+    own = ("JPEGImages", "ImageSets", "VOC20??", "VOCdevkit", "TrainVal")
+    has_own = any(any(request.root.glob(name)) for name in own)
+    return not has_own and any(request.root.rglob("*.[xX][mM][lL]"))
 
 
 def _is_test(split: str) -> bool:
@@ -142,42 +161,50 @@ def _is_test(split: str) -> bool:
 
 def _listed(
     request: Request, year: Any, image_set: str | None, task: str
-) -> tuple[Path, str, list[str]]:
-    """The year's folder, the split, and the names that its list holds."""
+) -> tuple[Path, str, list[tuple[Path, Path]], Tally]:
+    """The year's folder, the split, each image with its annotation, and the images left out."""
     year = one_of("year", str(year), [key for key in DOWNLOADS if len(key) == 4])
     wanted = layouts.renamed_split(request, "image_set", image_set)
     key = "2007-test" if year == "2007" and _is_test(wanted or "") else year
     inside = f"{'TrainVal/' * (year == '2011')}VOCdevkit/VOC{year}"
     # 2007's two archives fill one folder, so a download is decided by the split's own list.
     own_list = f"ImageSets/{task}/{'trainval' if key == year else 'test'}.txt"
-    root = layouts.locate(
-        request, inside, own_list if request.download else "JPEGImages", [DOWNLOADS[key]]
-    )
-    folder = root / "ImageSets" / task
-    if not folder.is_dir() and wanted is None:  # as labelling tools export it
-        kind, pattern = (
-            ("Annotations", "*.xml") if task == "Main" else ("SegmentationClass", "*.png")
+    images = "JPEGImages"
+    if (
+        request.root
+        and (request.root / "ImageSets").is_dir()
+        and not (request.root / images).exists()
+    ):
+        images = next(
+            (n for n in trees.subfolders(request.root) if n.lower() in IMAGE_FOLDERS), images
         )
-        return root, "train", sorted(path.stem for path in (root / kind).glob(f"[!.]{pattern}"))
-    by_class = [
-        f"{name}_{split}" for name in CLASSES for split in ("train", "val", "trainval", "test")
-    ]
-    split, path = layouts.listed_split(wanted, folder, by_class)
-    lines = [line.replace("\\", "/") for _, line in text.lines(text.read(path), path)]
-    return root, split, [Path(line).stem if is_image_name(line) else line for line in lines]
-
-
-def _as_dict(element: Element) -> Any:
-    return {child.tag: _as_dict(child) for child in element} or (element.text or "").strip()
-
-
-def _read_objects(path: Path, labels: Mapping[str, int], size: Size) -> dict[str, Any]:
-    entries = [_as_dict(element) or {} for element in text.parse_xml(path).findall("object")]
-    return objects_of([e if isinstance(e, dict) else {} for e in entries], labels, path)
-
-
-def _read_mask(path: Path, size: Size) -> dict[str, Any]:
-    return {"mask": read_mask(path)}
+    root = layouts.locate(
+        request, inside, own_list if request.download else images, [DOWNLOADS[key]]
+    )
+    kind, suffix = ("Annotations", ".xml") if task == "Main" else ("SegmentationClass", ".png")
+    folder, unlisted = root / "ImageSets" / task, []
+    if not folder.is_dir() and splits.canonical(wanted or "train") == "train":  # as tools export it
+        entries = (
+            trees.walk(root / kind, lambda name: name.endswith(suffix)).entries
+            if (root / kind).is_dir()
+            else []
+        )
+        split, names = "train", sorted(entry.name.removesuffix(suffix) for entry in entries)
+        unlisted = [root / images / entry.name for entry in trees.walk(root / images).entries]
+    else:
+        lists = {path.stem for path in folder.glob("[!.]*.txt")}
+        by_class = {
+            f"{name}_{own}" for name in CLASSES for own in ("train", "val", "trainval", "test")
+        }
+        by_class |= {name for name in lists if name.endswith("_default")}
+        if len(lists - by_class) == 1 and wanted is None:  # CVAT calls its one list `default`
+            wanted = min(lists - by_class) if not splits.is_split(min(lists - by_class)) else None
+        split, path = layouts.listed_split(wanted, folder, by_class)
+        lines = [line.replace("\\", "/") for _, line in text.lines(text.read(path), path)]
+        names = [Path(line).stem if is_image_name(line) else line for line in lines]
+    pairs = [(image_file(root / images, n), on_disk(root / kind / f"{n}{suffix}")) for n in names]
+    unused = sorted(os.path.relpath(path, root) for path in set(unlisted) - {i for i, _ in pairs})
+    return root, split, pairs, Tally.of_files(unused, f"without a {suffix} file")
 
 
 def _read_sbd(path: Path, size: Size) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import glob
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,30 +13,37 @@ from dali_pipes.converters.datasets.webdataset_samples import Members, SampleRea
 from dali_pipes.converters.discovery import splits, trees
 from dali_pipes.converters.discovery.classes import read_class_map
 from dali_pipes.converters.formats import archives
+from dali_pipes.converters.remarks import Tally
 from dali_pipes.converters.source import Contents, Request, Source, Span
 from dali_pipes.errors import OptionError, SourceError, one_of
 
 
-def webdataset(request: Request, *, class_map: Any = None, exif: str = "apply") -> Source:
+def webdataset(
+    request: Request, *, class_map: Any = None, leave_out: Any = (), exif: str = "apply"
+) -> Source:
     """Shards by folder, glob or brace pattern; labels, captions, JSON and further members."""
     shards = _shards(request)
     root = shards[0].parent
     labels = {} if class_map is None else read_class_map(class_map)
     one_of("exif", exif, ("apply", "ignore"))
+    unwanted = sorted(map(str.lower, [leave_out] if isinstance(leave_out, str) else leave_out))
 
     def read(scratch: Path) -> Contents:
-        groups = (group for shard in shards for group in _groups(shard, scratch))
+        remarks = Tally()
+        groups = (own for shard in shards for own in _groups(shard, scratch, unwanted, remarks))
         head = list(itertools.islice(groups, LOOK_AHEAD))
         reader = SampleReader.like(head, request, labels)
         return Contents(
             reader.fields,
-            reader.samples(itertools.chain(head, groups), root),
+            reader.samples(itertools.chain(head, groups), remarks),
             exif=exif,
             target=reader.default_target(head[0][1] if head else {}),
             records=reader.records(head),
+            remarks=remarks,
         )
 
-    return Source(root, request.split, shards, read, {"class_map": labels, "exif": exif})
+    reuse_key = {"class_map": labels, "exif": exif, **({"leave_out": unwanted} if unwanted else {})}
+    return Source(root, request.split, shards, read, reuse_key)
 
 
 def _shards(request: Request) -> list[Path]:
@@ -76,10 +83,30 @@ def _found(shards: list[Path], where: object) -> list[Path]:
     return shards
 
 
-def _groups(shard: Path, scratch: Path) -> Iterator[tuple[str, Members]]:
-    """A sample's members share their name up to its first dot, and need not be neighbours."""
-    groups: dict[str, dict[str, Span | SourceError]] = {}
+def _groups(
+    shard: Path, scratch: Path, unwanted: Collection[str], remarks: Tally
+) -> Iterator[tuple[str, Members]]:
+    """A sample's members share their name up to its first dot, and need not be neighbours.
+
+    Neighbours with a member that their key has had before are a sample of their own.
+    """
+    runs: list[tuple[str, dict[str, Span | SourceError]]] = []
     for parts, content in archives.index(shard, scratch, lambda name: "." in name):
-        key, _, extension = parts[-1].partition(".")
-        groups.setdefault("/".join((shard.name, *parts[:-1], key)), {})[extension.lower()] = content
-    return iter(groups.items())
+        stem, _, member = parts[-1].partition(".")
+        key, member = "/".join((shard.name, *parts[:-1], stem)), member.lower()
+        if not member:
+            remarks.add(key, ["members without an extension"])
+        elif member not in unwanted:
+            if not runs or runs[-1][0] != key or member in runs[-1][1]:
+                runs.append((key, {}))
+            runs[-1][1][member] = content
+    groups = []
+    latest: dict[str, dict[str, Span | SourceError]] = {}
+    for key, members in runs:
+        if key in latest and members.keys().isdisjoint(latest[key]):
+            latest[key].update(members)
+        else:
+            remarks.add(key, ["repeated key"] * (key in latest))
+            latest[key] = members
+            groups.append((key, members))
+    return iter(groups)

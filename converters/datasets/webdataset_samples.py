@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from dali_pipes.converters.columns import FILE_KINDS, RECORD, warn_left_out
+from dali_pipes.converters.columns import FILE_KINDS, RECORD
 from dali_pipes.converters.discovery.classes import class_names, names_by_label
 from dali_pipes.converters.formats import dense, text
 from dali_pipes.converters.formats.names import is_raster_name
+from dali_pipes.converters.remarks import Tally
 from dali_pipes.converters.source import Request, Sample, Span
-from dali_pipes.converters.writing.field_files import inferred_kind
+from dali_pipes.converters.writing.field_files import inferred_kind, size_of
 from dali_pipes.errors import SourceError
 from dali_pipes.fields import Field, Size
 
@@ -35,7 +36,7 @@ class SampleReader:
     def like(
         cls, head: Sequence[Group], request: Request, labels: Mapping[str, int]
     ) -> "SampleReader":
-        """A further file is a field if it is declared, or if its kind is clear and all have one."""
+        """A further file is a field if it is declared, or if the first samples all have one."""
         first, declared, fields = head[0][1] if head else {}, request.fields, {}
         if declared.get("label", "label") == "label":
             fields["label"] = Field("label", class_names(names_by_label(labels)))
@@ -50,6 +51,14 @@ class SampleReader:
             is_file = is_raster_name(f".{member}") and name not in (*fields, "image")
             if kind is None and is_file and all(member in members for _, members in head):
                 kind = inferred_kind(name, first[member], first[image])
+                size = size_of(first[member])
+                if kind is None and size and request.is_image(f".{member}"):
+                    if size != size_of(first[image]):
+                        raise SourceError(
+                            f"{head[0][0]} has the images {image} and {member}, whose sizes do not "
+                            f"fit each other; drop one with leave_out=[{member!r}]."
+                        )
+                    kind = "dense"  # which keeps the values, whatever they mean
             if kind in FILE_KINDS and is_file:
                 reader.fields[name], reader.files[name] = Field(kind), member
         return reader
@@ -73,15 +82,16 @@ class SampleReader:
                 keys |= {name: self.request.fields.get(name) for name in record}
         return {name: None if kind in FILE_KINDS else kind for name, kind in keys.items()}
 
-    def samples(self, groups: Iterable[Group], where: object) -> Iterator[Sample]:
-        unread: set[str] = set()
+    def samples(self, groups: Iterable[Group], remarks: Tally) -> Iterator[Sample]:
         for key, members in groups:
             if (image := self._image(members)) is None:
                 yield Sample(key, SourceError("it has no image"), {})
                 continue
-            unread |= {own for own in members if own != image and not _is_value(own)}
+            for member in members:
+                if member not in (image, *self.files.values()) and not _is_value(member):
+                    advice = ", unless fields= names their kind" * is_raster_name(f".{member}")
+                    remarks.add(f"{key}.{member}", [f".{member} members{advice}"])
             yield Sample(f"{key}.{image}", members[image], partial(self._targets, key, members))
-        warn_left_out(unread - set(self.files.values()), where)
 
     def _image(self, members: Members) -> str | None:
         """The main image: a member that is not declared as a field, and by preference a JPEG."""

@@ -1,6 +1,7 @@
 """WIDER FACE."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,11 @@ from dali_pipes.converters.formats.names import is_image_name
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import SourceError
 from dali_pipes.fields import Field
-from dali_pipes.fields.objects import corners
+from dali_pipes.fields.boxes import to_corners
 
-#: In the order that torchvision reads them.
-ATTRIBUTES = ("blur", "expression", "illumination", "occlusion", "pose", "invalid")
+#: In the order of the dataset's own readme. torchvision gives the last three other names.
+ATTRIBUTES = ("blur", "expression", "illumination", "invalid", "occlusion", "pose")
+TORCHVISION_ATTRIBUTES = (*ATTRIBUTES[:3], "occlusion", "pose", "invalid")
 
 
 def widerface(request: Request) -> Source:
@@ -33,21 +35,20 @@ def widerface(request: Request) -> Source:
     else:
         path = lists / f"wider_face_{split}_bbx_gt.txt"
         samples = [(folder / name, targets) for name, targets in _records(path)]
-    return layouts.files_source(
-        folder, split, {"objects": field_for(split != "test")}, samples, [path]
-    )
+    fields = {"objects": field_for(split != "test")}
+    return replace(layouts.files_source(folder, split, fields, samples, [path]), revision=1)
 
 
 def field_for(annotated: bool) -> Field:
     return objects_field(
-        ["__background__", "face"], annotated, **dict.fromkeys(ATTRIBUTES, integers())
+        ["__background__", "face"], annotated, **dict.fromkeys(TORCHVISION_ATTRIBUTES, integers())
     )
 
 
-def objects_of(rows: np.ndarray) -> dict[str, Any]:
+def objects_of(rows: np.ndarray, names: tuple[str, ...] = ATTRIBUTES) -> dict[str, Any]:
     """From `N×10` rows of a box and its attributes."""
-    attributes = dict(zip(ATTRIBUTES, rows[:, 4:].T, strict=True))
-    return {"objects": {"boxes": corners(rows[:, :4]), "labels": [1] * len(rows), **attributes}}
+    attributes = dict(zip(names, rows[:, 4:].T, strict=True))
+    return {"objects": {"boxes": to_corners(rows[:, :4]), "labels": [1] * len(rows), **attributes}}
 
 
 def _records(path: Path) -> Iterator[tuple[str, Any]]:

@@ -15,6 +15,8 @@ from dali_pipes.errors import OptionError, SourceError, listing, one_of, warn
 
 #: Labels past this are far more likely ids or typing errors, and each costs a class name.
 MAX_LABEL = 10_000_000
+#: From here up, labels get names only if a tenth of them are in use.
+_SPARSE = 100_000
 
 
 def natural_key(name: str) -> list[str | int]:
@@ -29,23 +31,34 @@ def normalized(name: str) -> str:
 
 @dataclass(frozen=True)
 class Labelling:
-    """The user's `class_map` and `class_order`."""
+    """The user's `class_map`, `class_order` and `unlabelled`."""
 
     class_map: dict[str, int] | None
     class_order: str | None
+    unlabelled: bool = False
 
     @classmethod
-    def of(cls, class_map: Any, class_order: str | None) -> "Labelling":
+    def of(cls, class_map: Any, class_order: str | None, unlabelled: bool = False) -> "Labelling":
         if class_order is not None:
             one_of("class_order", class_order, ("sorted", "natural"))
-        return cls(None if class_map is None else read_class_map(class_map), class_order)
+        labels = None if class_map is None else read_class_map(class_map)
+        return cls(labels, class_order, bool(unlabelled))
 
     @property
     def reuse_key(self) -> dict[str, Any]:
-        return {"class_map": self.class_map, "class_order": self.class_order or "sorted"}
+        key = {"class_map": self.class_map, "class_order": self.class_order or "sorted"}
+        return {**key, "unlabelled": True} if self.unlabelled else key
 
     def labels(self, found: Collection[str], training: Collection[str] = ()) -> dict[str, int]:
         """Labels by name. A class has the same label in every split as in the `training` one."""
+        if self.class_map is not None:
+            return self.class_map
+        names = self._ordered(training or found)
+        names += self._ordered(set(found) - set(names))
+        return {name: label for label, name in enumerate(names)}
+
+    def check(self, found: Collection[str], training: Collection[str] = ()) -> None:
+        """Warn of anything in `labels` that may surprise."""
         if self.class_map is not None:
             omitted = sorted(set(found) - set(self.class_map))
             if found and len(omitted) == len(found):
@@ -55,24 +68,21 @@ class Labelling:
                 )
             if omitted:
                 warn(f"class_map omits the folders {listing(omitted)}; their images are left out.")
-            return self.class_map
-        names = self._ordered(training or found)
-        if extra := self._ordered(set(found) - set(names)):
-            warn(
-                f"The training split lacks the classes {listing(extra)}; they get the last labels."
-            )
-        return {name: label for label, name in enumerate(names + extra)}
-
-    def _ordered(self, names: Collection[str]) -> list[str]:
-        by_text = sorted(names)
-        by_number = sorted(by_text, key=natural_key)
-        if by_text != by_number and self.class_order is None:
+            return
+        by_text = sorted(training or found)
+        if by_text != (by_number := sorted(by_text, key=natural_key)) and self.class_order is None:
             warn(
                 f"Classes are in torchvision's order ({listing(by_text, 4)}), which differs from "
                 f"timm's natural order ({listing(by_number, 4)}). Pass class_order='sorted' or "
                 "'natural' to choose."
             )
-        return by_number if self.class_order == "natural" else by_text
+        if extra := self._ordered(set(found) - set(by_text)):
+            warn(
+                f"The training split lacks the classes {listing(extra)}; they get the last labels."
+            )
+
+    def _ordered(self, names: Collection[str]) -> list[str]:
+        return sorted(sorted(names), key=natural_key if self.class_order == "natural" else None)
 
 
 def names_by_label(labels: Mapping[str, int]) -> dict[int, str]:
@@ -80,9 +90,26 @@ def names_by_label(labels: Mapping[str, int]) -> dict[int, str]:
     return {label: name for name, label in reversed(list(labels.items()))}
 
 
+def with_background(names: Iterable[str]) -> dict[str, int]:
+    """Labels for objects. Detection models keep 0 for the background."""
+    own = dict.fromkeys(name for name in names if name.strip("_").lower() != "background")
+    return {name: label for label, name in enumerate(["__background__", *own])}
+
+
 def class_names(names: Mapping[int, str]) -> tuple[str, ...]:
     """A name for every label up to the largest. Unused labels take their number."""
     return tuple(names.get(label, str(label)) for label in range(max(names, default=-1) + 1))
+
+
+def numbered_classes(names: Mapping[int, str], where: object) -> tuple[str, ...]:
+    """As `class_names`, for labels that a source gives as numbers. Those may be ids."""
+    if (largest := max(names, default=0)) <= min(max(_SPARSE, 10 * len(names)), MAX_LABEL):
+        return class_names(names)
+    warn(
+        f"{where} has the label {largest:,} among only {len(names):,} different ones. The labels "
+        "are kept as they are, but the store lists no classes."
+    )
+    return ()
 
 
 def read_class_map(class_map: Any) -> dict[str, int]:

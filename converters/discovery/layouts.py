@@ -1,6 +1,5 @@
 """What converters of datasets with a fixed folder layout have in common."""
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,8 @@ from dali_pipes.converters.discovery import splits
 from dali_pipes.converters.discovery.downloads import Download, download_root, unpack_into
 from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.formats.archives import is_clutter
-from dali_pipes.converters.source import Contents, Request, Sample, Source, Span
+from dali_pipes.converters.remarks import Tally
+from dali_pipes.converters.source import Contents, Request, Sample, Source, Span, Stated
 from dali_pipes.errors import OptionError, SourceError, listing, one_of
 from dali_pipes.fields import Field
 
@@ -77,11 +77,18 @@ def files_source(
     annotations: Iterable[Path] = (),
     target: Sequence[str] = (),
     refused: Mapping[str, str] | None = None,
+    remarks: Tally | None = None,
+    unstated_exif: str = "ignore",
     **reuse_key: Any,
 ) -> Source:
-    """A source of (image file, targets), whose targets come from the files in `annotations`."""
+    """A source of (image file, targets), whose targets come from the files in `annotations`.
+
+    `unstated_exif` holds unless `reuse_key` has an `exif`.
+    """
     refused = refused or {}
     samples = [(on_disk(path), targets) for path, targets in samples]
+    if reuse_key.get("check_sizes") is False:
+        samples = [(path, t.targets if isinstance(t, Stated) else t) for path, t in samples]
     if absent := [name for name in target if name not in fields]:
         raise SourceError(
             refused.get(absent[0])
@@ -93,23 +100,30 @@ def files_source(
         length=len(samples),
         target=target,
         refused=refused,
-        exif=reuse_key.get("exif", "ignore"),
+        exif=reuse_key.get("exif", unstated_exif),
+        remarks=remarks or Tally(),
     )
     files = [*(path for path, _ in samples), *annotations]
-    return Source(root, split, files, lambda _: contents, {**reuse_key, "target": list(target)})
+    reuse_key["target"] = list(target)
+    classes = {name: field.classes for name, field in fields.items()}
+    return Source(root, split, files, lambda _: contents, reuse_key, classes=classes)
+
+
+def size_options(exif: str | None, check_sizes: bool) -> dict[str, Any]:
+    """For `files_source`, where annotations state their images' sizes."""
+    chosen: dict[str, Any] = {"unstated_exif": "unsure"}
+    chosen |= {"exif": one_of("exif", exif, ("apply", "ignore"))} if exif else {}
+    return chosen if check_sizes else {**chosen, "check_sizes": False}
 
 
 def sample_of(root: Path, path: Path, targets: Any) -> Sample:
     return Sample(str(path).removeprefix(f"{root}/"), Span(str(path)), targets)
 
 
-def image_file(folder: Path, stem: str) -> Path:
-    """The image of this name, whichever usual extension it has."""
-    paths = [
-        folder / f"{stem}{suffix}" for suffix in (".jpg", ".JPG", ".jpeg", ".JPEG", ".png", ".PNG")
-    ]
-    found = itertools.chain(paths, map(on_disk, [*paths, folder / stem]))
-    return next((path for path in found if path.is_file()), paths[0])
+def given_file(root: Path, given: Any) -> Path:
+    """A file that an option names, from the working folder or from `root`."""
+    path = Path(given).expanduser()
+    return (path if path.exists() else root / path).absolute()
 
 
 def id_in(name: str) -> int:

@@ -14,11 +14,11 @@ def on_disk(path: Path) -> Path:
     parent = path.parent if path.parent == path else on_disk(path.parent)
     if os.path.lexists(parent / path.name) or not parent.is_dir():
         return parent / path.name
-    matches = _listing(parent, parent.stat().st_mtime_ns).get(_folded(path.name), [])
+    matches = _listing(parent, parent.stat().st_mtime_ns).get(folded(path.name), [])
     return parent / (matches[0] if len(matches) == 1 else path.name)
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -26,5 +26,5 @@ def _folded(name: str) -> str:
 def _listing(folder: Path, changed: int) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {}
     for name in os.listdir(folder):
-        names.setdefault(_folded(name), []).append(name)
+        names.setdefault(folded(name), []).append(name)
     return names

@@ -16,6 +16,10 @@ def canonical(split: str) -> str:
     return _SYNONYMS.get(name, name)
 
 
+def is_split(name: str) -> bool:
+    return canonical(name) in ("train", "val", "test")
+
+
 def match(split: str, available: Collection[str]) -> str | None:
     """The available name that `split` means."""
     if split in available:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from dali_pipes.converters.discovery import splits
 from dali_pipes.converters.discovery.classes import normalized
 from dali_pipes.converters.formats import archives
 from dali_pipes.converters.formats.archives import is_clutter
-from dali_pipes.converters.formats.names import is_image_name
+from dali_pipes.converters.formats.names import is_image_name, is_list_name
 from dali_pipes.converters.source import Span
 from dali_pipes.errors import SourceError
 from dali_pipes.store import manifest
@@ -29,18 +29,21 @@ class Tree:
     entries: list[Entry]
     #: The top-level folders, empty ones included.
     folders: set[str]
+    #: The files of other types.
+    others: list[Entry] = field(default_factory=list)
 
     @classmethod
-    def of(cls, entries: Iterable[Entry]) -> "Tree":
+    def of(cls, entries: Iterable[Entry], others: Iterable[Entry] = ()) -> "Tree":
         listed = list(entries)
-        return cls(listed, {entry.folders[0] for entry in listed if entry.folders})
+        return cls(listed, {entry.folders[0] for entry in listed if entry.folders}, list(others))
 
     def below(self, folder: str) -> "Tree":
-        return Tree.of(
-            entry._replace(folders=entry.folders[1:])
-            for entry in self.entries
-            if entry.folders[:1] == (folder,)
-        )
+        """What lies in a folder, and the other files beside it."""
+
+        def inside(entries: list[Entry], *places: tuple[str, ...]) -> Iterator[Entry]:
+            return (e._replace(folders=e.folders[1:]) for e in entries if e.folders[:1] in places)
+
+        return Tree.of(inside(self.entries, (folder,)), inside(self.others, (folder,), ()))
 
 
 def subfolders(folder: Path) -> list[str]:
@@ -51,16 +54,18 @@ def subfolders(folder: Path) -> list[str]:
 
 def walk(root: Path, wanted: Callable[[str], bool] = is_image_name) -> Tree:
     """The images below a folder, in the order of torchvision's `ImageFolder`."""
-    entries = [_entry(root, name, ()) for name in _names(root, wanted)]
     names = subfolders(root)
+    places: list[tuple[Path, tuple[str, ...]]] = [(root, ())]
     for name in names:
-        folders = (normalized(name),)
-        for folder in sorted(_descend(root / name, {root.resolve()}), key=str):
-            inside = folder.relative_to(root)
-            entries += [
-                _entry(root, f"{inside}/{file}", folders) for file in _names(folder, wanted)
-            ]
-    return Tree(entries, set(map(normalized, names)))
+        below = sorted(_descend(root / name, {root.resolve()}), key=str)
+        places += [(folder, (normalized(name),)) for folder in below]
+    tree = Tree([], set(map(normalized, names)))
+    for folder, folders in places:
+        prefix = f"{folder.relative_to(root)}/" if folders else ""
+        for file in _names(folder):
+            entry = Entry(prefix + file, folders, Span(os.path.join(folder, file)))
+            (tree.entries if wanted(file) else tree.others).append(entry)
+    return tree
 
 
 def tar_files(folder: Path) -> list[Path]:
@@ -81,18 +86,20 @@ def unpack(
     """
     found = []
     for tar in tars:
-        for parts, content in archives.index(tar, scratch, wanted):
+        for parts, content in archives.index(tar, scratch, lambda n: wanted(n) or is_list_name(n)):
             name = "/".join((os.path.relpath(tar, root), *parts))
             found.append((name, (tar.name, *parts) if len(tars) > 1 else parts, content))
-    tree = _tree(found, archives_are_folders=False)
+    tree = _tree(found, wanted, archives_are_folders=False)
     if len(tree.folders) == 1:  # such as cat.tar and dog.tar, which both hold `images/`
-        by_archive = _tree(found, archives_are_folders=True)
+        by_archive = _tree(found, wanted, archives_are_folders=True)
         return by_archive if len(by_archive.folders) > 1 else tree
     return tree
 
 
 def _tree(
-    found: list[tuple[str, tuple[str, ...], Span | SourceError]], archives_are_folders: bool
+    found: list[tuple[str, tuple[str, ...], Span | SourceError]],
+    wanted: Callable[[str], bool],
+    archives_are_folders: bool,
 ) -> Tree:
     entries = []
     for name, parts, content in found:
@@ -103,9 +110,14 @@ def _tree(
                 folders.append(normalized(stem or part))
         entries.append(Entry(name, tuple(folders), content))
     entries.sort(key=lambda e: (e.folders[:1], "/".join(e.folders), e.name.rpartition("/")[2]))
-    tree = Tree.of(entries)
+    tree = Tree.of(
+        (e for e in entries if wanted(e.name)), (e for e in entries if not wanted(e.name))
+    )
     while _is_wrapped(tree):
-        tree = tree.below(*tree.folders)
+        (wrapper,) = tree.folders
+        apart = [e for e in tree.others if e.folders[:1] not in ((), (wrapper,))]
+        tree = tree.below(wrapper)
+        tree.others.extend(apart)
     return tree
 
 
@@ -116,21 +128,16 @@ def _is_wrapped(tree: Tree) -> bool:
     return is_split or any(len(entry.folders) > 1 for entry in tree.entries)
 
 
-def _entry(root: Path, name: str, folders: tuple[str, ...]) -> Entry:
-    return Entry(name, folders, Span(os.path.join(root, name)))
-
-
 def _ignored(item: os.DirEntry[str]) -> bool:
     return is_clutter(item.name) or manifest.is_store(Path(item.path))
 
 
-def _names(folder: Path, wanted: Callable[[str], bool]) -> list[str]:
+def _names(folder: Path) -> list[str]:
     with os.scandir(folder) as found:
         return sorted(
             item.name
             for item in found
-            if wanted(item.name)
-            and not is_clutter(item.name)
+            if not is_clutter(item.name)
             and (item.is_file() or not os.path.exists(item))  # a dangling link gets reported
         )
 

@@ -3,8 +3,10 @@
 import contextlib
 import gzip
 import lzma
+import os
 import shutil
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -36,6 +38,11 @@ class Member(NamedTuple):
     content: Span | SourceError
 
 
+#: The content of a member that was not asked for.
+UNREAD = SourceError("it was not read")
+_CLUTTER = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini")
+
+
 class _Entry(NamedTuple):
     """`offset` is set where the bytes lie in the archive's file as they are."""
 
@@ -53,7 +60,7 @@ def stem(name: str) -> str | None:
 
 def is_clutter(name: str) -> bool:
     """Whether an operating system or a tool left this file or folder behind."""
-    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
+    return name.startswith(".") or name.lower() in _CLUTTER
 
 
 def read_members(path: Path, wanted: Callable[[str], bool]) -> dict[str, bytes]:
@@ -78,13 +85,13 @@ def extract(path: Path, folder: Path) -> None:
 
 
 def index(path: Path, scratch: Path, wanted: Callable[[str], bool]) -> Iterator[Member]:
-    """Where each wanted file of an archive lies, nested archives included.
+    """Each file of an archive, nested ones included, and where it lies if it is wanted.
 
     Members of a plain tar are read in place later. The others are unpacked once, end to end,
-    into one spool file in `scratch`.
+    into `scratch`.
     """
     with path.open("rb") as file, (scratch / "spool").open("ab") as spool:
-        yield from _Indexer(path, spool, wanted).walk(file, (), 0, 1)
+        yield from _Indexer(path, spool, wanted).walk(file, (), Span(str(path)), 1)
 
 
 class _Indexer:
@@ -92,28 +99,44 @@ class _Indexer:
         self.path, self.spool, self.wanted = path, spool, wanted
 
     def walk(
-        self, file: IO[bytes], outer: tuple[str, ...], start: int | None, depth: int
+        self, file: IO[bytes], outer: tuple[str, ...], home: Span, depth: int
     ) -> Iterator[Member]:
-        """`start` is where `file` begins in the archive on disk, if it lies there as it is."""
+        """`home` is where `file` begins on disk."""
         name = self.path.joinpath(*outer)
         if depth > limits.NESTING:
             raise SourceError(f"{name} is nested more than {limits.NESTING} archives deep.")
         with _explained(name, None if outer else self.path):
             for entry in _entries(file):
-                parts = outer + entry.parts
-                place = None if start is None or entry.offset is None else start + entry.offset
-                if stem(parts[-1]) is not None:
+                parts, place = outer + entry.parts, None
+                if entry.offset is not None:
+                    place = Span(home.path, home.offset + entry.offset, entry.size)
+                if stem(parts[-1]) is None:
+                    wanted = self.wanted(parts[-1])
+                    yield Member(parts, self._locate(entry, place) if wanted else UNREAD)
+                elif place:
                     yield from self.walk(entry.open(), parts, place, depth + 1)
-                elif self.wanted(parts[-1]):
-                    yield Member(parts, self._locate(entry, place))
+                else:
+                    yield from self._walk_copy(entry, parts, depth + 1)
 
-    def _locate(self, entry: _Entry, place: int | None) -> Span | SourceError:
+    def _walk_copy(self, entry: _Entry, parts: tuple[str, ...], depth: int) -> Iterator[Member]:
+        """Seeking back in a compressed stream decompresses all before it again, so it is copied."""
+        folder = os.path.dirname(self.spool.name)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as copy:
+            shutil.copyfileobj(entry.open(), copy)
+        with open(copy.name, "rb") as file:
+            members = list(self.walk(file, parts, Span(copy.name), depth))
+        if not any(getattr(content, "path", None) == copy.name for _, content in members):
+            os.unlink(copy.name)
+        yield from members
+
+    def _locate(self, entry: _Entry, place: Span | None) -> Span | SourceError:
         offset = self.spool.tell()
         try:
             limits.check_size("it", entry.size)
             if place is not None:
-                return Span(str(self.path), place, entry.size)
+                return place
             shutil.copyfileobj(entry.open(), self.spool)
+            self.spool.flush()
         except (SourceError, zipfile.BadZipFile) as error:  # this member alone is bad
             return SourceError(str(error))
         return Span(self.spool.name, offset, self.spool.tell() - offset)

@@ -2,7 +2,8 @@
 
 EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".jp2"),
-    *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif"),
+    *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".jxl", ".mpo", ".apng"),
+    *(".j2k", ".j2c", ".jpx", ".jpf", ".tga", ".pcx", ".qoi", ".dib"),
 )
 #: The files that only the kind `dense` reads.
 DENSE_EXTENSIONS = (".npy", ".npz", ".flo", ".pfm")
@@ -14,3 +15,8 @@ def is_image_name(name: str) -> bool:
 
 def is_raster_name(name: str) -> bool:
     return name.rstrip().lower().endswith(EXTENSIONS + DENSE_EXTENSIONS)
+
+
+def is_list_name(name: str) -> bool:
+    """Whether it may be a text file that lists images with their labels."""
+    return name.lower().endswith((".csv", ".tsv", ".txt", ".json", ".jsonl", ".xml"))

@@ -1,18 +1,20 @@
 """Parquet and JSON Lines files, and the values that a table's cells stand for."""
 
+import ast
 import json
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dali_pipes.converters.formats import text
-from dali_pipes.converters.formats.delimited import Table, title
+from dali_pipes.converters.formats.delimited import Table, database, title
 from dali_pipes.errors import SourceError
 
 TYPED_SUFFIXES = (".parquet", ".jsonl", ".ndjson")
 #: What tools write for a missing number.
-_MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "<na>")
+MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "<na>")
 _FLAGS = {"true": True, "false": False}
 #: No leading zeros: 007 and 02134 are codes.
 _NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf", re.I | re.A)
@@ -45,7 +47,7 @@ def odd_among_numbers(table: Table, column: int) -> tuple[int, str] | None:
 
 
 def _parsed(cell: str, delimiter: str) -> Any:
-    if cell.lower() in _MISSING:
+    if cell.lower() in MISSING:
         return None
     # Spreadsheets that separate cells by semicolons write decimal commas.
     number = cell.replace(",", ".") if delimiter == ";" else cell
@@ -53,11 +55,11 @@ def _parsed(cell: str, delimiter: str) -> Any:
         return (
             int(number) if number.lstrip("+-").isdecimal() and len(number) < 99 else float(number)
         )
-    if cell.startswith("["):
-        try:
-            return json.loads(cell)
-        except (ValueError, RecursionError):
-            return cell
+    if cell.startswith(("[", '{"choices":')):  # as JSON, pandas and Label Studio write lists
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                value = parse(cell)
+                return value["choices"] if isinstance(value, dict) else value
     return _FLAGS.get(cell.lower(), cell)
 
 
@@ -71,20 +73,30 @@ def _cell(value: Any) -> str:
 
 
 def _parquet(path: Path) -> list[tuple[int, dict[str, Any]]]:
-    import pyarrow.parquet
+    import duckdb
 
     try:
-        with path.open("rb") as file:
-            reader = pyarrow.parquet.ParquetFile(file)
-            if binary := [own.name for own in reader.schema_arrow if "binary" in str(own.type)]:
-                raise SourceError(
-                    f"{path} holds bytes in the column {binary[0]!r}, but a table names its "
-                    "images by their paths. For images inside it, convert "
-                    "datasets.Dataset.from_parquet(...)."
-                )
-            return list(enumerate(reader.read().to_pylist(), 1))
-    except (pyarrow.ArrowException, OSError) as error:
-        raise SourceError(f"{path} cannot be read as Parquet: {error}") from None
+        with database() as connection, path.open("rb") as file:
+            relation = connection.read_parquet(f"/proc/self/fd/{file.fileno()}")  # no wildcards
+            columns = []
+            for at, (name, kind) in enumerate(
+                zip(relation.columns, relation.types, strict=True), 1
+            ):
+                if "BLOB" in str(kind):
+                    raise SourceError(
+                        f"{path} holds bytes in the column {name!r}, but a table names its images "
+                        "by their paths. For images inside it, convert "
+                        "datasets.Dataset.from_parquet(...)."
+                    )
+                plain = re.sub(r"DECIMAL\(.*?\)", "DOUBLE", str(kind))
+                columns.append(f"#{at}::{plain.replace('TIMESTAMP WITH TIME ZONE', 'TIMESTAMP')}")
+            rows = relation.project(", ".join(columns)).fetchall()
+            return [
+                (n, dict(zip(relation.columns, row, strict=True))) for n, row in enumerate(rows, 1)
+            ]
+    except (duckdb.Error, OSError) as error:
+        cause = str(error).partition("\n")[0]
+        raise SourceError(f"{path} cannot be read as Parquet: {cause}") from None
 
 
 def _json_lines(path: Path) -> list[tuple[int, dict[str, Any]]]:

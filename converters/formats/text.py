@@ -38,9 +38,9 @@ def parse_json(data: bytes, name: object) -> Any:
         raise SourceError(f"{name} is not valid JSON: {error}.") from None
 
 
-def read(path: Path) -> bytes:
+def read(path: Path, most: int | None = None) -> bytes:
     try:
-        limits.check_size(path, path.stat().st_size)
+        limits.check_size(path, path.stat().st_size, most)
         return path.read_bytes()
     except OSError as error:
         raise SourceError(f"{path} cannot be read: {error.strerror}") from None

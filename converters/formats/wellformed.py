@@ -9,6 +9,8 @@ import zlib
 
 _FRAMES = {0xC0, 0xC1, 0xC2}  # Huffman-coded: baseline, extended, progressive
 _TABLES_AND_NOTES = {0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}
+#: Comments, and application segments other than JFIF's and Adobe's, which tell the colour space.
+_METADATA = {0xFE, *range(0xE1, 0xEE), 0xEF}
 _SCAN = 0xDA
 #: 4:4:4, 4:4:0, 4:2:2, 4:2:0, 4:1:1 and 4:1:0, as the first component's sampling factors.
 _SAMPLINGS = {0x11, 0x12, 0x21, 0x22, 0x41, 0x42}
@@ -52,3 +54,21 @@ def plain_png(data: bytes) -> bool:
             return True
         at = end + 4
     return False
+
+
+def without_metadata(data: bytes) -> bytes:
+    """A JPEG or PNG file with only the parts that its pixels depend on."""
+    at, parts = 0, []
+    if data.startswith(b"\x89PNG"):
+        at, parts = 8, [data[:8]]
+        while at + 12 <= len(data):
+            length, kind = struct.unpack_from(">I4s", data, at)
+            parts += [data[at : at + 12 + length]] * (kind[:1].isupper() or kind == b"tRNS")
+            at += 12 + length
+    elif data.startswith(b"\xff\xd8"):
+        at, parts = 2, [data[:2]]
+        while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] != _SCAN:
+            marker, length = struct.unpack_from(">BH", data, at + 1)
+            parts += [data[at : at + 2 + length]] * (marker not in _METADATA)
+            at += 2 + length
+    return b"".join([*parts, data[at:]])

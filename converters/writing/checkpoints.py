@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from dali_pipes.cache import flush
+from dali_pipes.converters.remarks import Tally
 from dali_pipes.converters.writing.columns import ColumnState
 from dali_pipes.fields import Field
 from dali_pipes.store.manifest import Checksum, Skipped
@@ -25,6 +26,7 @@ class Checkpoint(msgspec.Struct):
     columns: dict[str, ColumnState]
     #: The fields, with what the first sample has settled about them.
     settled: dict[str, Field] = {}
+    remarks: Tally = msgspec.field(default_factory=Tally)
 
 
 def path_for(folder: Path) -> Path:
@@ -49,7 +51,7 @@ def restore(folder: Path, key: str | None) -> Checkpoint | None:
             found.columns.pop("image", None)
         least = {f"{name}.npy": state.end for name, state in found.columns.items()}
         for name, shard in found.shards.items():
-            least |= {name: shard.size, name.replace(".tar", ".idx"): 1}
+            least |= {name: shard.size, **{name[:-3] + own: 1 for own in ("idx", "crc")}}
         fits = found.key == key and all(
             (folder / n).stat().st_size >= size for n, size in least.items()
         )

@@ -3,7 +3,6 @@
 import glob
 import hashlib
 import json
-import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from typing import Any
 
 from dali_pipes.cache import cache_folder, locked
 from dali_pipes.converters.source import Contents, Source
-from dali_pipes.converters.writing import staging, writer
+from dali_pipes.converters.writing import reuse, staging, writer
 from dali_pipes.converters.writing.image_writer import ImageWriter
 from dali_pipes.errors import SourceError, StoreError, listing, warn
 from dali_pipes.progress import tell
@@ -33,7 +32,7 @@ class Conversion:
 
     def in_folder(self, out: Path | None) -> Store:
         found, origin = self.found, self.origin
-        place = out or _default_place(origin, [origin.root, self.options])
+        place = out or self._place_in_cache()
         if found.root is not None and found.root.is_relative_to(place):
             raise StoreError(f"out= ({place}) contains the source {found.root}; choose another.")
 
@@ -47,6 +46,8 @@ class Conversion:
         with staging.workspace(place) as space:
             if reusable():  # another process converted while this one waited
                 return self._reuse(place)
+            if found.objection:
+                raise SourceError(found.objection)
             contents = found.read(space.scratch)
             new = _writer_for(contents).write(space, contents, self.job, origin, self.options)
             if found.files is None and out is None:
@@ -69,8 +70,7 @@ class Conversion:
             if not (kept and self._matches(kept, remote.url)):
                 # What a failed upload left here is used again, if it is still the same.
                 stale = manifest.is_store(local) and (
-                    self.found.files is None
-                    or bool(_difference(manifest.read(local), self.origin, self.options))
+                    self.found.files is None or bool(self._difference(manifest.read(local)))
                 )
                 new = replace(self, overwrite=stale).in_folder(local).manifest
                 if not (kept and self._matches(kept, remote.url, new)):
@@ -81,6 +81,23 @@ class Conversion:
                 shutil.rmtree(local, ignore_errors=True)
         return self._reuse(remote.fetch())
 
+    def _place_in_cache(self) -> Path:
+        """It goes by all that the store depends on. The first release left the files out."""
+        short = _default_place(self.origin, [self.origin.root, self.options])
+        with suppress(StoreError):
+            old = None if self.found.files is None else manifest.read(short)
+            if old is None or self.overwrite or not self._difference(old):
+                return short
+        state = [self.origin.fingerprint, self.origin.excerpt, dict(self.found.classes)]
+        place = short.with_name(f"{short.name}-{_digest(state)}")
+        others = list(short.parent.glob(f"{glob.escape(short.name)}*"))
+        if others and not place.exists():
+            tell(f"The cache keeps other stores of this source: {listing(others, 3)}.")
+        return place
+
+    def _difference(self, old: Manifest) -> str | None:
+        return reuse.difference(old, self.found, self.origin, self.options)
+
     def _earlier_store(self, place: Path, new: Manifest) -> Path | None:
         """A store in the cache that the same call made when it kept only the label."""
         if not new.source.all_columns or place.exists():
@@ -88,7 +105,7 @@ class Conversion:
         for other in place.parent.glob(f"{glob.escape(place.name.rpartition('-')[0])}-*"):
             with suppress(StoreError):
                 old = manifest.read(other)
-                if not _difference(old, self.origin, self.options) and _is_part_of(old, new):
+                if not self._difference(old) and reuse.is_part_of(old, new):
                     return other
         return None
 
@@ -97,6 +114,8 @@ class Conversion:
         if store.skipped and self.job.on_error == "raise":
             first = store.skipped[0]
             raise SourceError(f"{first.filename} cannot be read: {first.reason}.")
+        if self.found.objection:
+            warn(f"{store.path} is reused, but its labels are in doubt. {self.found.objection}")
         self._warn_of_missing(store)
         return store
 
@@ -109,8 +128,8 @@ class Conversion:
 
     def _matches(self, old: Manifest, where: object, new: Manifest | None = None) -> bool:
         """Whether the store `old` can be reused. Raises if it holds something else."""
-        how = _difference(old, self.origin, self.options)
-        if how or (new and not _same_contents(old, new)):
+        how = self._difference(old)
+        if how or (new and not reuse.same_contents(old, new)):
             raise StoreError(
                 f"{where} holds a store {how or 'of other samples'}; pass overwrite=True to "
                 "replace it, or choose another out=."
@@ -121,7 +140,7 @@ class Conversion:
 def _summarize(new: Manifest) -> None:
     counts = {"kept": new.length, **new.counts, "skipped": len(new.skipped)}
     told = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
-    tell(f"Converted {_title(new.source)}: {told}.")
+    tell(f"Converted {reuse.title(new.source)}: {told}.")
     if new.skipped:
         first = new.skipped[0]
         warn(
@@ -138,62 +157,10 @@ def _writer_for(contents: Contents) -> type[writer.Writer]:
     return VideoWriter
 
 
-def _difference(old: Manifest, origin: Origin, options: dict[str, Any]) -> str | None:
-    if (old.source.name, old.source.split) != (origin.name, origin.split):
-        return f"of {_title(old.source)}, not of {_title(origin)}"
-    for key in {**old.options, **options}:
-        if old.options.get(key) != options.get(key):
-            was, now = (repr(values.get(key))[:80] for values in (old.options, options))
-            return f"made with {key}={was}, not {now}"
-    if old.source.fingerprint != origin.fingerprint:
-        return "whose source files have changed since"
-    return None
-
-
-def _same_contents(old: Manifest, new: Manifest) -> bool:
-    def same(name: str) -> bool:  # earlier versions took any whole number for a label
-        kinds = old.fields[name].kind, new.fields[name].kind
-        return old.fields[name] == new.fields[name] or kinds == ("label", "array")
-
-    if (old.identity, old.images, old.fields.keys()) == (
-        new.identity,
-        new.images,
-        new.fields.keys(),
-    ):
-        return all(map(same, old.fields))
-    return _is_part_of(old, new)
-
-
-def _is_part_of(old: Manifest, new: Manifest) -> bool:
-    """Whether `old` holds the same samples, from a version that left their further columns out."""
-    return (
-        new.source.all_columns
-        and not old.source.all_columns
-        and all(new.fields.get(name) == field for name, field in old.fields.items())
-        and all(new.files.get(name) == checksum for name, checksum in old.files.items())
-    )
-
-
-def _title(origin: Origin) -> str:
-    return f"{origin.name} ({origin.split})" if origin.split else origin.name
-
-
-def fingerprint(found: Source) -> str:
-    """A digest of each source file's name, size and modification time."""
-    if found.files is None:
-        return ""
-    digest = hashlib.sha256()
-    prefix = os.path.join(found.root, "") if found.root else ""
-    for path in found.files:
-        try:
-            status = os.stat(path)
-            state = (status.st_size, status.st_mtime_ns)
-        except OSError:  # such as a dangling link, which conversion reports
-            state = (-1, -1)
-        digest.update(b"%s\0%d\0%d\0" % (os.fsencode(str(path).removeprefix(prefix)), *state))
-    return digest.hexdigest()
-
-
 def _default_place(origin: Origin, key: list[Any]) -> Path:
-    digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:12]
-    return cache_folder() / "stores" / "-".join(filter(None, [origin.name, origin.split, digest]))
+    name = "-".join(filter(None, [origin.name, origin.split, _digest(key)]))
+    return cache_folder() / "stores" / name
+
+
+def _digest(key: list[Any]) -> str:
+    return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:12]

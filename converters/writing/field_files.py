@@ -13,7 +13,8 @@ from dali_pipes.converters.adapters.pictures import picture
 from dali_pipes.converters.columns import file_kind
 from dali_pipes.converters.formats import dense
 from dali_pipes.converters.source import MaybeFile, Span
-from dali_pipes.converters.writing.images import Settings, decode, prepare
+from dali_pipes.converters.writing.images import Settings, prepare
+from dali_pipes.converters.writing.pixels import decode
 from dali_pipes.errors import SourceError, is_bug
 from dali_pipes.fields import EncodedSample, Size
 from dali_pipes.fields.rasters import scale_of
@@ -34,6 +35,7 @@ class FieldFiles:
         settings = replace(self.settings, short_side=None)
         stored = prepare(picture(source, "it"), settings, stored_size)
         assert isinstance(stored.data, bytes)
+        sample.remarks += stored.remarks
         return stored.extension, stored.data, stored.size[0] // sample.stored[0]
 
     def values(self, source: Any, size: Size | None) -> np.ndarray:

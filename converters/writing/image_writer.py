@@ -11,11 +11,14 @@ import numpy as np
 from PIL import Image
 
 from dali_pipes.converters.columns import RECORD
-from dali_pipes.converters.source import Block, Sample
+from dali_pipes.converters.remarks import REMARKS
+from dali_pipes.converters.source import Block, Sample, Stated
 from dali_pipes.converters.writing import records
 from dali_pipes.converters.writing.field_files import FieldFiles, naming
 from dali_pipes.converters.writing.images import Prepared, Settings, prepare, shrunk_size
+from dali_pipes.converters.writing.pixels import same_shape
 from dali_pipes.converters.writing.writer import Writer
+from dali_pipes.errors import SourceError
 from dali_pipes.fields import Dense, EncodedSample, Field, kind_of
 from dali_pipes.store.manifest import Storage
 
@@ -29,7 +32,8 @@ class ImageWriter(Writer):
     """
 
     def _run(self) -> Generator[int, None, None]:
-        settings = replace(self.job.settings, exif=self.contents.exif)
+        alpha = self.job.settings.alpha or self.contents.alpha
+        settings = replace(self.job.settings, exif=self.contents.exif, alpha=alpha)
         samples: Iterable[Sample] = self.contents.samples
         if blocks := list(self.contents.blocks):
             height, width = blocks[0].images.shape[1:3]
@@ -73,6 +77,7 @@ class ImageWriter(Writer):
         self.columns.add_row(places_by_column, targets.ragged)
         self.wide |= targets.wide
         self.counts.update([*image.notes, *targets.notes])
+        self.remarks.add(sample.name, [*image.remarks, *targets.remarks])
         return None
 
     def _add_pixels(self, pixels: np.ndarray | None) -> None:
@@ -111,12 +116,25 @@ def _unpacked(blocks: list[Block], axes: str) -> Iterator[Sample]:
 def _prepare(
     fields: Mapping[str, Field], settings: Settings, sample: Sample
 ) -> tuple[Prepared, EncodedSample]:
-    files, targets = FieldFiles(settings), sample.targets
+    files, targets, stated = FieldFiles(settings), sample.targets, None
+    if isinstance(targets, Stated):
+        stated, targets = (
+            targets.size() if callable(targets.size) else targets.size,
+            targets.targets,
+        )
     if settings.dense:
         image, encoded = _prepare_dense(files.values(sample.image, None), settings.short_side)
     else:
-        image = prepare(sample.image, settings)
+        image = prepare(sample.image, settings, stated=stated)
         encoded = EncodedSample(image.original, image.size)
+    if stated and sample.targets.rescales and np.abs(np.subtract(stated, image.original)).max() > 1:
+        if not same_shape(stated, image.original):
+            raise SourceError(
+                f"{sample.targets.where} gives its height and width as {stated}, but the file has "
+                f"{image.original}; check_sizes=False takes the annotations as they are"
+            )
+        image, encoded.original = image._replace(original=stated), stated
+        encoded.remarks.append("rescaled")
     if isinstance(targets, Exception):
         raise targets
     kinds = [kind_of(name, field) for name, field in fields.items() if field.annotated]
@@ -126,8 +144,10 @@ def _prepare(
         value = targets[kind.name]
         with naming(kind.name, value) if kind.is_spatial else nullcontext():
             kind.write(kind.load(value, files, encoded), encoded)
-    if isinstance(targets, Mapping) and RECORD in targets:
-        records.add(targets[RECORD], encoded)
+    if isinstance(targets, Mapping):
+        encoded.remarks += targets.get(REMARKS, ())
+        if RECORD in targets:
+            records.add(targets[RECORD], encoded)
     return image, encoded
 
 

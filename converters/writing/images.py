@@ -1,4 +1,4 @@
-"""Decoding one image in full, repairing it, and encoding it for the store."""
+"""Choosing the form in which an image is stored, and encoding it."""
 
 import io
 from collections.abc import Callable
@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import Image
 
-from dali_pipes.converters import limits
 from dali_pipes.converters.formats.png import quick_png
-from dali_pipes.converters.formats.sniff import really
 from dali_pipes.converters.formats.wellformed import plain_jpeg, plain_png
 from dali_pipes.converters.source import MaybeFile, Span
+from dali_pipes.converters.writing import pixels as shown
 from dali_pipes.errors import SourceError
 from dali_pipes.fields import Size
 
@@ -22,18 +21,6 @@ TINY = 64
 LARGE_PIXELS = 400_000
 RESIZED_QUALITY = 90
 FULL_SIZE_QUALITY = 95
-KEEP_VALUES = "fields={'image': 'dense'} keeps any values and channels"
-
-_JPEG_FORMATS = ("JPEG", "MPO")
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 @dataclass(frozen=True)
@@ -44,6 +31,8 @@ class Settings:
     exif: str = "ignore"
     #: Whether the main image keeps its depth and channels.
     dense: bool = False
+    #: "white" or "drop". None leaves it to the source.
+    alpha: str | None = None
 
 
 class Prepared(NamedTuple):
@@ -56,14 +45,19 @@ class Prepared(NamedTuple):
     notes: tuple[str, ...]
     #: The upright size before `short_side`.
     original: tuple[int, int]
+    remarks: tuple[str, ...] = ()
 
 
 def prepare(
-    source: Any, settings: Settings, stored_size: Callable[[Size], Size] | None = None
+    source: Any,
+    settings: Settings,
+    stored_size: Callable[[Size], Size] | None = None,
+    stated: Size | None = None,
 ) -> Prepared:
     """Decode an image and choose its stored form. An unreadable one raises with the cause.
 
     `stored_size` gives the (height, width) to store for the image's own, in place of `short_side`.
+    `stated` is the size that its annotation gives, which can tell whether that saw it upright.
     """
     if isinstance(source, Exception):
         raise source
@@ -71,19 +65,50 @@ def prepare(
         source = _file_or_image(source)
     data = source.read() if isinstance(source, Span) else source
     if isinstance(data, bytes):
-        original = decode(data)
+        original, readable = shown.decoded(data)
+        source, data = source if readable is data else readable, readable
     else:
         original = _from_array(data) if isinstance(data, np.ndarray) else data
         data = b""
     if not original.width or not original.height:
         raise SourceError(f"it has {original.width} × {original.height} pixels")
 
-    notes = []
-    image = original
-    if turn := _UPRIGHT.get(original.getexif().get(ExifTags.Base.Orientation, 1)):
-        notes.append("exif_applied" if settings.exif == "apply" else "exif_ignored")
-        image = image.transpose(turn) if settings.exif == "apply" else image
-    was_jpeg = bool(data) and original.format in _JPEG_FORMATS
+    image, notes, remarks = original, [], shown.remarks_on(original, data)
+    if getattr(source, "dtype", None) == np.uint16:
+        remarks += shown.remarks_on_depth(source, 65535)
+    if (turn := shown.orientation(original)) > 1:
+        exif = settings.exif
+        sides = original.size, original.size[::-1]
+        fits = [shown.same_shape(stated, size) for size in sides] if stated else []
+        if turn >= 5 and sum(fits) == 1:
+            exif = "apply" if fits[0] else "ignore"
+        notes.append("exif_applied" if exif == "apply" else "exif_ignored")
+        remarks += ["sideways"] * (exif == "unsure")
+        image = shown.upright(image, turn) if exif == "apply" else image
+    if (alpha := shown.transparency(image)) is not None:
+        if isinstance(source, np.ndarray) or shown.is_band(original, alpha):
+            remarks.append(shown.FURTHER_CHANNELS)
+        elif settings.alpha == "drop":
+            remarks.append("transparency, which alpha='white' lays on white")
+        else:
+            image = shown.eight_bit(image, alpha)
+            notes.append("laid_on_white")
+    file = source._replace(length=len(data)) if isinstance(source, Span) else data
+    stored = _stored(image, original, data, file, settings, stored_size)
+    return stored._replace(notes=(*notes, *stored.notes), remarks=tuple(remarks))
+
+
+def _stored(
+    image: Image.Image,
+    original: Image.Image,
+    data: bytes,
+    file: bytes | Span,
+    settings: Settings,
+    stored_size: Callable[[Size], Size] | None,
+) -> Prepared:
+    """`original` is what `data` decodes to, and `file` holds those bytes."""
+    notes: list[str] = []
+    was_jpeg = bool(data) and original.format in shown.JPEG_FORMATS
     smaller = shrunk_size(image.size, settings.short_side)
     if stored_size and (wanted := stored_size(image.size[::-1])[::-1]) != image.size:
         smaller = wanted
@@ -92,14 +117,13 @@ def prepare(
     untouched = image is original and not smaller
     if was_jpeg and untouched and settings.encoding != "raw" and plain_jpeg(data):
         if settings.quality:
-            lighter = encode(_eight_bit(image), "JPEG", quality=settings.quality)
+            lighter = encode(shown.eight_bit(image), "JPEG", quality=settings.quality)
             if len(lighter) < len(data):
                 return Prepared("jpg", lighter, size, None, (*notes, "encoded_anew"), full)
         # Reading the file again costs the writer less than receiving its bytes from a process.
-        kept = source._replace(length=len(data)) if isinstance(source, Span) else data
-        return Prepared("jpg", kept, size, None, tuple(notes), full)
+        return Prepared("jpg", file, size, None, tuple(notes), full)
 
-    image = _eight_bit(image)
+    image = shown.eight_bit(image)
     if smaller:
         image = image.resize(smaller, Image.Resampling.BICUBIC)
         notes.append("resized")
@@ -121,27 +145,6 @@ def prepare(
         quick = quick_png(np.asarray(image).reshape(*size, -1))
         data = quick if len(quick) < 1.25 * len(data) else data  # drawings would grow a lot
     return Prepared("png", data, size, pixels, tuple(notes), full)
-
-
-def decode(data: bytes) -> Image.Image:
-    try:
-        image = Image.open(io.BytesIO(data))
-    except UnidentifiedImageError:
-        advice = f"; {KEEP_VALUES}" * data.startswith((b"II*", b"MM\0", b"II+", b"\x93NUMPY"))
-        raise SourceError(
-            f"it is not an image that Pillow can read{really(data)}{advice}"
-        ) from None
-    if image.width * image.height > limits.PIXELS:
-        raise SourceError(
-            f"it has {image.width:,} × {image.height:,} pixels, over the limit of {limits.PIXELS:,}"
-        )
-    image.load()
-    if ImageFile.LOAD_TRUNCATED_IMAGES and image.format in _JPEG_FORMATS:
-        # Training scripts often set this flag for the whole process, and `load` then pads.
-        last_scan = data.rfind(b"\xff\xda")
-        if data.find(b"\xff\xd9", last_scan) < 0:
-            raise SourceError("image file is truncated")
-    return image
 
 
 def encode(image: Image.Image, form: str, **options: Any) -> bytes:
@@ -166,30 +169,15 @@ def _file_or_image(candidate: MaybeFile) -> Any:
     image = _from_array(image) if isinstance(image, np.ndarray) else image
     try:
         data = candidate.file.read()
-        stored, given = (_eight_bit(one).convert("RGB") for one in (decode(data), image))
-        same = np.array_equal(np.asarray(stored), np.asarray(given))
+        both = shown.decode(data), image
+        stored, given = (shown.eight_bit(one, shown.transparency(one)) for one in both)
+        same = np.array_equal(np.asarray(stored.convert("RGB")), np.asarray(given.convert("RGB")))
     except Exception:  # the file may have nothing to do with the image
         same = False
     return data if same else image
 
 
 def _from_array(pixels: np.ndarray) -> Image.Image:
+    if pixels.dtype == np.uint16:
+        pixels = np.rint(pixels / 257).astype(np.uint8)
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Mode L or RGB. Alpha is dropped, as torchvision drops it; deep samples are scaled."""
-    if image.mode in ("L", "RGB"):
-        return image
-    if image.mode == "F" or image.mode.startswith("I"):
-        values = np.asarray(image, np.float32)
-        white = 1 if image.mode == "F" else 65535
-        if not (values.min() >= 0 and values.max() <= white):
-            raise SourceError(
-                f"its values span {values.min():g} to {values.max():g}, outside 0 to {white}; "
-                f"{KEEP_VALUES}"
-            )
-        return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
-    if image.mode == "P" and "transparency" in image.info:
-        image = image.convert("RGBA")  # Pillow warns when converting straight to RGB
-    return image.convert("L" if image.mode in ("1", "LA") else "RGB")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from dali_pipes.converters.source import Span
-from dali_pipes.store.manifest import Checksum
+from dali_pipes.store.manifest import BLOCK, Checksum, block_sums
 
 _WRITE_BEHIND = 8 << 20
 
@@ -23,6 +23,8 @@ class ShardWriter:
         self._digest = hashlib.sha256()
         self._size = 0
         self._index: list[str] = []
+        #: The checksums of the whole blocks so far, and the bytes after those.
+        self._sums, self._rest = bytearray(), b""
 
     @property
     def size(self) -> int:
@@ -53,14 +55,16 @@ class ShardWriter:
         path = self._path()
         lines = [f"v1.2 {len(self._index)}", *self._index, ""]
         path.with_suffix(".idx").write_text("\n".join(lines))
+        path.with_suffix(".crc").write_bytes(self._sums + block_sums(self._rest))
+        self._sums, self._rest = bytearray(), b""
         self.checksums[path.name] = Checksum(self._size, self._digest.hexdigest())
         self._digest, self._size, self._index = hashlib.sha256(), 0, []
 
     def discard(self) -> None:
         self.finish()
         for name in self.checksums:
-            (self._folder / name).unlink()
-            (self._folder / name).with_suffix(".idx").unlink()
+            for suffix in (".tar", ".idx", ".crc"):
+                (self._folder / name).with_suffix(suffix).unlink()
         self.checksums = {}
 
     def close(self) -> None:
@@ -77,6 +81,10 @@ class ShardWriter:
         self._file.write(data)
         self._digest.update(data)
         self._size += len(data)
+        pending = self._rest + data
+        whole = len(pending) // BLOCK * BLOCK
+        self._sums += block_sums(memoryview(pending)[:whole])
+        self._rest = pending[whole:]
         if self._size // _WRITE_BEHIND > (self._size - len(data)) // _WRITE_BEHIND:
             # The kernel starts to write now, so that the shard's `fsync` keeps no worker waiting.
             start = max(self._size - 2 * _WRITE_BEHIND, 0)

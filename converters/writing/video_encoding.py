@@ -25,14 +25,14 @@ def prepare(
     original: list[int] = []
 
     def pictures(container: Any) -> Iterator[Image.Image]:
-        size, turns = None, 0
+        size, turns, mirrored = None, 0, False
         for frame, start, end in video_reading.frames(container, settings.frame_rate):
             if size is None:  # the first frame settles both for all
                 size = frame.width, frame.height
                 size = shrunk_size(size, short_side) or size
                 if settings.codec == "vp9":  # NVDEC takes even sizes only
                     size = (max(size[0] & ~1, 2), max(size[1] & ~1, 2))
-                turns = round(frame.rotation / 90) % 4
+                turns, mirrored = round(frame.rotation / 90) % 4, video_reading.is_mirrored(frame)
                 original[:] = (frame.height, frame.width)[:: -1 if turns % 2 else 1]
             times[-1:] = [start, end]
             pixels = frame.to_ndarray(
@@ -41,7 +41,7 @@ def prepare(
                 height=size[1],
                 interpolation="BICUBIC" if size != (frame.width, frame.height) else None,
             )
-            yield Image.fromarray(np.rot90(pixels, turns))
+            yield Image.fromarray(np.rot90(pixels[::-1] if mirrored else pixels, turns))
 
     with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as spool:
         try:

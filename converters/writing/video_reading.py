@@ -3,7 +3,7 @@
 import heapq
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import av
@@ -66,7 +66,7 @@ def sound(
 ) -> Iterator[tuple[int, np.ndarray]]:
     """The sample rate and `samples×channels` int16 pieces that run from `start` to `end`."""
     resampler, written = None, 0
-    for frame in _with_end(container.decode(container.streams.audio[0])):
+    for frame in _with_end(_sound_frames(container)):
         if resampler is None and frame is not None:
             resampler = av.AudioResampler("s16", frame.layout, rate or frame.rate)
         for piece in resampler.resample(frame) if resampler else ():
@@ -77,6 +77,22 @@ def sound(
                 samples = np.pad(samples[max(-late, 0) :], [(min(max(late, 0), room), 0), (0, 0)])
             yield piece.rate, samples[:room]
             written += len(samples[:room])
+
+
+def is_mirrored(frame: Any) -> bool:
+    """Whether the display matrix flips the frame upside down, before it turns it."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return False
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    return bool(a * d < b * c)
+
+
+def _sound_frames(container: Any) -> Iterator[Any]:
+    """A packet that cannot be decoded leaves a gap, which becomes silence."""
+    for packet in container.demux(container.streams.audio[0]):
+        with suppress(av.FFmpegError):
+            yield from packet.decode()
 
 
 def _with_end(items: Iterator[Any]) -> Iterator[Any]:

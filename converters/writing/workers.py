@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from PIL import Image
 
 from dali_pipes.converters.source import Sample, Span
-from dali_pipes.errors import BUGS, SourceError, is_bug
+from dali_pipes.errors import BUGS, SourceError, ignore_pillow_warnings, is_bug
 
 _Result = TypeVar("_Result")
 
@@ -35,7 +37,7 @@ def prepared(
     """Each sample with its stored form, or with the reason why it has none."""
     workers = workers or max(len(os.sched_getaffinity(0)), 16 if executor else 1)
     many = length is None or length >= WORTH_PROCESSES[videos]
-    remaining = iter(samples)
+    remaining, work = iter(samples), partial(_prepare_all, prepare, _pillow_plugins())
     pending: deque[tuple[list[Sample], Future[list[_Result | str]]]] = deque()
     with ExitStack() as stack:
         try:
@@ -45,12 +47,12 @@ def prepared(
                 ):
                     on_disk = isinstance(chunk[0].image, Span)
                     executor = executor or stack.enter_context(_pool(workers, many and on_disk))
-                    pending.append((chunk, executor.submit(_prepare_all, prepare, chunk)))
+                    pending.append((chunk, executor.submit(work, chunk)))
                 if not pending:
                     return
                 assert executor
                 chunk, future = pending[0]
-                again = partial(executor.submit, _prepare_all, prepare, chunk)
+                again = partial(executor.submit, work, chunk)
                 yield from zip(chunk, _result(future, again), strict=True)
                 pending.popleft()
         except BrokenExecutor as error:
@@ -97,9 +99,21 @@ def _die_with_parent() -> None:
     ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
 
 
+def _pillow_plugins() -> dict[str, Any]:
+    """The readers that the user has registered, such as pillow-heif's. A new process has none."""
+    return {
+        name: opener
+        for name, opener in Image.OPEN.items()
+        if not getattr(opener[0], "__module__", "").startswith("PIL.")
+    }
+
+
 def _prepare_all(
-    prepare: Callable[[Sample], _Result], samples: list[Sample]
+    prepare: Callable[[Sample], _Result], plugins: dict[str, Any], samples: list[Sample]
 ) -> list[_Result | str]:
+    ignore_pillow_warnings()
+    for name in plugins.keys() - Image.OPEN.keys():
+        Image.register_open(name, *plugins[name])
     results: list[_Result | str] = []
     for sample in samples:
         try:

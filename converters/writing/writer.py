@@ -10,11 +10,13 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
 
+from dali_pipes.converters import remarks
 from dali_pipes.converters.source import Contents, Sample, Span
 from dali_pipes.converters.writing import checkpoints, records, workers
 from dali_pipes.converters.writing.checkpoints import Checkpoint
@@ -63,7 +65,9 @@ class Writer(ABC):
             steps = stack.enter_context(closing(writer._run()))  # which stops the workers
             for done in steps:
                 advance(done)
-            return writer._finish(origin, options)
+            written = writer._finish(origin, options)
+        remarks.report(contents.remarks, writer.remarks)
+        return written
 
     def __init__(
         self, space: Workspace, stack: ExitStack, contents: Contents, job: Job, key: str | None
@@ -77,6 +81,7 @@ class Writer(ABC):
         self.axes: Literal["HWC", "WHC"] = "HWC"
         self.sizes: set[tuple[int, int]] = set()
         self.counts: Counter[str] = Counter()
+        self.remarks = remarks.Tally()
         self.wide: set[str] = set()
         self.skipped: list[Skipped] = []
         medium = "video" if contents.video else "image"
@@ -116,7 +121,12 @@ class Writer(ABC):
         if self.key:
             own = (self.taken, self.length, self.sizes, self.counts, self.wide, self.skipped)
             state = Checkpoint(
-                self.key, *own, self.shards.checksums, self.columns.states(), self.fields
+                self.key,
+                *own,
+                self.shards.checksums,
+                self.columns.states(),
+                self.fields,
+                self.remarks,
             )
             checkpoints.save(self.folder, state)
 
@@ -128,6 +138,7 @@ class Writer(ABC):
         self.counts, self.skipped = Counter(state.counts), state.skipped
         self.shards.checksums = state.shards
         self.fields |= state.settled
+        self.remarks = state.remarks
         self.columns.reopen(state.columns)
         logging.getLogger("dali_pipes").info(
             "Continuing after %d finished shards.", len(state.shards)
@@ -170,6 +181,10 @@ class Writer(ABC):
         if self.contents.records is not None:
             self.fields |= records.write_columns(self.columns, self.contents, self.length)
         self.columns.finish()
+        if storage == "array":
+            with (self.folder / "image.npy").open("rb") as file:
+                pieces = iter(partial(file.read, 64 * manifest.BLOCK), b"")
+                (self.folder / "image.crc").write_bytes(b"".join(map(manifest.block_sums, pieces)))
         heights, widths = zip(*self.sizes, strict=True)
         smallest, largest = (min(heights), min(widths)), (max(heights), max(widths))
         fields = {

@@ -57,8 +57,6 @@ class EncodedSample:
 
     def __init__(self, original: Size, stored: Size) -> None:
         self.original, self.stored = original, stored
-        #: The factors for (x, y).
-        self.scale = np.divide(stored, original)[::-1]
         #: A file's extension and bytes, by `Kind.stem`.
         self.files: dict[str, tuple[str, bytes]] = {}
         #: By field name: the attributes of `Field` that the data decides. All samples must agree.
@@ -70,6 +68,13 @@ class EncodedSample:
         self.wide: set[str] = set()
         #: What to count in the conversion's summary.
         self.notes: list[str] = []
+        #: What may deserve a warning; see `converters.remarks`.
+        self.remarks: list[str] = []
+
+    @property
+    def scale(self) -> np.ndarray:
+        """The factors for (x, y)."""
+        return np.asarray(np.divide(self.stored, self.original)[::-1])
 
 
 class FileReader(Protocol):

@@ -80,6 +80,8 @@ class Mask(Kind):
             )
         if ids.dtype.kind not in "biu" or ids.min() < 0 or ids.max() > MAX_ID:
             raise SourceError(f"its {name} must hold whole numbers from 0 to {MAX_ID:,}")
+        if ids.any() and self.field.kind == "mask":
+            sample.remarks += ["mask with ids", *["0/255 mask"] * bool(ids[ids > 0].min() == 255)]
         wide, file = bool(ids.max() > 255), io.BytesIO()
         image = Image.fromarray(ids.astype(np.uint16 if wide else np.uint8))
         image.resize(sample.stored[::-1], Image.Resampling.NEAREST).save(file, "PNG")

@@ -18,6 +18,7 @@ from dali_pipes.fields.base import (
     as_array,
     renumbered,
 )
+from dali_pipes.fields.boxes import to_corners
 from dali_pipes.fields.coordinates import PointSet
 from dali_pipes.fields.masks import Planes, Regions
 
@@ -126,12 +127,10 @@ class Objects(Kind):
             raise SourceError(
                 f"its boxes have the format {form}, but only upright boxes are stored"
             )
-        if form == "CXCYWH":
-            boxes[:, :2] -= boxes[:, 2:] / 2
         return {
             "labels": np.ones(len(boxes)),
             **found,
-            "boxes": boxes if form == "XYXY" else corners(boxes),
+            "boxes": to_corners(boxes, form.lower()),
             "image_id": as_array(value.get("image_id", -1)).item(),
         }
 
@@ -142,6 +141,7 @@ class Objects(Kind):
         scaled = (boxes * np.tile(sample.scale, 2)).astype(np.float32)
         kept = (scaled[:, 2:] > scaled[:, :2]).all(1)  # detection models refuse empty boxes
         sample.notes += ["empty_boxes_dropped"] * int((~kept).sum())
+        sample.remarks += _remarks(boxes, kept, sample.original)
         sample.ragged[f"{self.stem}.boxes"] = scaled[kept]
         sample.fixed[f"{self.stem}.image_id"] = np.asarray(value.get("image_id", -1), np.int64)
         sample.fixed[f"{self.stem}.original_size"] = np.asarray(sample.original, np.int64)
@@ -192,14 +192,20 @@ class Objects(Kind):
             part.draw(value[key], canvas)
 
 
+def _remarks(boxes: np.ndarray, kept: np.ndarray, size: Size) -> list[str]:
+    sides = np.tile(size[::-1], 2)
+    slack = np.maximum(0.05 * sides, 2)
+    found = {
+        "box": len(boxes),
+        "dropped box": (~kept).sum(),
+        "outside box": ((boxes < -slack) | (boxes > sides + slack)).any(1).sum(),
+        "normalized box": ((np.abs(boxes) < 1.5).all(1) & (boxes % 1 > 0).any(1)).sum(),
+    }
+    return [remark for remark, count in found.items() for _ in range(count)]
+
+
 def _by_sample(rows: np.ndarray, batch: Batch) -> list[Any]:
     """From a row for each stored object to a tensor for each sample, without dropped objects."""
     kept, samples = batch.coordinates.kept, batch.coordinates.boxes.samples
     counts = np.bincount(samples[kept], minlength=len(batch.rows))
     return list(batch.tensor(rows[kept]).split(counts.tolist()))
-
-
-def corners(boxes: Any) -> np.ndarray:
-    """From (x, y, width, height) to (x1, y1, x2, y2)."""
-    rows = np.asarray(boxes, float).reshape(-1, 4)
-    return np.hstack([rows[:, :2], rows[:, :2] + rows[:, 2:]])

@@ -146,5 +146,12 @@ class MixSchedule(ShuffleSchedule):
         return [rows[parts == part] for part in range(len(self._weights))]
 
 
+def check_position(steps: Steps, position: int) -> None:
+    if position > (length := steps.count(Sharding(1, 0, 1, even=False, drop_last=False))):
+        raise OptionError(
+            f"The state's position, {position:,}, lies past the end of an epoch of {length:,}."
+        )
+
+
 def digest_of(indices: np.ndarray | None) -> str | None:
     return None if indices is None else hashlib.sha256(indices.data).hexdigest()[:16]

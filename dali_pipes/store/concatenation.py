@@ -50,6 +50,10 @@ class Concatenation:
             weights += (weight * shares / (shares.sum() or 1)).tolist()
         return Mixture(np.concatenate(numbers), np.array(weights))
 
+    def check_unchanged(self, every_file: bool = False) -> None:
+        for part in self._parts:
+            part.check_unchanged(every_file)
+
     def filename(self, row: int, absolute: bool = False) -> str:
         number, row = self._locate(row)
         return self._parts[number].filename(row, absolute)

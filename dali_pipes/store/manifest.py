@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -20,6 +21,8 @@ VERSION = 2
 LABEL = "label"
 #: The column of sizes before `short_side`.
 ORIGINAL_SIZE = "image.original_size"
+#: A `.crc` file holds a CRC-32 for each block of this many bytes in the file of its name.
+BLOCK = 1 << 14
 
 Storage = Literal["array", "encoded", "raw", "dense", "frames", "vp9"]
 Side = Annotated[int, msgspec.Meta(ge=1)]
@@ -60,6 +63,10 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     label_column: str | None = None
     #: Set for a Hugging Face dataset, of which earlier stores hold only the label.
     all_columns: bool = False
+    #: A digest of bytes from the source files, which tells a moved source from a look-alike.
+    excerpt: str = ""
+    #: Counts the corrections to what this converter writes. See `StoreReader`.
+    revision: int = 0
 
 
 class Skipped(msgspec.Struct, frozen=True):
@@ -100,9 +107,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def identity(self) -> str:
         """A digest of the contents: equal for copies of a store, wherever they lie.
 
-        It leaves out the original sizes, which not every conversion of the same samples has.
+        It leaves out the original sizes and the blocks' checksums, which not all stores have.
         """
-        names = sorted(self.files.keys() - {f"{ORIGINAL_SIZE}.npy"})
+        extras = (".crc", f"{ORIGINAL_SIZE}.npy")
+        names = sorted(name for name in self.files if not name.endswith(extras))
         listed = [(name, self.files[name].sha256) for name in names]
         return hashlib.sha256(json.dumps(listed).encode()).hexdigest()[:16]
 
@@ -122,6 +130,12 @@ def checksum(path: Path) -> Checksum:
         while block := file.read(1 << 18):
             digest.update(block)
     return Checksum(path.stat().st_size, digest.hexdigest())
+
+
+def block_sums(data: bytes | bytearray | memoryview) -> bytes:
+    view = memoryview(data)
+    blocks = (view[start : start + BLOCK] for start in range(0, len(view), BLOCK))
+    return b"".join(zlib.crc32(block).to_bytes(4, "little") for block in blocks)
 
 
 def dumps(manifest: Manifest) -> bytes:

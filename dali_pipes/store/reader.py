@@ -1,5 +1,6 @@
 """Reading a store's folder."""
 
+import hashlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,16 +9,24 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.errors import OptionError, StoreError, listing
-from dali_pipes.store import manifest
-from dali_pipes.store.mapped import Shards, map_column, spans
+from dali_pipes.store import bus_errors, manifest
+from dali_pipes.store.mapped import MappedFile, check_size, read_ahead, spans
 from dali_pipes.store.remote import Remote, is_url
+
+#: How many files are looked at for each batch, in turns.
+_FILES_A_BATCH = 8
+#: WIDER FACE's last three attributes, with the names that revision 0 gave them by mistake.
+_WIDER_FACE = {"invalid": "occlusion", "occlusion": "pose", "pose": "invalid"}
 
 
 class StoreReader:
     """The `DataSource` of a store on disk. It maps the files, and makes no object per sample."""
 
     def __init__(
-        self, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None
+        self,
+        path: str | os.PathLike[str],
+        storage_options: Mapping[str, Any] | None = None,
+        check_reads: bool = False,
     ) -> None:
         if is_url(path):
             try:
@@ -32,18 +41,46 @@ class StoreReader:
         self.aliases = {column: self.default_target[0]} if column else {}
         self._check_sizes()
         # Everything is mapped now, so that an open store stays whole if its folder is replaced.
-        self._shards = Shards([self._file(name) for name in self.manifest.shards])
-        self._columns = {
-            name.removesuffix(".npy"): map_column(self._file(name), self._rows_of(name))
-            for name in self.manifest.files
-            if name.endswith(".npy")
-        }
+        files: dict[str, MappedFile] = {}
+        for name in sorted(self.manifest.files, key=lambda name: not name.endswith(".crc")):
+            if name.endswith((".npy", ".tar", *[".crc"] * check_reads)):
+                sums = files.get(f"{name[:-4]}.crc")
+                files[name] = MappedFile(self._file(name), self.manifest.files[name], sums)
+        self._files, self._check_reads, self._turn = list(files.values()), check_reads, 0
+        self._shards, self._array = [files[n] for n in self.manifest.shards], files.get("image.npy")
+        self._columns = {}
+        for name, file in files.items():
+            if name.endswith(".npy"):
+                if check_reads and file is not self._array:
+                    file.check_whole()
+                self._columns[name.removesuffix(".npy")] = file.column(self._rows_of(name))
+        if (self.manifest.source.name, self.manifest.source.revision) == ("widerface", 0):
+            self._columns |= {
+                f"objects.{right}.values": values
+                for right, wrong in _WIDER_FACE.items()
+                if (values := self._columns.get(f"objects.{wrong}.values")) is not None
+            }
 
     def __len__(self) -> int:
         return self.manifest.length
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoreReader, (self.path,)
+        return _reopened, (self.path, self._check_reads, self.digest)
+
+    @property
+    def digest(self) -> str:
+        """Like `identity`, but also of the fields and their classes."""
+        return hashlib.sha256(ascii((self.identity, self.fields)).encode()).hexdigest()
+
+    def check_unchanged(self, every_file: bool = False) -> None:
+        count = len(self._files)
+        if every_file:
+            bus_errors.install()
+        if not (every_file or bus_errors.cut):
+            count = min(count, _FILES_A_BATCH)
+        for _ in range(count):
+            self._turn = (self._turn + 1) % len(self._files)
+            self._files[self._turn].check_unchanged()
 
     def verify(self) -> None:
         self._check_sizes()
@@ -72,7 +109,11 @@ class StoreReader:
     def read_column(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
         if name not in self._columns:
             raise StoreError(f"{self.path} has no column {name!r}.")
-        return self._columns[name] if rows is None else self._columns[name].take(rows, 0)
+        column = self._columns[name]
+        if self._check_reads and self._array and name == "image" and rows is not None:
+            header, length = len(self._array.bytes) - column.nbytes, column[0].nbytes
+            self._array.check_bytes((header + row * length, length) for row in rows.tolist())
+        return column if rows is None else column.take(rows, 0)
 
     def read_ragged(self, name: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         places, lengths = spans(self.read_column(f"{name}.offsets"), rows)
@@ -86,7 +127,10 @@ class StoreReader:
         return np.diff(self.read_column(f"{name}.offsets"))
 
     def read_bytes(self, places: np.ndarray) -> list[np.ndarray]:
-        return self._shards.read(places)
+        files = read_ahead(self._shards, places)
+        for shard, offset, length in places.tolist() if self._check_reads else ():
+            self._shards[shard].check_bytes([(offset, length)])
+        return files
 
     def read_files(self, stem: str, rows: np.ndarray) -> list[np.ndarray]:
         if stem != "image" or self.images.storage != "array":
@@ -125,7 +169,6 @@ class StoreReader:
         return len(self) + name.endswith(".offsets.npy")
 
     def _check_sizes(self) -> None:
-        """Refuse cut files now: reading past the end of a memory map is a bus error."""
         for name, expected in self.manifest.files.items():
             try:
                 size = (self._file(name)).stat().st_size
@@ -133,8 +176,14 @@ class StoreReader:
                 raise StoreError(
                     f"{self._file(name)} is missing ({error.strerror}); copy the store again."
                 ) from None
-            if size != expected.size:
-                raise StoreError(
-                    f"{self._file(name)} has {size:,} bytes but should have {expected.size:,}; "
-                    "copy the store again, or convert with overwrite=True."
-                )
+            check_size(self._file(name), size, expected)
+
+
+def _reopened(path: Path, check_reads: bool, digest: str) -> StoreReader:
+    reader = StoreReader(path, None, check_reads)
+    if reader.digest != digest:
+        raise StoreError(
+            f"{path} has been replaced by a store with other contents since it was opened, so this "
+            "pickle, or this worker process, cannot have the same samples; open the store anew."
+        )
+    return reader

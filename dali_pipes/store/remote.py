@@ -52,7 +52,7 @@ class Remote:
     def check_free(self) -> None:
         """Refuse a URL that holds other files than those of an unfinished upload."""
         for path in self._retried("", self._fs.find):
-            if not re.search(r"(^|/)(shard-\d+\.(tar|idx)|[\w.]+\.npy)$", path):
+            if not re.search(r"(^|/)(shard-\d+\.(tar|idx|crc)|[\w.-]+\.npy|image\.crc)$", path):
                 raise StoreError(
                     f"{self.url} holds {path} and is not a store; choose another out=."
                 )

@@ -45,6 +45,9 @@ class DataSource(ColumnReader, Protocol):
     def mixture(self) -> Mixture | None:
         """How training weights the rows, if it does."""
 
+    def check_unchanged(self, every_file: bool = False) -> None:
+        """Raise if a file was cut or overwritten since it was opened. It looks at a few in turn."""
+
     def filename(self, row: int, absolute: bool = False) -> str:
         """The file that a row came from."""
 

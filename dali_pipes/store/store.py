@@ -30,6 +30,7 @@ class Store:
         path: The store's folder. A store at an fsspec URL is first fetched into the cache, and
             the attribute `path` is then that copy.
         storage_options: For fsspec, where `path` is a URL.
+        check_reads: Check each sample's bytes against their checksums whenever they are read.
 
     Example:
         >>> store = dp.Store("stores/train")
@@ -37,14 +38,18 @@ class Store:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        check_reads: bool = False,
     ) -> None:
         if not isinstance(path, str | os.PathLike):
             raise OptionError(
                 f"A store or its path is needed, not a {type(path).__name__}; "
                 "make one with dali_pipes.convert."
             )
-        reader = StoreReader(path, storage_options)
+        reader = StoreReader(path, storage_options, bool(check_reads))
         #: What loaders read, and the stores on disk behind it. They serve dali-pipes itself.
         self.source: DataSource = reader
         self.readers, self.path, self.manifest = [reader], reader.path, reader.manifest

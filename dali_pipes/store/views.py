@@ -35,6 +35,9 @@ class View:
     def mixture(self) -> Mixture | None:
         return self._parent.mixture()
 
+    def check_unchanged(self, every_file: bool = False) -> None:
+        self._parent.check_unchanged(every_file)
+
     def filename(self, row: int, absolute: bool = False) -> str:
         return self._parent.filename(self._at(row), absolute)
 

@@ -131,13 +131,16 @@ def test_kitti(data):
 @pytest.mark.parametrize("split", ["train", "val"])
 def test_widerface(data, split):
     dataset = datasets.WIDERFace(data / "widerface", split)
-    for store in both("widerface", data / "widerface", dataset, split=split):
+    # The dataset's readme ends its columns with invalid, occlusion, pose.
+    by_name = {"occlusion": "invalid", "pose": "occlusion", "invalid": "pose"}
+    stores = both("widerface", data / "widerface", dataset, split=split)
+    for store, names in zip(stores, [by_name, {}], strict=True):
         for ours, (_, theirs) in zip(
             targets_of(store, target_keys="all"), wrap(dataset), strict=True
         ):
             kept = (theirs["bbox"][:, 2:] > theirs["bbox"][:, :2]).all(1)
             for key in theirs:
-                same(ours["boxes" if key == "bbox" else key], theirs[key][kept])
+                same(ours[{"bbox": "boxes", **names}.get(key, key)], theirs[key][kept])
 
 
 def test_cityscapes_with_its_16_bit_ids(data):

@@ -84,7 +84,7 @@ def test_webdataset_json_and_members(tmp_path):
         }
     with pytest.warns(dp.DaliPipesWarning) as caught:
         store = dp.convert("webdataset", write(tmp_path, {"0.tar": tar_of(members)}), shard_size=1)
-    assert "wav" in str(caught[0].message) and "'index_'" in str(caught[1].message)
+    assert "'index_'" in str(caught[0].message) and "wav" in str(caught[1].message)
     check_columns(store)
     assert store.column("late").tolist() == ["", "", '{"a": [1]}']
     captions, logits, depth, seg = targets_of(store, target=("captions", "logits", "depth", "seg"))[
@@ -162,7 +162,7 @@ def test_wrong_fields_are_explained(tmp_path, fields, message):
     with pytest.raises(dp.DaliPipesError, match=message):
         dp.convert("csv", tmp_path, fields=fields)
     with pytest.raises(dp.OptionError, match="'depth', but folder has label, image"):
-        dp.convert("folder", tmp_path, fields={"depth": "dense"})
+        dp.convert("folder", tmp_path, fields={"depth": "dense"}, unlabelled=True)
 
 
 def test_an_odd_cell_among_numbers_is_pointed_out(tmp_path):

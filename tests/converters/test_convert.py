@@ -128,7 +128,9 @@ def test_concurrent_calls_convert_once(tmp_path):
 
 
 def test_worker_processes_need_no_main_guard_and_no_torch(tmp_path):
-    root = write(tmp_path / "in", dict.fromkeys((f"a/{i}.jpg" for i in range(1100)), encoded()))
+    root = write(
+        tmp_path / "in", dict.fromkeys((f"{i % 2}/{i}.jpg" for i in range(1100)), encoded())
+    )
     script = (
         "import sys, dali_pipes as dp\n"
         "print(len(dp.convert('folder', *sys.argv[1:], workers=2)))\n"

@@ -90,7 +90,7 @@ def test_a_validation_split_takes_the_training_labels(tmp_path):
         assert (store.classes, store.labels.tolist()) == (["a", "b", "c"], [2])
     with pytest.raises(dp.DaliPipesError, match="no split 'test'; it has Valid, train"):
         dp.convert("folder", root, split="test")
-    with pytest.warns(dp.DaliPipesWarning, match="look like splits"):
+    with pytest.raises(dp.SourceError, match="look like splits"):
         dp.convert("folder", root)
 
 

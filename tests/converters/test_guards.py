@@ -73,7 +73,7 @@ def test_lists_give_a_result_or_our_error(tmp_path, data, suffix):
     path = write(tmp_path, {f"x.{suffix}": data}) / f"x.{suffix}"
     with contextlib.suppress(dp.DaliPipesError):
         if suffix == "csv":
-            assert "path" in delimited.read(path, lambda titles: "path" in titles).titles
+            assert "path" in delimited.read(path, ["path"]).titles
         else:
             assert all(isinstance(label, int) for label in read_class_map(path).values())
 

@@ -2,14 +2,23 @@
 
 import io
 import warnings
+import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageFile, ImageOps
+from torchvision import datasets
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
-from tests.helpers import encoded, images_of, jpeg_files, noise, pixels_of, write
+from tests.helpers import encoded, images_of, jpeg_files, noise, pixels_of, python, said, write
+
+
+def on_white(image):
+    white = Image.new("RGBA", image.size, "white")
+    return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
 
 
 @pytest.mark.parametrize("encoding", ["auto", "raw"])
@@ -21,7 +30,7 @@ def test_every_awkward_file_loads_as_pillow_shows_it(data, encoding):
             warnings.simplefilter("ignore")
             upright = ImageOps.exif_transpose(original)
             deep = upright.mode.startswith("I")
-            expected = np.asarray(upright)[..., None] / 257 if deep else upright.convert("RGB")
+            expected = np.asarray(upright)[..., None] / 257 if deep else on_white(upright)
         gap = np.abs(image.permute(1, 2, 0).numpy() - np.asarray(expected, float))
         assert gap.mean() < 1.5 if name.endswith("Landscape_6.jpg") else gap.max() <= 1, name
     cropped = images_of(store, transforms=[T.RandomResizedCrop(16)], mode="L")
@@ -120,3 +129,110 @@ def test_quality_compresses_jpegs_anew_only_where_they_shrink(tmp_path):
     ]:
         with pytest.raises(dp.DaliPipesError, match=message):
             dp.convert("folder", tmp_path / "in", tmp_path / "out", **options)
+
+
+def turned(pixels, orientation, form="PNG", **options):
+    exif = Image.Exif()
+    exif[274] = orientation
+    return encoded(pixels, form, exif=exif, **options)
+
+
+@pytest.mark.parametrize("form", ["PNG", "WEBP", "TIFF"])
+def test_all_eight_orientations(tmp_path, form):
+    pixels = noise(5, 7)
+    across = pixels.swapaxes(0, 1)
+    shown = [pixels, pixels[:, ::-1], pixels[::-1, ::-1], pixels[::-1]]
+    shown += [across, across[:, ::-1], across[::-1, ::-1], across[::-1]]
+    write(tmp_path, {f"{n}.png": turned(pixels, n, form, lossless=True) for n in range(1, 9)})
+    for image, expected in zip(images_of(dp.convert("folder", tmp_path)), shown, strict=True):
+        assert np.array_equal(image.permute(1, 2, 0), expected)
+
+
+def test_a_dataset_object_is_told_of_sideways_photos():
+    samples = [(turned(noise(20, 30), 6, "JPEG"), 0)]
+    assert "exif='apply'" in said(dp.convert, samples)[1]
+    assert said(dp.convert, samples, exif="ignore")[1] == ""
+
+
+def with_chunk(png, kind, body, checksum=None):
+    checksum = zlib.crc32(kind + body) if checksum is None else checksum
+    chunk = len(body).to_bytes(4, "big") + kind + body + checksum.to_bytes(4, "big")
+    return png[:33] + chunk + png[33:]
+
+
+def test_bad_metadata_costs_no_image(tmp_path):
+    pixels = noise(70, 8)
+    png, jpeg = encoded(pixels, "PNG"), encoded(pixels)
+    files = {
+        "0.png": with_chunk(png, b"tEXt", b"a\0b", checksum=1),
+        "1.png": with_chunk(png, b"zTXt", b"a\0\0" + zlib.compress(bytes(2 << 20))),
+        "2.png": with_chunk(png, b"eXIf", b"junk"),
+        "3.jpg": encoded(pixels, exif=b"Exif\0\0II*\0"),
+        "4.jpg": jpeg[:2] + b"\xff\xe2\0\x0eICC_PROFILE\0" + jpeg[2:],
+        "5.jpg": turned(pixels, 9, "JPEG"),
+    }
+    store, warned = said(dp.convert, "folder", write(tmp_path, files), on_error="raise")
+    expected = [pixels] * 3 + [np.asarray(Image.open(io.BytesIO(jpeg)))] * 3
+    assert not warned and np.abs(pixels_of(store).astype(int) - expected).max() <= 1
+    assert np.array_equal([image for image, _ in dp.Dataset(store, backend="numpy")], expected)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_transparency_is_laid_on_white(tmp_path, mode):
+    image = Image.fromarray(noise(9, 9, 4))
+    image = image.quantize() if mode == "P" else image.convert(mode)
+    image.save(write(tmp_path, {"a/1.png": b""}) / "a/1.png")
+    gap = pixels_of(dp.convert("folder", tmp_path))[0].astype(int) - on_white(image)
+    assert np.abs(gap).max() <= 1
+    for source, options in [
+        ("folder", {"root": tmp_path, "alpha": "drop"}),
+        (datasets.ImageFolder(tmp_path), {}),
+    ]:
+        store, warned = said(dp.convert, source, **options)
+        assert np.array_equal(pixels_of(store)[0], image.convert("RGBA").convert("RGB"))
+        assert "transparency" in warned
+
+
+def test_channels_and_frames_that_are_left_out_are_named_in_one_warning(tmp_path):
+    bands = noise(9, 9, 4)
+    tifffile.imwrite(tmp_path / "infrared.tif", bands)
+    first, *rest = map(Image.fromarray, [bands[..., :3], bands[..., 1:]])
+    first.save(tmp_path / "film.png", save_all=True, append_images=rest)
+    with pytest.warns(
+        dp.DaliPipesWarning, match=r"frames.*film\.png.*channels.*infrared"
+    ) as caught:
+        store = dp.convert("folder", tmp_path)
+    assert len(caught) == 1 and (pixels_of(store) == bands[..., :3]).all()
+    store, warned = said(dp.convert, [(bands, 0)])
+    assert "channels past the third" in warned and (pixels_of(store) == bands[..., :3]).all()
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("top", [4095, 65535])
+def test_twelve_bits_in_sixteen_are_pointed_out(channels, top):
+    values = (noise(9, 9, channels) / 255 * top).astype(np.uint16)
+    for image in (imagecodecs.png_encode(values), values):
+        assert ("14 bits" in said(dp.convert, [(image, 0)])[1]) == (top == 4095)
+
+
+def test_pillow_plugins_reach_worker_processes(tmp_path):
+    script = """
+import sys, dali_pipes as dp
+from PIL import Image, ImageFile
+class Own(ImageFile.ImageFile):
+    format = "OWN"
+    def _open(self):
+        self._size, self._mode = (2, 2), "L"
+        self.tile = [ImageFile._Tile("raw", (0, 0, 2, 2), 3, "L")]
+Image.register_open("OWN", Own, lambda start: start[:3] == b"OWN")
+print(len(dp.convert("folder", sys.argv[1], workers=2, on_error="raise")))
+"""
+    write(tmp_path, dict.fromkeys((f"{number}.heic" for number in range(1000)), b"OWNabcd"))
+    assert python("-c", script, tmp_path).stdout == "1000\n"
+
+
+def test_a_large_photo_sets_off_no_warning_of_pillows(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 400)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert dp.Dataset(dp.convert([(encoded(), 0)], on_error="raise"))[0][0].size == (24, 20)

@@ -194,3 +194,15 @@ def test_a_hugging_face_dataset(tmp_path):
     assert dataset[1]["img"].size == (64, 48)
     with pytest.raises(dp.DaliPipesError, match="column of type Image"):
         dp.convert(dataset.remove_columns("img"))
+
+
+def test_hugging_face_paths_into_an_archive_and_a_namesake_package(tmp_path):
+    import datasets
+
+    write(tmp_path, {"x.zip": zip_of({"a.jpg": PHOTO})})
+    rows = {"image": [{"path": f"zip://{name}.jpg::{tmp_path}/x.zip"} for name in "ab"]}
+    dataset = datasets.Dataset.from_dict(rows).cast_column("image", datasets.Image(decode=False))
+    with pytest.warns(dp.DaliPipesWarning, match=r"zip://b\.jpg"):
+        assert contents(dp.convert(dataset))[1] == [(PHOTO, -1)]
+    own = type("Mine", (list,), {"__module__": "datasets.mine"})([(PHOTO, 3)])
+    assert dp.convert(own).labels.tolist() == [3]

@@ -206,3 +206,31 @@ def test_a_call_that_does_not_fit_pyav_is_not_blamed_on_the_file(tmp_path, monke
     monkeypatch.setattr(video_reading, "ANY_METADATA", {"no_such_argument": 1})
     with pytest.raises(TypeError, match="no_such_argument"):
         dp.convert("video-folder", tmp_path)
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_a_display_matrix_that_mirrors(tmp_path, degrees):
+    pixels = np.zeros((48, 64, 3), np.uint8)
+    pixels[:16, :32] = 255
+    with av.open(tmp_path / "a.mp4", "w") as container:
+        stream = container.add_stream("libx264", 10, width=64, height=48)
+        stream.set_display_rotation(degrees, hflip=True)  # the flip comes after the turn
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(pixels)), *stream.encode()])
+    ((clips, _),) = epoch(dp.convert("video-folder", tmp_path), frames_per_clip=1)
+    assert np.array_equal(
+        clips[0, 0, 0] > 0.5, np.rot90(pixels[..., 0], degrees // 90)[:, ::-1] > 0
+    )
+
+
+def test_a_bad_audio_packet_costs_no_video(tmp_path):
+    path = write_video(tmp_path / "a.mp4", numbered(10), sound=np.sin(np.arange(8000) / 5) / 2)
+    with av.open(path) as container:
+        packet = list(container.demux(audio=0))[3]
+    data = bytearray(path.read_bytes())
+    data[packet.pos : packet.pos + packet.size] = b"\x55" * packet.size
+    path.write_bytes(data)
+    with av.open(path) as container, pytest.raises(av.FFmpegError):
+        list(container.decode(audio=0))
+    store = dp.convert("video-folder", tmp_path, on_error="raise")
+    ((_, (sound,)),) = epoch(store, frames_per_clip=10, target="audio")
+    assert sound.shape == (1, 8000) and sound[0, -2000:].std() > 0.3

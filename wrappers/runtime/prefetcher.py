@@ -15,6 +15,7 @@ from typing import Any
 from dali_pipes.graph.runner import Runner
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.sampling import Cursor, Sharding, Step, Steps
+from dali_pipes.store import bus_errors
 from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.collator import Collator, record_stream
@@ -110,7 +111,11 @@ class Prefetcher:
                 devices.prepare_thread(self.config.device)
                 if self._resources is None:
                     self._build()
-                self._produce(groups)
+                try:
+                    self._produce(groups)
+                except Exception:  # a damaged file is then the cause to name
+                    self.config.source.check_unchanged(every_file=True)
+                    raise
             except BaseException as error:
                 with suppress(Exception):  # after a CUDA error, closing fails as well
                     self._release()  # an error ends a DALI pipeline for good
@@ -148,6 +153,8 @@ class Prefetcher:
     def _submit(self, steps: Sequence[Step]) -> BatchParams:
         with self._span("host preparation"):
             params = self.config.pipeline.plan(steps, self._span)
+        if bus_errors.cut:  # DALI must not be given a plan that was made from zeros
+            self.config.source.check_unchanged()
         if self._clips:
             with self._span("decoding clips"):
                 decode_clips(self._clips, params)
@@ -159,7 +166,9 @@ class Prefetcher:
         with self._span("waiting for DALI"):
             outputs = self._runner.collect()
         with self._span("hand-over"):
-            return list(zip(steps, self._collator.batches(steps, params, outputs), strict=True))
+            batches = self._collator.batches(steps, params, outputs)
+            self.config.source.check_unchanged()
+        return list(zip(steps, batches, strict=True))
 
     def _release(self) -> None:
         resources, self._resources = self._resources, None

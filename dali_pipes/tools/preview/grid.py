@@ -8,10 +8,10 @@ from typing import Any
 
 from PIL import Image, ImageDraw
 
-from dali_pipes.errors import plain
 from dali_pipes.fields import Raster
 from dali_pipes.store import Store, kind_in
-from dali_pipes.tools.preview.overlays import FONT, Tile, picture
+from dali_pipes.tools.preview.fonts import legible
+from dali_pipes.tools.preview.overlays import Tile, picture
 from dali_pipes.wrappers.loader import Loader
 from dali_pipes.wrappers.runtime.targets import Targets
 
@@ -64,7 +64,7 @@ def save_batch(loader: Loader, out: Path) -> None:
 
 def grid(tiles: Sequence[Tile], group: int = 1) -> Image.Image:
     """Each run of `group` tiles stays in one row."""
-    texts = [plain("; ".join(tile.words)) for tile in tiles]
+    texts, fonts = zip(*(legible("; ".join(tile.words)) for tile in tiles), strict=True)
     largest = 384 if any(tile.marked for tile in tiles) or max(map(len, texts)) > 40 else 256
     side = min(max(max(max(tile.size) for tile in tiles), 112), largest)
     images = [tile.drawn(side) for tile in tiles]
@@ -79,5 +79,7 @@ def grid(tiles: Sequence[Tile], group: int = 1) -> Image.Image:
         left, top = _GAP + number % columns * across, _GAP + number // columns * down + height
         sheet.paste(image, (left + (side - image.width) // 2, top - image.height))
         for row, line in enumerate(lines):
-            pen.text((left + side // 2, top + 2 + row * _LINE), line, "black", FONT, anchor="ma")
+            pen.text(
+                (left + side // 2, top + 2 + row * _LINE), line, "black", fonts[number], anchor="ma"
+            )
     return sheet

@@ -4,11 +4,9 @@ import colorsys
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
-from dali_pipes.errors import plain
-
-FONT = ImageFont.load_default(12)
+from dali_pipes.tools.preview.fonts import legible
 
 
 class Tile:
@@ -39,7 +37,8 @@ class Tile:
             box = [value * scale for value in corners]
             pen.rectangle(box, outline=_colour(number), width=2)
             place = box[0] + 3, box[1] + 1
-            pen.text(place, plain(name), "white", FONT, stroke_width=1, stroke_fill="black")
+            text, font = legible(name)
+            pen.text(place, text, "white", font, stroke_width=1, stroke_fill="black")
 
         self._add(draw)
 

@@ -1,0 +1,156 @@
+"""The JSON files of labelme, one for each image."""
+
+import base64
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from dali_pipes.converters.annotations import objects_field, stated_size
+from dali_pipes.converters.discovery import layouts, pairing
+from dali_pipes.converters.discovery.classes import (
+    class_names,
+    names_by_label,
+    normalized,
+    read_class_map,
+    with_background,
+)
+from dali_pipes.converters.discovery.spelling import on_disk
+from dali_pipes.converters.formats import shapes, text
+from dali_pipes.converters.remarks import REMARKS
+from dali_pipes.converters.source import Contents, Request, Sample, Source, Span, Stated
+from dali_pipes.converters.writing.pixels import decode
+from dali_pipes.errors import SourceError, listing
+from dali_pipes.fields import Field, Size
+
+#: The types of shape that have an area.
+_AREAS = ("polygon", "rectangle", "circle", "mask", "rotation", "oriented_rectangle")
+_CIRCLE = np.exp(np.linspace(0, 2j * np.pi, 64, endpoint=False))
+
+
+def labelme(
+    request: Request,
+    *,
+    class_map: Any = None,
+    masks: bool = True,
+    check_sizes: bool = True,
+    exif: str = "apply",
+) -> Source:
+    """Rectangles, polygons, circles and masks from labelme's JSON files, as objects."""
+    root, split, pairs, everywhere, remarks = pairing.paired(request, ".json")
+    found: set[str] = set()
+    kinds: set[str] = set()
+    for path in everywhere:
+        with suppress(SourceError):  # its sample is skipped in its turn
+            areas = [shape for shape in _document(path)["shapes"] if _type(shape) in _AREAS]
+            found, kinds = found | set(map(_name, areas)), kinds | set(map(_type, areas))
+    labels = with_background(sorted(found)) if class_map is None else read_class_map(class_map)
+    keys = {"masks": Field("planes")} if masks and kinds - {"rectangle"} else {}
+    if keys:
+        shapes.rasterizer()
+    fields = {"objects": objects_field(class_names(names_by_label(labels)), **keys)}
+
+    def samples() -> Iterator[Sample]:
+        for image, path in pairs:
+            name = os.path.relpath(image or path, root)
+            try:
+                document = _document(path)
+                size = stated_size(document.get("imageHeight"), document.get("imageWidth"))
+                read = partial(_objects, document["shapes"], labels, path)
+                content = Span(str(image)) if image else _own_image(document, path)
+                yield Sample(name, content, Stated(size, str(path), read) if check_sizes else read)
+            except SourceError as error:
+                yield Sample(name, error, {})
+
+    options = {"class_map": labels, "masks": bool(keys), **layouts.size_options(exif, check_sizes)}
+    images: Any = [(image, {}) for image, _ in pairs if image]
+    source = layouts.files_source(
+        root, split, fields, images, [path for _, path in pairs], **options
+    )
+    contents = Contents(fields, samples(), length=len(pairs), exif=exif, remarks=remarks)
+    return replace(source, read=lambda _: contents)
+
+
+def _document(path: Path) -> dict[str, Any]:
+    document = text.parse_json(text.read(path), path)
+    listed = document.get("shapes") if isinstance(document, dict) else None
+    if not isinstance(listed, list) or not all(isinstance(shape, dict) for shape in listed):
+        raise SourceError(f"{path} is not a labelme file: it has no list of shapes")
+    return dict(document)
+
+
+def _type(shape: Mapping[str, Any]) -> str:
+    return str(shape.get("shape_type") or "polygon")
+
+
+def _name(shape: Mapping[str, Any]) -> str:
+    return normalized(str(shape.get("label")).strip())
+
+
+def _own_image(document: Mapping[str, Any], path: Path) -> bytes | Span:
+    """The image that a file names or holds, where none has the file's own name."""
+    named = on_disk(path.parent / str(document.get("imagePath")))
+    if os.path.isfile(named):
+        return Span(str(named))
+    if not document.get("imageData"):
+        raise SourceError(f"it has no image: {named} does not exist")
+    return _unpacked(document["imageData"], f"{path}, imageData,")
+
+
+def _unpacked(data: Any, where: str) -> bytes:
+    try:
+        return base64.b64decode(str(data))
+    except ValueError:
+        raise SourceError(f"{where} is not valid base64") from None
+
+
+def _objects(
+    listed: list[Any], labels: Mapping[str, int], path: Path, size: Size
+) -> dict[str, Any]:
+    """The shapes that have one label and one `group_id` are one object."""
+    groups: dict[tuple[str, str], list[tuple[list[float], Any, str]]] = {}
+    remarks = []
+    for number, shape in enumerate(listed, 1):
+        where, name, group = f"{path}, shape {number},", _name(shape), shape.get("group_id")
+        if _type(shape) not in _AREAS:
+            remarks.append(f"shapes of the type {_type(shape)!r}")
+        elif name not in labels and name.strip("_").lower() != "background":
+            raise SourceError(f"{where} has the class {name!r}, not one of {listing(labels, 4)}")
+        else:
+            key = name, f"#{number}" if group is None else str(group)
+            groups.setdefault(key, []).append((_outline(shape, where), shape, where))
+    objects = {
+        "boxes": [shapes.around([v for part in own for v in part[0]]) for own in groups.values()],
+        "labels": [labels.get(name, 0) for name, _ in groups],
+        "masks": (np.any([_mask(*part, size) for part in own], 0) for own in groups.values()),
+        "image_id": layouts.id_in(path.stem),
+    }
+    return {"objects": objects, REMARKS: remarks}
+
+
+def _outline(shape: Mapping[str, Any], where: str) -> list[float]:
+    points = own if isinstance(own := shape.get("points"), list) else []
+    flat = [value for point in points for value in (point if isinstance(point, list) else [point])]
+    xy = text.numbers(flat, 2 * max(len(points), 2), f"{where} points,")
+    if _type(shape) == "circle":
+        rim = complex(*xy[:2]) + math.dist(xy[:2], xy[2:4]) * _CIRCLE
+        return list(np.column_stack([rim.real, rim.imag]).ravel())
+    if _type(shape) == "mask":  # its corners are those of its first and last pixel
+        return shapes.outline(np.add(np.floor(shapes.around(xy)), (0, 0, 1, 1)).tolist())
+    return shapes.outline(shapes.around(xy)) if _type(shape) == "rectangle" else xy
+
+
+def _mask(outline: list[float], shape: Mapping[str, Any], where: str, size: Size) -> np.ndarray:
+    if _type(shape) != "mask":
+        return shapes.filled([outline], size, where) > 0
+    whole = Image.new("L", size[::-1])
+    piece = decode(_unpacked(shape.get("mask"), f"{where} mask,")).convert("L")
+    whole.paste(piece, (int(outline[0]), int(outline[1])))
+    return np.asarray(whole) > 0

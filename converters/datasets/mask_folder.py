@@ -1,0 +1,162 @@
+"""Images in one folder, and their masks in another."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dali_pipes.converters.columns import LOOK_AHEAD
+from dali_pipes.converters.discovery import layouts, pairing, trees
+from dali_pipes.converters.discovery.class_folders import MASK_FOLDERS
+from dali_pipes.converters.discovery.classes import class_names, names_by_label, read_class_map
+from dali_pipes.converters.discovery.spelling import folded
+from dali_pipes.converters.formats.mask_files import MaskReader, label_map
+from dali_pipes.converters.remarks import Tally
+from dali_pipes.converters.source import Contents, Request, Source
+from dali_pipes.errors import SourceError, listing, one_of, warn
+from dali_pipes.fields import Field
+
+_MASK_NAME = re.compile(r"[_.-](mask|seg|segmentation|label|gt)$")
+#: Gray values from here up are made for the eye, and are hardly class ids that start there.
+_VISIBLE = 40
+
+
+def mask_folder(
+    request: Request,
+    *,
+    mask_map: Any = None,
+    mask_suffix: str | None = None,
+    class_map: Any = None,
+    exif: str = "apply",
+) -> Source:
+    """Folders `images` and `masks`, with index, palette, 0/255 or colour masks."""
+    root = request.existing_root()
+    if not root.is_dir():
+        raise SourceError(f"{root} is a file; mask-folder takes the folder of images/ and masks/.")
+    tree = trees.walk(root, request.is_image)
+    names = [entry.name for entry in tree.entries]
+    split, belongs = pairing.chosen_split(names or [""], request.split, root)
+    images, masks = _by_key(root, list(filter(belongs, names)), mask_suffix)
+
+    classes: tuple[str, ...] = ()
+    lists, reader = [], None if mask_map is None else MaskReader.of(mask_map)
+    if found := label_map(root):
+        lists, classes, reader = [found[0]], tuple(found[1]), reader or MaskReader(found[2])
+    if class_map is None and not found and (root / "classes.txt").is_file():
+        class_map = root / "classes.txt"
+    if class_map is not None:
+        classes = class_names(names_by_label(read_class_map(class_map)))
+    pairs = [(image, masks[key]) for key, image in images.items() if key in masks]
+    files = [mask for _, mask in pairs]
+    others = (e.name for e in tree.others if belongs(e.name) and "/" in e.name)
+    remarks = Tally.of_files(others)
+    for key in sorted(masks.keys() - images.keys()):
+        remarks.add(os.path.relpath(masks[key], root), ["masks without an image"])
+    options: dict[str, Any] = {
+        "classes": classes,
+        "exif": one_of("exif", exif, ("apply", "ignore")),
+    }
+    options |= reader.reuse_key if reader else {}
+
+    def source(reader: MaskReader, names: tuple[str, ...]) -> Source:
+        samples = [(image, reader.targets(mask)) for image, mask in pairs]
+        fields = {"mask": Field("mask", names)}
+        return layouts.files_source(
+            root, split, fields, samples, files + lists, remarks=remarks, **options
+        )
+
+    def read(scratch: Path) -> Contents:
+        own = reader if reader and reader.ids else _surveyed(files)
+        names = classes or ("background", "foreground") * own.complete
+        alone = [
+            (os.path.relpath(images[k], root), "it has no mask") for k in images if k not in masks
+        ]
+        return replace(source(own, names).read(scratch), left_out=alone)
+
+    return replace(source(MaskReader({}), classes), read=read)
+
+
+def _by_key(
+    root: Path, names: list[str], suffix: str | None
+) -> tuple[dict[str, Path], dict[str, Path]]:
+    """The images and the masks, by the name that they share."""
+
+    def in_mask_folder(name: str) -> bool:
+        return not set(folded(name).split("/")[:-1]).isdisjoint(MASK_FOLDERS)
+
+    def has_mask_name(name: str) -> bool:
+        key = pairing.key_of(name)
+        return key.endswith(folded(suffix)) if suffix else bool(_MASK_NAME.search(key))
+
+    is_mask = in_mask_folder if any(map(in_mask_folder, names)) else has_mask_name
+    images = pairing.by_key(root, (name for name in names if not is_mask(name)))
+    masks = pairing.by_key(root, filter(is_mask, names))
+    if not images or not masks:
+        raise SourceError(
+            f"{root} needs a folder images and a folder masks, or masks with names such as "
+            "a_mask.png. For folders elsewhere, convert as 'pairs' with fields={'mask': 'mask'}."
+        )
+    ending = _usual_ending(masks, images, root) if suffix is None else folded(suffix)
+    masks = {k.removesuffix(ending) if k.endswith(ending) else f"/{k}": v for k, v in masks.items()}
+    if not images.keys() & masks.keys():
+        raise SourceError(
+            f"No image in {root} ({listing(images, 2)}) has a mask of its name "
+            f"({listing((path.name for path in masks.values()), 2)}); pass mask_suffix=."
+        )
+    return images, masks
+
+
+def _usual_ending(masks: Iterable[str], images: dict[str, Path], root: Path) -> str:
+    """What most masks add to their images' names."""
+    endings = Counter(
+        key[cut.start() :]
+        for key in masks
+        for cut in re.finditer(r"[_. -]|$", key)
+        if key[: cut.start()] in images
+    )
+    best = endings.most_common(2)
+    if len(best) == 2 and best[0][1] == best[1][1]:
+        raise SourceError(
+            f"The masks in {root} end in both {best[0][0]!r} and {best[1][0]!r}; choose with "
+            "mask_suffix=."
+        )
+    return best[0][0] if best else ""
+
+
+def _surveyed(files: list[Path]) -> MaskReader:
+    """How to read masks without a `mask_map`. In a store, 255 is padding and never a class."""
+    counts, drawn, binary, errors = np.zeros(256, int), 0, 0, []
+    for at in np.random.default_rng(0).permutation(len(files)):
+        try:
+            values = MaskReader({}).read(files[at]).astype(int).clip(0, 256)
+        except SourceError as error:
+            errors.append(error)
+        else:
+            own = np.bincount(values.ravel(), minlength=257)[:256]
+            counts, drawn = counts + own, drawn + bool(own[1:].any())
+            binary += bool(own[255] and not own[1:255].any())
+        if drawn + len(errors) >= LOOK_AHEAD:
+            break
+    if len(errors) > drawn:
+        raise SourceError(f"{errors[0]}.")
+    levels = np.flatnonzero(counts[1:255]) + 1
+    if counts[255] and not len(levels):
+        return MaskReader({0: 0, 255: 1}, complete=True)
+    if counts[224:255].any() and counts[32:224].sum() < 0.1 * counts.sum() and counts[255]:
+        warn(
+            f"Masks such as {files[0]} are black and white with blurred edges, so the values from "
+            "128 up become 1, and the rest 0; mask_map= says otherwise."
+        )
+        return MaskReader({value: value // 128 for value in range(256)}, complete=True)
+    if counts[255] and (levels[0] >= _VISIBLE or 2 * binary >= drawn):
+        proposal = {int(value): label for label, value in enumerate([*levels[:8], 255], 1)}
+        raise SourceError(
+            f"Masks such as {files[0]} hold {listing([*levels, 255])}, where 255 may be a class or "
+            f"void; pass mask_map={proposal} or the like, or {{255: 255}} for void."
+        )
+    return MaskReader({})

@@ -1,0 +1,99 @@
+"""Where Ultralytics, Roboflow and labelling tools put a YOLO dataset's files."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dali_pipes.converters.discovery import listed_files, pairing, splits, trees
+from dali_pipes.converters.discovery.class_folders import split_word
+from dali_pipes.converters.discovery.spelling import on_disk
+from dali_pipes.converters.formats import text
+from dali_pipes.converters.source import Request
+from dali_pipes.errors import SourceError, listing
+
+CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+
+
+class Layout(NamedTuple):
+    root: Path
+    split: str
+    images: list[Path]
+    #: The folders that were searched for them.
+    folders: list[Path]
+    #: What `data.yaml` holds. Without one, a list of classes gives the `names`.
+    settings: Mapping[str, Any]
+    #: The file that holds those.
+    file: Path | None
+
+
+def locate(request: Request) -> Layout:
+    root = request.existing_root()
+    files = [root] if root.is_file() else sorted(root.glob("[!.]*.y*ml"))
+    files = [path for path in files if path.stem in ("data", "dataset")] or files
+    if len(files) > 1:
+        raise SourceError(f"{root} holds {listing(p.name for p in files)}; pass one as root=.")
+    return _by_settings(files[0], request.split) if files else _by_folders(root, request.split)
+
+
+def label_file(image: Path) -> Path:
+    """In the folder `labels` that takes the place of the last `images`, or beside the image."""
+    start, found, rest = str(image.with_suffix(".txt")).rpartition("/images/")
+    places = [Path(f"{start}/labels/{rest}")] * bool(found) + [image.with_suffix(".txt")]
+    return next(filter(os.path.lexists, map(on_disk, places)), places[0])
+
+
+def _by_settings(path: Path, wanted: str | None) -> Layout:
+    import yaml
+
+    try:  # as text, or else the class `no` would be False and `010` would be 8
+        settings = yaml.load(text.decode(text.read(path), path), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise SourceError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(settings, dict):
+        raise SourceError(f"{path} must hold keys such as train, val and names.")
+    given = {key: own for key, own in settings.items() if own and own not in ("null", "~")}
+    available = [key for key in given if key not in ("path", "names", "nc", "download")]
+    split = splits.choose(wanted, list(filter(splits.is_split, available)) or available, path)
+    images, folders = [], []
+    for name in given[split] if isinstance(given[split], list) else [given[split]]:
+        place = _place(path, str(given.get("path", "")), str(name))
+        if place.is_dir():
+            folders.append(place)
+            images += [place / entry.name for entry in trees.walk(place).entries]
+        else:
+            lines = [line for _, line in text.lines(text.read(place), place)]
+            images += listed_files.located(lines, place.parent, place, split) if lines else []
+    return Layout(path.parent, split, images, folders, given, path)
+
+
+def _place(file: Path, base: str, name: str) -> Path:
+    """Paths are often another machine's, and Roboflow starts each with a `../` too many."""
+    name, base = name.replace("\\", "/"), base.replace("\\", "/")
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    inside = "/".join(part for part in parts if part != "..")
+    places = [file.parent / base / n for n in (inside, name)[:: -1 if name[:1] == "/" else 1]]
+    places += [file.parent / name]
+    # Some of the path must remain that tells the split.
+    tails = (parts[start:] for start in range(len(parts)))
+    places += [file.parent.joinpath(*t) for t in tails if t == parts or split_word("/".join(t))]
+    for place in map(on_disk, places):
+        if os.path.exists(place):
+            return Path(os.path.abspath(place))
+    raise SourceError(f"{file} names {name}, but {places[0]} does not exist.")
+
+
+def _by_folders(root: Path, wanted: str | None) -> Layout:
+    tree = trees.walk(root)
+    names = [entry.name for entry in tree.entries]
+    if not names:
+        raise SourceError(f"{root} holds neither a data.yaml nor images.")
+    # CVAT's folders are called obj_train_data and obj_valid_data.
+    plain = {name: re.sub(r"^obj_(\w+)_data/", r"\1/", name) for name in names}
+    split, belongs = pairing.chosen_split(plain.values(), wanted, root)
+    images = [root / name for name in names if belongs(plain[name])]
+    lists = (root / e.name for e in tree.others if os.path.basename(e.name) in CLASS_LISTS)
+    file = next(lists, None)
+    settings = {"names": [line for _, line in text.lines(text.read(file), file)]} if file else {}
+    return Layout(root, split, images, sorted({path.parent for path in images}), settings, file)

@@ -1,0 +1,142 @@
+"""Class ids from mask files that hold indices, gray values, a palette or colours."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from dali_pipes.converters.formats import delimited, text
+from dali_pipes.converters.source import Span, Stated
+from dali_pipes.converters.writing import pixels
+from dali_pipes.errors import OptionError, SourceError, listing
+from dali_pipes.fields import Size
+from dali_pipes.fields.masks import MAX_ID
+
+Colour = tuple[int, int, int]
+_MOST_COLOURS = 4096
+_LABEL_MAPS = ("labelmap.txt", "class_dict.csv", "label_class_dict.csv")
+
+
+@dataclass(frozen=True)
+class MaskReader:
+    """`ids` maps values and colours. Other values stay, or are errors if it is `complete`."""
+
+    ids: Mapping[int | Colour, int]
+    complete: bool = False
+
+    @classmethod
+    def of(cls, mask_map: Any) -> "MaskReader":
+        """From the user's option. On the command line, a key is text such as "255" or "0,0,128"."""
+        ids: dict[Any, int] = {}
+        for key, value in mask_map.items() if isinstance(mask_map, Mapping) else [("", mask_map)]:
+            numbers = tuple(map(int, re.findall(r"-?\b\d+\b", str(key))))
+            most = 255 if len(numbers) == 3 else MAX_ID
+            is_key = len(numbers) in (1, 3) and 0 <= min(numbers) <= max(numbers) <= most
+            if not (is_key and str(value).isdecimal() and int(value) <= MAX_ID):
+                raise OptionError(
+                    f"mask_map has {key!r}: {value!r:.60}; it must map values or RGB triples to "
+                    "ids, as {255: 1} and {(128, 0, 0): 1} do."
+                )
+            ids[numbers if len(numbers) == 3 else numbers[0]] = int(value)
+        return cls(ids)
+
+    @property
+    def reuse_key(self) -> dict[str, Any]:
+        return {"mask_map": sorted(map(str, self.ids.items()))} if self.ids else {}
+
+    def targets(self, path: Path) -> Stated:
+        return Stated(partial(_size, path), str(path), partial(self._targets, path), False)
+
+    def read(self, path: Path) -> np.ndarray:
+        try:
+            image = pixels.decode(Span(str(path)).read())
+            has_colours = any(isinstance(key, tuple) for key in self.ids)
+            if image.mode in ("RGB", "RGBA", "LA") or (has_colours and image.mode in ("P", "L")):
+                return self._by_colour(image, has_colours)
+            values = np.asarray(image)
+            return self._by_value(values.astype(np.uint8) if image.mode == "1" else values)
+        except (OSError, SourceError, SyntaxError) as error:
+            raise SourceError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+    def _targets(self, path: Path, size: Size) -> dict[str, Any]:
+        if (ids := self.read(path)).shape != size:
+            raise SourceError(f"{path}: the mask has shape {ids.shape}, but the image is {size}")
+        return {"mask": ids}
+
+    def _by_value(self, values: np.ndarray) -> np.ndarray:
+        mapped = {key: own for key, own in self.ids.items() if isinstance(key, int)}
+        if (
+            not mapped
+            or values.dtype.kind == "f"
+            or not 0 <= values.min() <= values.max() <= MAX_ID
+        ):
+            return values
+        table = np.full(MAX_ID + 1, -1) if self.complete else np.arange(MAX_ID + 1)
+        table[list(mapped)] = list(mapped.values())
+        if (ids := table[values]).min() < 0:
+            raise SourceError(
+                f"it has the value {values[ids < 0][0]}, but the other masks have only "
+                f"{listing(mapped)}; say what each means with mask_map="
+            )
+        return np.asarray(ids)
+
+    def _by_colour(self, image: Image.Image, has_colours: bool) -> np.ndarray:
+        rgb, alpha = image.convert("RGB"), pixels.transparency(image)
+        if alpha is not None and rgb.getcolors(1):  # drawn in the alpha channel alone
+            return self._by_value(alpha)
+        found: Any = rgb.getcolors(_MOST_COLOURS)
+        if not found:
+            raise SourceError("it has the colours of a photo or a JPEG, not one for each class")
+        colours, values = sorted(colour for _, colour in found), np.asarray(rgb)
+        grays = [colour for colour in colours if len(set(colour)) == 1]
+        if grays == colours and (
+            not has_colours or (image.mode == "L" and not self.ids.keys() >= set(colours[1:]))
+        ):
+            return self._by_value(values[..., 0])
+        known = {(0, 0, 0): 0, **{c: self.ids[c[0]] for c in grays if c[0] in self.ids}, **self.ids}
+        if unknown := [colour for colour in colours if colour not in known]:
+            raise SourceError(
+                f"it has the colours {listing(unknown)}; give each its id, as in "
+                f"mask_map={{{unknown[0]}: 1}}"
+            )
+        weights = np.array([65536, 256, 1], np.int32)
+        places = np.searchsorted(np.array(colours) @ weights, values @ weights)
+        return np.asarray(np.array([known[colour] for colour in colours])[places])
+
+
+def label_map(folder: Path) -> tuple[Path, list[str], dict[int | Colour, int]] | None:
+    """CVAT's `labelmap.txt` or a table of `name,r,g,b`, with its classes and their colours."""
+    path = next(filter(Path.is_file, (folder / name for name in _LABEL_MAPS)), None)
+    if path is None:
+        return None
+    if path.suffix == ".csv":
+        table = delimited.read(path, ["r"])
+        columns = [table.column(channel) for channel in "rgb"]
+        rows = [
+            (n, cells[min({0, 1, 2, 3} - set(columns))], [cells[at] for at in columns])
+            for n, cells in table.rows
+        ]
+    else:
+        lines = [(n, f"{line}:".split(":")) for n, line in text.lines(text.read(path), path)]
+        rows = [
+            (n, name, re.findall(r"[^, ]+", rgb)) for n, (name, rgb, *_) in lines if name[:1] != "#"
+        ]
+    rows.sort(key=lambda row: row[1] != "background")
+    colours: dict[Any, int] = {}
+    for label, (number, _, cells) in enumerate(rows):
+        colour = tuple(text.integers(cells, 3, f"{path}, line {number},")) if cells else None
+        if colour and colours.setdefault(colour, label) != label:
+            raise SourceError(f"{path}, line {number}, gives a second class the colour {colour}.")
+    return path, [name.strip() for _, name, _ in rows], colours
+
+
+def _size(path: Path) -> Size | None:
+    with suppress(OSError, SyntaxError, ValueError), Image.open(path) as image:
+        return image.height, image.width
+    return None

@@ -1,0 +1,100 @@
+"""Whether a finished store holds what a conversion would write."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dali_pipes.converters.source import Source
+from dali_pipes.errors import listing
+from dali_pipes.store.manifest import Manifest, Origin
+
+#: How many of a source's files an excerpt reads, and how much of each at its start, middle and end.
+_EXCERPT_FILES, _EXCERPT_BYTES = 64, 1 << 16
+
+
+def difference(old: Manifest, found: Source, origin: Origin, options: dict[str, Any]) -> str | None:
+    """How the store differs, as the end of "holds a store ..."."""
+    if (old.source.name, old.source.split) != (origin.name, origin.split):
+        return f"of {title(old.source)}, not of {title(origin)}"
+    for key in {**old.options, **options}:
+        if old.options.get(key) != options.get(key):
+            was, now = (repr(values.get(key))[:80] for values in (old.options, options))
+            return f"made with {key}={was}, not {now}"
+    if old.source.fingerprint != origin.fingerprint:
+        return "whose source files have changed since"
+    if _earlier_excerpt(old.source, found) not in ("", origin.excerpt):
+        return f"of other files with the same names, sizes and times, from {old.source.root}"
+    for name, classes in found.classes.items():
+        if classes and name in old.fields and old.fields[name].classes != tuple(classes):
+            return f"with the classes {listing(old.fields[name].classes)}, not {listing(classes)}"
+    return None
+
+
+def _earlier_excerpt(old: Origin, found: Source) -> str:
+    """The first release recorded none, but the source that it read may still be there."""
+    if old.excerpt or not (found.root and found.files and old.root != str(found.root)):
+        return old.excerpt
+    files = [os.path.join(old.root, os.path.relpath(path, found.root)) for path in found.files]
+    return excerpt(files) if all(map(os.path.exists, files)) else ""
+
+
+def excerpt(files: Sequence[str | Path]) -> str:
+    """A digest of bytes from all over these files."""
+    digest = hashlib.sha256()
+    for at in np.unique(np.linspace(0, len(files) - 1, min(len(files), _EXCERPT_FILES)).round()):
+        with suppress(OSError):
+            if os.path.isfile(path := files[int(at)]):
+                with open(path, "rb") as file:
+                    last = max(os.path.getsize(path) - _EXCERPT_BYTES, 0)
+                    for start in sorted({0, last // 2, last}):
+                        digest.update(os.pread(file.fileno(), _EXCERPT_BYTES, start))
+    return digest.hexdigest()[:16] if files else ""
+
+
+def same_contents(old: Manifest, new: Manifest) -> bool:
+    def same(name: str) -> bool:  # earlier versions took any whole number for a label
+        kinds = old.fields[name].kind, new.fields[name].kind
+        return old.fields[name] == new.fields[name] or kinds == ("label", "array")
+
+    if (old.identity, old.images, old.fields.keys()) == (
+        new.identity,
+        new.images,
+        new.fields.keys(),
+    ):
+        return all(map(same, old.fields))
+    return is_part_of(old, new)
+
+
+def is_part_of(old: Manifest, new: Manifest) -> bool:
+    """Whether `old` holds the same samples, from a version that left their further columns out."""
+    return (
+        new.source.all_columns
+        and not old.source.all_columns
+        and all(new.fields.get(name) == field for name, field in old.fields.items())
+        and all(new.files.get(name) == checksum for name, checksum in old.files.items())
+    )
+
+
+def title(origin: Origin) -> str:
+    return f"{origin.name} ({origin.split})" if origin.split else origin.name
+
+
+def fingerprint(found: Source) -> str:
+    """A digest of each source file's name, size and modification time."""
+    if found.files is None:
+        return ""
+    digest = hashlib.sha256()
+    prefix = os.path.join(found.root, "") if found.root else ""
+    for path in found.files:
+        try:
+            status = os.stat(path)
+            state = (status.st_size, status.st_mtime_ns)
+        except OSError:  # such as a dangling link, which conversion reports
+            state = (-1, -1)
+        digest.update(b"%s\0%d\0%d\0" % (os.fsencode(str(path).removeprefix(prefix)), *state))
+    return digest.hexdigest()
