@@ -1,5 +1,6 @@
 import functools
 import io
+import os
 import threading
 import time
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -14,6 +15,7 @@ import dali_pipes as dp
 from dali_pipes.tools import generated
 from tests import clips, helpers, native
 
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or it asks the internet for its latest version
 settings.register_profile(
     "quick",
     max_examples=40,

@@ -44,6 +44,14 @@ RECIPES = {
     "timm": timm(
         auto_augment="rand-m9-mstd0.5-inc1", re_prob=0.5, re_mode="pixel", interpolation="random"
     ),
+    "rest": [
+        CROP,
+        T.RandomOrder([T.RandomInvert(), T.RandomPosterize(6), T.RandomAutocontrast()]),
+        T.RandomAdjustSharpness(1.5),
+        T.RandomChannelPermutation(),
+        T.GaussianNoise(),
+    ],
+    "degrade": [T.RandomResize(20, 30), T.RandomEqualize(0.1), T.JPEG((80, 95)), T.TenCrop(16)],
     "timm-3a": timm(auto_augment="3a", train_crop_mode="rkrr", color_jitter=None),
 }
 #: These mix samples, so a sample's pixels depend on its batch.
@@ -72,6 +80,15 @@ JOINT = {
         T.RandomCrop(28),
         T.Pad(2, padding_mode="reflect"),
     ],
+    "mosaic": [T.Mosaic(80), T.RandomAffine(10, scale=(0.6, 1.4)), T.CenterCrop(40)],
+    "bend": [
+        T.RandomPerspective(),
+        T.ElasticTransform(),
+        T.ClampBoundingBoxes(),
+        T.ClampKeyPoints(),
+        T.FixedSizeCrop(50),
+        T.ConvertBoundingBoxFormat("xyxy"),
+    ],
 }
 #: Every way of moving pixels, for the fields that follow the image.
 FOLLOWING = {
@@ -81,5 +98,8 @@ FOLLOWING = {
     "warp": [T.RandomAffine(40, (0.1, 0.1), (0.8, 1.3), 10, "bilinear"), T.Transpose()],
     "choice": [T.RandomChoice([T.RandomRotation(90, expand=True), T.Pad(3)]), T.Resize((25, 30))],
     "batch": [T.RandomShortestSize([20, 40]), T.RandomHorizontalFlip(), T.PadToBatch(8)],
+    "tiles": [T.Tiles(28, 4)],
     "buckets": [T.BucketCrop([(16, 16), (16, 24)])],
 }
+#: For stores with keypoints, and without masks.
+POSE = [T.Mosaic(64), T.RandomApply([T.MixUp()]), T.SanitizeKeyPoints()]

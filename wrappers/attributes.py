@@ -56,14 +56,14 @@ class _ReadOnlyDataset(Dataset):
 
 
 def dataset_of(store: Store, config: Config, indices: np.ndarray | None) -> Any:
-    if clips := config.clips:
-        return range(len(clips)) if indices is None else clips.of_videos(indices)
+    if parts := config.parts:
+        return range(len(parts)) if indices is None else parts.of_rows(indices)
     targets, modes = config.targets, {channels: mode for mode, channels in CHANNELS.items()}
     dataset = _ReadOnlyDataset(
         store,
         target_transform=targets.transform,
         mode=modes[config.channels],
         target=targets.names,
-        target_keys=targets.keys or None,
+        target_keys=targets.renamed or targets.keys or None,
     )
     return dataset if indices is None else Subset(dataset, indices)  # type: ignore[arg-type]

@@ -12,14 +12,18 @@ from dali_pipes.errors import OptionError
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.backends.cpu import CpuBackend
 from dali_pipes.graph.backends.gpu import GpuBackend
+from dali_pipes.graph.custom import check_still
 from dali_pipes.graph.decoding import ImageDecoder
 from dali_pipes.graph.pipeline import CompiledPipeline
-from dali_pipes.ir import OpGraph, following, fuse, ops, walk, without
-from dali_pipes.sampling import Clips, Schedule, Sharding
+from dali_pipes.graph.reading import StoreReading
+from dali_pipes.ir import OpGraph, following, fuse, ops, walk, with_partners, without
+from dali_pipes.sampling import Clips, Parts, Schedule, Sharding
 from dali_pipes.store import DataSource
 from dali_pipes.transforms.base import Transform
-from dali_pipes.transforms.lowering import check_targets, lower
+from dali_pipes.transforms.fitting import box_format_of, check_targets
+from dali_pipes.transforms.lowering import lower
 from dali_pipes.wrappers.runtime import devices
+from dali_pipes.wrappers.runtime.boxes import BoxStyle
 from dali_pipes.wrappers.runtime.soft_labels import blended
 from dali_pipes.wrappers.runtime.targets import Targets
 
@@ -40,7 +44,8 @@ class Config:
 
     source: DataSource
     schedule: Schedule
-    clips: Clips | None
+    #: The clips or tiles, where samples are those.
+    parts: Parts | None
     transforms: Sequence[Transform]
     targets: Targets
     batch_size: int
@@ -64,6 +69,8 @@ class Config:
     output: Mapping[str, int | None] | None
     batch_transform: Callable[[Any], Any] | None
     even_batches: bool
+    #: As the arguments say it. `box_style` also heeds the transforms.
+    boxes: BoxStyle
     #: False once MixUp and CutMix are turned off. Labels stay soft.
     mixing: bool = True
 
@@ -77,27 +84,54 @@ class Config:
 
     def compile(self, backend: Backend) -> CompiledPipeline:
         """Lower the transforms to operations, fuse them, and compile them for a back end."""
-        decoder = ImageDecoder(self.source, self.channels, backend)
-        if decoder.spec.dense and self.dtype == torch.uint8:
-            raise OptionError(f"{self.source.title} holds dense values, which uint8 cannot hold.")
-        stored = replace(decoder.spec, white=255 if self.dtype == torch.uint8 else 1)
-        output = ops.Normalize(dtype=GRAPH_TYPES[self.dtype], channels_last=self.channels_last)
-        graph = lower(self.transforms, stored, decoder.sideways, self.channels, output)
-        targets, boxes = self.targets, [kind for kind in self.targets.spatial if kind.has_boxes]
-        check_targets(graph, bool(targets.spatial), bool(boxes))
+        decoder, targets = ImageDecoder(self.source, self.channels, backend), self.targets
+        graph = self._lowered
+        for node in walk(graph.nodes) if targets.spatial else ():
+            check_still(node, backend.device)
         mix = next((node.op for node in walk(graph.nodes) if isinstance(node.op, ops.Mix)), None)
         if mix:  # a target that it cannot mix is refused now
             blended(targets.kinds, mix, self.source, bool(targets.transform))
-        graph = graph if self.mixing else without(graph, ops.Mix)
-        rasters = {}
+        graph = graph if self.mixing else without(without(graph, ops.Mix), ops.Blend)
+        objects, crowd, rasters = [targets.objects] if targets.objects else [], None, {}
+        if not self.boxes.keep_crowd and objects and "iscrowd" in objects[0].known_keys:
+            crowd = f"{objects[0].stem}.iscrowd"
         for kind in targets.rasters:
             own = ImageDecoder(self.source, self.channels, backend, kind)
             branch = self._fused(following(graph, kind, own.spec), own)
-            rasters[kind.name] = CompiledPipeline(own, branch, boxes, (), None, self.seed)
-        graph, masks = self._fused(graph, decoder), targets.masks
-        return CompiledPipeline(
-            decoder, graph, targets.spatial, masks, self.clips, self.seed, rasters, mix
-        )
+            reading = StoreReading(own, (), objects, crowd)
+            rasters[kind.name] = CompiledPipeline(reading, branch, None, self.seed)
+        tiles = any(isinstance(node.op, ops.Mosaic) for node in walk(graph.nodes))
+        masks = [replace(mask, widened=tiles and mask.is_regions) for mask in targets.masks]
+        reading = StoreReading(decoder, masks, targets.spatial, crowd)
+        graph = self._fused(with_partners(graph), decoder)
+        return CompiledPipeline(reading, graph, self.parts, self.seed, rasters, mix)
+
+    @property
+    def clips(self) -> Clips | None:
+        return self.parts if isinstance(self.parts, Clips) else None
+
+    @cached_property
+    def box_style(self) -> BoxStyle:
+        return replace(self.boxes, format=box_format_of(self._lowered, self.boxes.format))
+
+    @property
+    def can_mix(self) -> bool:
+        """Whether the transforms have a MixUp or a CutMix."""
+        return any(isinstance(node.op, ops.Mix | ops.Blend) for node in walk(self._lowered.nodes))
+
+    @cached_property
+    def _lowered(self) -> OpGraph:
+        decoder = ImageDecoder(self.source, self.channels, self._backend())
+        if decoder.spec.dense and self.dtype == torch.uint8:
+            raise OptionError(f"{self.source.title} holds dense values, which uint8 cannot hold.")
+        white, has_boxes = 255 if self.dtype == torch.uint8 else 1, bool(self.targets.objects)
+        stored = replace(decoder.spec, white=white, has_boxes=has_boxes)
+        output = ops.Normalize(dtype=GRAPH_TYPES[self.dtype], channels_last=self.channels_last)
+        graph = lower(self.transforms, stored, decoder.sideways, self.channels, output)
+        kinds = [kind for kind in self.targets.kinds if kind.field.annotated]
+        check_targets(graph, kinds, whole_images=self.parts is None)
+        box_format_of(graph, self.boxes.format)
+        return graph
 
     @property
     def threads(self) -> int:
@@ -140,8 +174,8 @@ class Config:
     @cached_property
     def state(self) -> dict[str, Any]:
         """What decides each epoch's samples, which a checkpoint must share to be resumed."""
-        clips = {"clips": self.clips.state()} if self.clips else {}
-        return {"store": self.source.identity, "seed": self.seed, **self.schedule.state(), **clips}
+        parts = self.parts.state() if self.parts else {}
+        return {"store": self.source.identity, "seed": self.seed, **self.schedule.state(), **parts}
 
     def _fused(self, graph: OpGraph, decoder: ImageDecoder) -> OpGraph:
         return fuse(graph, self.region_decoding and decoder.storage == "encoded")

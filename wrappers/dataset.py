@@ -2,19 +2,25 @@
 
 import io
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch.utils.data
 from PIL import Image
 
-from dali_pipes.errors import OptionError, StoreError, one_of, without_pillow_warnings
+from dali_pipes.errors import OptionError, StoreError, one_of, warn, without_pillow_warnings
 from dali_pipes.fields import Field, load_coordinates
 from dali_pipes.fields.rasters import dense_values
+from dali_pipes.graph.decoding import OnesDecoder
 from dali_pipes.store import CHANNELS, Store, as_store, bus_errors, row_in
 from dali_pipes.wrappers.runtime.target_reader import TargetReader
 from dali_pipes.wrappers.runtime.targets import Targets, sample_of
+
+_MOVING = re.compile(
+    r"\w*(Flip|Crop|Rotat|Affine|Perspective|Resize|Pad|Zoom|Elastic|Scale[JR])\w*"
+)
 
 
 class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
@@ -30,6 +36,10 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         load_bytes: Give the stored file undecoded; a PNG where the store holds an array.
         target: As for `Loader`.
         target_keys: As for `Loader`.
+        transforms: Called on `(image, target)` last, and gives both. It is the place for whatever
+            moves pixels, so that masks, boxes and points move too.
+        tv_tensors: Give boxes, masks and points as torchvision's `tv_tensors`, which its v2
+            transforms move.
 
     Example:
         >>> image, label = dp.Dataset("stores/train")[0]
@@ -45,7 +55,9 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         load_bytes: bool = False,
         *,
         target: str | Sequence[str] | None = None,
-        target_keys: Sequence[str] | None = None,
+        target_keys: Sequence[str] | Mapping[str, str] | None = None,
+        transforms: Callable[[Any, Any], tuple[Any, Any]] | None = None,
+        tv_tensors: bool = False,
     ) -> None:
         self.store = as_store(store)
         self._source = source = self.store.source
@@ -57,6 +69,13 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         self._backend = one_of("backend", backend, ("pil", "numpy"))
         self._load_bytes = load_bytes
         self._targets = Targets(source, target, target_keys, None)
+        self.transforms, self._tv_tensors = transforms, tv_tensors
+        moving = _MOVING.search(repr(transform)) if self._targets.spatial else None
+        if moving and target_transform is None:
+            warn(
+                f"transform= has a {moving[0]}, which moves the image but not "
+                f"{self._targets.spatial[0].name!r}; pass it as transforms=, with tv_tensors=True."
+            )
 
     def __len__(self) -> int:
         return len(self.store)
@@ -70,10 +89,9 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         finally:
             if bus_errors.cut:
                 self._source.check_unchanged()
-        return (
-            self.transform(image) if self.transform else image,
-            self.target_transform(target) if self.target_transform else target,
-        )
+        image = self.transform(image) if self.transform else image
+        target = self.target_transform(target) if self.target_transform else target
+        return self.transforms(image, target) if self.transforms else (image, target)
 
     def filename(self, i: int, basename: bool = False, absolute: bool = False) -> str:
         """The file that a sample came from.
@@ -98,7 +116,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         targets, source, sizes = self._targets, self._source, self._source.read_sizes(rows)
         outputs: dict[str, Any] = {}
         for mask in targets.masks:
-            stored = mask.field in source.fields
+            stored = not isinstance(mask, OnesDecoder)
             ids = self._decoded(mask.stem, rows) if stored else np.ones(sizes[0])
             outputs[mask.field] = [torch.from_numpy(np.asarray(ids, np.int32))]
         for kind in targets.rasters:
@@ -109,7 +127,12 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
                 image = self._decoded(kind.stem, rows).convert(self._mode)
                 outputs[kind.name] = [self._delivered(image)]
         coordinates = load_coordinates(targets.spatial, source, rows)
-        return sample_of(targets.read(TargetReader(source, rows, coordinates, outputs, sizes)), 0)
+        batch = targets.read(TargetReader(source, rows, coordinates, outputs, sizes))
+        if self._tv_tensors:
+            from torchvision import tv_tensors
+
+            batch = targets.to_tv_tensors(batch, [tuple(sizes[0].tolist())], tv_tensors)
+        return sample_of(batch, 0)
 
     def _delivered(self, image: Any) -> Any:
         return np.array(image) if self._backend == "numpy" else image

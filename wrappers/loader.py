@@ -14,16 +14,20 @@ import torch
 from typing_extensions import Self
 
 from dali_pipes.errors import DaliPipesError, OptionError, one_of, whole_number
-from dali_pipes.sampling import Clips, Cursor, Progress, ShuffleSchedule
+from dali_pipes.fields.boxes import BOX_FORMATS
+from dali_pipes.sampling import Clips, Cursor, Parts, Progress, ShuffleSchedule, Tiling
 from dali_pipes.sampling.schedule import check_position
 from dali_pipes.store import CHANNELS, DataSource, Store, as_store
 from dali_pipes.store.views import checked_rows
+from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.compat.from_torchvision import translated
+from dali_pipes.transforms.windows import tiling_of
 from dali_pipes.wrappers.agreement import check_agreement, loader_name
 from dali_pipes.wrappers.attributes import NoEffectError, RankSampler, dataset_of
 from dali_pipes.wrappers.config import GRAPH_TYPES, Config
 from dali_pipes.wrappers.passes import Passes
 from dali_pipes.wrappers.runtime import devices
+from dali_pipes.wrappers.runtime.boxes import BoxStyle
 from dali_pipes.wrappers.runtime.prefetcher import Prefetcher
 from dali_pipes.wrappers.runtime.targets import Targets, output_places
 from dali_pipes.wrappers.runtime.timeline import Timeline
@@ -41,7 +45,12 @@ class Loader:
             and give each sample exactly once across all ranks.
         transforms: A list of `dali_pipes.transforms`, or a torchvision `Compose`.
         target: A field name, or a tuple of names. By default the dataset's main target.
-        target_keys: Further keys for the dicts of the target `objects`.
+        target_keys: Further keys for the dicts of the target `objects`. A dict also names them,
+            as `{"class_labels": "labels"}` does for Hugging Face's detectors.
+        box_format: `"xyxy"`, which is the default, `"xywh"` or `"cxcywh"`.
+        normalize_boxes: Divide boxes by the image's width and height, before any batch padding.
+        max_objects: Give `objects` as one dict of tensors, padded to this many, with a `count`.
+        keep_crowd: False leaves out the objects whose `iscrowd` is set.
         target_transform: Called on each sample's target, as in torchvision. Its tensors are on
             the CPU on any device, and those that it returns are moved to the device.
         output: Makes each batch a dict with these keys, in place of `target`. Each value is a
@@ -93,7 +102,11 @@ class Loader:
         train: bool = False,
         transforms: Any = (),
         target: str | Sequence[str] | None = None,
-        target_keys: Sequence[str] | None = None,
+        target_keys: Sequence[str] | Mapping[str, str] | None = None,
+        box_format: str | None = None,
+        normalize_boxes: bool = False,
+        max_objects: int | None = None,
+        keep_crowd: bool = True,
         target_transform: Callable[[Any], Any] | None = None,
         output: Mapping[str, str] | None = None,
         batch_transform: Callable[[Any], Any] | None = None,
@@ -126,8 +139,16 @@ class Loader:
         self._store = as_store(store)
         source = self._store.source
         seed = whole_number("seed", seed, None)
-        clips = _clips(
+        if output is not None and not (target is None and target_transform is None):
+            raise OptionError("output takes the place of target and target_transform; drop those.")
+        target, places = (target, None) if output is None else output_places(source, output)
+        targets = Targets(source, target, target_keys, target_transform, ignore_index)
+        recipe = _translated(
+            transforms, one_of("dtype", dtype, GRAPH_TYPES), targets, output_format
+        )
+        parts = _parts(
             source,
+            recipe,
             bool(train),
             frames_per_clip=frames_per_clip,
             frame_stride=frame_stride,
@@ -140,7 +161,7 @@ class Loader:
         self._batch_sampler = batch_sampler
         schedule = schedule_for(
             source,
-            clips,
+            parts,
             self._indices,
             bool(train),
             shuffle,
@@ -151,9 +172,18 @@ class Loader:
         )
         if even_batches and (batch_sampler is not None or schedule.shard):
             raise OptionError("even_batches cannot fill batches that a sampler makes or shards.")
-        if output is not None and not (target is None and target_transform is None):
-            raise OptionError("output takes the place of target and target_transform; drop those.")
-        target, places = (target, None) if output is None else output_places(source, output)
+        boxes = BoxStyle(
+            one_of("box_format", str(box_format).lower(), BOX_FORMATS) if box_format else None,
+            bool(normalize_boxes),
+            None if max_objects is None else whole_number("max_objects", max_objects),
+            bool(keep_crowd),
+        )
+        if boxes != BoxStyle() and not any(kind.has_boxes for kind in targets.kinds):
+            raise OptionError(
+                "box_format, normalize_boxes, max_objects and keep_crowd need the target 'objects'."
+            )
+        if tv_tensors and (boxes.normalize or boxes.most):
+            raise OptionError("tv_tensors holds boxes in pixels, a sample at a time; drop one.")
         if batch_transform is not None and not callable(batch_transform):
             raise OptionError(f"batch_transform is {batch_transform!r:.80}; use a function.")
         if tv_tensors and target_transform is not None:
@@ -164,9 +194,9 @@ class Loader:
         self.frozen_config = Config(
             source=source,
             schedule=schedule,
-            clips=clips,
+            parts=parts,
             transforms=(),
-            targets=Targets(source, target, target_keys, target_transform, ignore_index),
+            targets=targets,
             batch_size=whole_number("batch_size", 128 if batch_size is None else batch_size),
             train=bool(train),
             drop_last=bool(drop_last),
@@ -174,7 +204,7 @@ class Loader:
             rank=rank,
             world_size=world_size,
             channels=CHANNELS[one_of("mode", mode or source.images.mode, CHANNELS)],
-            dtype=one_of("dtype", dtype, GRAPH_TYPES),
+            dtype=dtype,
             channels_last=bool(channels_last),
             channels_first=one_of("output_format", output_format, ("TCHW", "CTHW")) == "CTHW",
             tv_tensors=bool(tv_tensors),
@@ -186,6 +216,7 @@ class Loader:
             output=places,
             batch_transform=batch_transform,
             even_batches=bool(even_batches),
+            boxes=boxes,
         )
         if mode and source.images.storage == "dense" and not self.frozen_config.targets.rasters:
             raise OptionError(f"mode is for 8-bit images, but {source.title} holds dense values.")
@@ -199,7 +230,7 @@ class Loader:
         #: Set until the first pass has compared the settings with the other ranks'.
         self._name: str | None = loader_name()
         self._prefetcher: Prefetcher | None = None
-        self._compile(transforms)
+        self._compile(recipe)
 
     @property
     def store(self) -> Store:
@@ -208,7 +239,7 @@ class Loader:
 
     @property
     def dataset(self) -> Any:
-        """The samples as a read-only `Dataset`, untransformed. For video, the clips' numbers."""
+        """The untransformed samples as a read-only `Dataset`; for clips or tiles, numbers."""
         return dataset_of(self._store, self.frozen_config, self._indices)
 
     @property
@@ -236,11 +267,11 @@ class Loader:
     @property
     def mixup_enabled(self) -> bool:
         """Whether MixUp or CutMix acts. Set it to False to turn both off; labels stay soft."""
-        return self.frozen_config.mixing and self.frozen_config.pipeline.mix is not None
+        return self.frozen_config.mixing and self.frozen_config.can_mix
 
     @mixup_enabled.setter
     def mixup_enabled(self, enabled: bool) -> None:
-        if self.frozen_config.pipeline.mix is None:
+        if not self.frozen_config.can_mix:
             raise NoEffectError(
                 "mixup_enabled has no effect: the transforms have no MixUp or CutMix."
             )
@@ -301,7 +332,12 @@ class Loader:
         Args:
             transforms: As for the constructor.
         """
-        self._compile(transforms)
+        config = self.frozen_config
+        form = "CTHW" if config.channels_first else "TCHW"
+        recipe = _translated(transforms, config.dtype, config.targets, form)
+        if tiling_of(recipe) != tiling_of(config.transforms):
+            raise OptionError("Other Tiles would give other samples; make a new loader for them.")
+        self._compile(recipe)
         self._stop()
 
     def state_dict(self) -> dict[str, Any]:
@@ -344,10 +380,8 @@ class Loader:
             "_name": None,
         }
 
-    def _compile(self, transforms: Any) -> None:
-        config = self.frozen_config
-        dtype, fill = str(config.dtype).removeprefix("torch."), config.targets.ignore_index
-        config = replace(config, transforms=translated(transforms, dtype, fill))
+    def _compile(self, recipe: Sequence[Transform]) -> None:
+        config = replace(self.frozen_config, transforms=recipe)
         pipeline = config.pipeline  # compiled now, so that a bad recipe is refused now
         if self._checks_sizes:
             pipeline.check_sizes(self._indices)
@@ -421,9 +455,22 @@ def copy_of(loader: Loader, timeline: Timeline, **settings: Any) -> Loader:
     return other
 
 
-def _clips(source: DataSource, train: bool, **options: int | None) -> Clips | None:
+def _translated(
+    transforms: Any, dtype: torch.dtype, targets: Targets, form: str
+) -> list[Transform]:
+    pads = any(mask.fill == targets.ignore_index and not mask.is_regions for mask in targets.masks)
+    name = str(dtype).removeprefix("torch.")
+    return translated(transforms, name, targets.ignore_index if pads else None, form)
+
+
+def _parts(
+    source: DataSource, recipe: Sequence[Transform], train: bool, **options: int | None
+) -> Parts | None:
+    tiles = tiling_of(recipe)
     if source.images.is_video:
+        if tiles:
+            raise OptionError(f"Tiles is for images, but {source.title} holds videos.")
         return Clips.of(source.read_lengths("video.place"), train, **options)
     if given := [name for name, value in options.items() if value is not None]:
         raise OptionError(f"{given[0]} is for videos, but {source.title} holds images.")
-    return None
+    return tiles and Tiling(source.read_sizes(), *tiles)

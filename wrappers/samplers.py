@@ -13,10 +13,10 @@ import torch
 from dali_pipes.errors import OptionError, whole_number
 from dali_pipes.sampling import (
     BatchOrder,
-    Clips,
     Cursor,
     MixSchedule,
     Order,
+    Parts,
     Schedule,
     Sharding,
     ShuffleSchedule,
@@ -30,7 +30,7 @@ from dali_pipes.store.views import checked_rows
 
 def schedule_for(
     source: DataSource,
-    clips: Clips | None,
+    parts: Parts | None,
     indices: np.ndarray | None,
     train: bool,
     shuffle: bool | None,
@@ -39,9 +39,9 @@ def schedule_for(
     repeats: int,
     seed: int,
 ) -> Schedule:
-    """The schedule that these arguments of `Loader` ask for. For video its rows are clips."""
-    rows = clips.of_videos(indices) if clips and indices is not None else indices
-    length, repeats = len(clips or source), whole_number("repeats", repeats)
+    """The schedule that these arguments of `Loader` ask for. With `parts`, it orders those."""
+    rows = parts.of_rows(indices) if parts and indices is not None else indices
+    length, repeats = len(parts or source), whole_number("repeats", repeats)
     mixture = source.mixture() if train else None
     orders = {
         "sampler": sampler is not None,
@@ -58,7 +58,7 @@ def schedule_for(
     shuffles = bool(train if shuffle is None else shuffle)
     if mixture is None:
         return ShuffleSchedule(length, rows, repeats, shuffles, seed)
-    mixture = mixture._replace(parts=mixture.parts[clips.videos()]) if clips else mixture
+    mixture = mixture._replace(parts=mixture.parts[parts.rows()]) if parts else mixture
     return MixSchedule(length, rows, repeats, shuffles, seed, mixture)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from dali_pipes.converters.adapters.unwrap import is_a
 from dali_pipes.converters.annotations import objects_field
 from dali_pipes.converters.columns import RECORD, RESERVED, WHOLE, file_kind, free_names
 from dali_pipes.errors import SourceError, warn
@@ -16,6 +17,7 @@ from dali_pipes.fields import KINDS, Field, Kind, Size, as_array, describe, kind
 
 _PER_IMAGE = ("boxes", "image_id", "original_size")
 _LABEL_KEYS = re.compile(r"label|class|categor|^(target|cls|y)$", re.IGNORECASE)
+_POINT_KEYS = re.compile(r"^(?!.*3d).*(point|landmark|kpt|joint)", re.IGNORECASE)
 _ID_KEYS = re.compile(r"(^|_)(ids?|idx|index|number)$", re.IGNORECASE)
 #: Under a dict's key, whole numbers with a side below this are a mask only at the image's size.
 _LEAST_MASK_SIDE = 8
@@ -49,7 +51,7 @@ class PlainTargets:
     ) -> "PlainTargets":
         """`declared` holds the kinds that the user has named. `size` gives the example image's."""
         declared = {name: kind for name, kind in declared.items() if name != "image"}
-        parts = _parts(example)
+        parts = _parts(_with_boxes(example))
         keys = [place for place, _ in parts if isinstance(place, str)]
         found: dict[str, tuple[Kind, Any]] = {}
         records: dict[str, str | None] = {}
@@ -78,6 +80,7 @@ class PlainTargets:
         )
 
     def read(self, target: Any) -> dict[str, Any]:
+        target = _with_boxes(target)
         values = {
             kind.name: kind.parse(target if place is None else target[place])
             for kind, place in self.parts
@@ -114,6 +117,15 @@ def _not_understood(owner: str, value: Any) -> SourceError:
     )
 
 
+def _with_boxes(target: Any) -> Any:
+    """A dict's first `BoundingBoxes` are its objects' boxes, whatever their key."""
+    if isinstance(target, Mapping) and "boxes" not in target:
+        first = next((key for key, own in target.items() if is_a(own, "BoundingBoxes")), None)
+        if first is not None:
+            return {"boxes" if key == first else key: own for key, own in target.items()}
+    return target
+
+
 def _parts(example: Any) -> list[tuple[Any, Any]]:
     """Each part of a target that is a field, with its index or key."""
     if isinstance(example, tuple) and not all(isinstance(item, str) for item in example):
@@ -129,6 +141,7 @@ def _parts(example: Any) -> list[tuple[Any, Any]]:
 def _is_of_objects(key: str, example: Mapping[str, Any]) -> bool:
     array = _numbers(example[key])
     by_box = array is not None and array.shape[:1] == (len(example["boxes"]),)
+    by_box = by_box and not (is_a(example[key], "Mask") and example[key].ndim == 2)
     return key in (*_PER_IMAGE, "labels") or (by_box and key.isidentifier())
 
 
@@ -149,7 +162,7 @@ def _is_record(
 
 def has_content(target: Any) -> bool:
     """Whether fields can be inferred from a target. From an empty one they cannot."""
-    if isinstance(target, Mapping):
+    if isinstance(target := _with_boxes(target), Mapping):
         if "boxes" in target:
             return bool(len(target["boxes"]))
         return bool(target.keys() - {"image_id"}) and all(v is not None for v in target.values())
@@ -179,11 +192,15 @@ def _field_of(
     if value is None or isinstance(value, str):
         return Field("label", classes)
     if isinstance(value, Mapping):
-        return _objects_field(value, classes) if "boxes" in value else None
+        return _objects_field(value, classes, size) if "boxes" in value else None
     if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
         return Field("texts")
     if (array := _numbers(value)) is None:
         return None
+    if is_a(value, "BoundingBoxes"):
+        return Field("boxes")
+    if is_a(value, "KeyPoints"):
+        return Field("points")
     whole, is_picture = array.dtype.kind != "f", isinstance(value, Image.Image)
     if whole and array.ndim > 1 and array.shape[:-2] in ((), (1,)):
         is_small = min(array.shape[-2:]) < _LEAST_MASK_SIDE
@@ -207,16 +224,23 @@ def _field_of(
     )
 
 
-def _objects_field(example: Mapping[str, Any], classes: tuple[str, ...]) -> Field | None:
+def _objects_field(
+    example: Mapping[str, Any], classes: tuple[str, ...], size: Callable[[], Size | None]
+) -> Field | None:
     keys = {}
     for key in example.keys() - {*_PER_IMAGE, "labels"}:
         array = _numbers(example[key])
         if array is None or array.shape[:1] != (len(example["boxes"]),) or not key.isidentifier():
             return None
-        if key == "masks":
+        value, shape = example[key], array.shape[1:]
+        is_mask = len(shape) == 2 and array.dtype.kind != "f" and shape == size()
+        is_points = len(shape) == 2 and shape[1] in (2, 3) and _POINT_KEYS.search(key)
+        if key == "masks" or is_a(value, "Mask") or is_mask:
             keys[key] = Field("planes")
-        elif key == "keypoints":
-            keys[key] = Field("points", dtype="float32", shape=array.shape[1:])
+        elif key == "keypoints" or is_a(value, "KeyPoints") or is_points:
+            keys[key] = Field("points", dtype="float32", shape=shape)
+        elif is_a(value, "BoundingBoxes") or (shape == (4,) and "box" in key.lower()):
+            keys[key] = Field("boxes", dtype="float32", shape=(4,))
         else:
             keys[key] = _array_field(array, array.shape[1:])
     return objects_field(classes, **dict(sorted(keys.items())))

@@ -141,7 +141,7 @@ def _rows(path: Path, content: str, delimiter: str, first: int) -> Iterator[Row]
                         at += 1
                     written = [cell for cell in row if cell is not None]
                     if _NEVER in written[-1]:
-                        break
+                        raise _invalid(path, first + at, delimiter)
                     if any(cells := [sys.intern(cell.strip()) for cell in written]):
                         yield first + at, cells
                     at += 1 + "".join(written).count("\n")
@@ -149,8 +149,11 @@ def _rows(path: Path, content: str, delimiter: str, first: int) -> Iterator[Row]
             found = re.search(r"Line: (\d+)", str(error))
             odd = (n for n, line in enumerate(content.split("\n")) if line.count('"') % 2)
             at = min(int(found[1]) - 1, next(odd, len(is_blank))) if found else at
-    raise SourceError(
-        f"{path}, at or after line {first + at}, is not valid CSV. A cell that holds "
-        f"{delimiter!r} needs quotes, "
-        'one that starts with a quote must end with one, and a quote inside is written "".'
+    raise _invalid(path, first + at, delimiter)
+
+
+def _invalid(path: Path, line: int, delimiter: str) -> SourceError:
+    return SourceError(
+        f"{path}, at or after line {line}, is not valid CSV. A cell that holds {delimiter!r} needs "
+        'quotes, one that starts with a quote must end with one, and a quote inside is written "".'
     )

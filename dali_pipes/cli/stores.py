@@ -92,14 +92,22 @@ def convert(
             client = stack.enter_context(_dask_client(dask))
             common["executor"] = client.get_executor(pure=False)
             common["workers"] = workers or sum(client.nthreads().values()) or None
-        _describe(run(name, root, store or out, **common, **options), as_json)
+        _describe(run(name, root, store or out, **common, **options), as_json, {})
 
 
-def info(store: StorePath, as_json: AsJson = False) -> None:
-    """Describe a store."""
+def info(
+    store: StorePath,
+    quick: Annotated[
+        bool, Option("--quick", help="Do not count boxes and pixels, which reads every mask.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Describe a store, and count its samples, boxes and pixels by class."""
     from dali_pipes.store import Store
+    from dali_pipes.tools.class_counts import by_class
 
-    _describe(Store(store), as_json)
+    opened = Store(store)
+    _describe(opened, as_json, {} if quick else by_class(opened.source))
 
 
 def verify(store: StorePath) -> None:
@@ -133,7 +141,7 @@ def _key_and_value(option: str) -> tuple[str, Any]:
     return key.replace("-", "_"), parsed
 
 
-def _describe(store: "Store", as_json: bool) -> None:
+def _describe(store: "Store", as_json: bool, tables: dict[str, list[dict[str, Any]]]) -> None:
     from rich.filesize import decimal
 
     from dali_pipes.store import kind_in
@@ -156,6 +164,7 @@ def _describe(store: "Store", as_json: bool) -> None:
                 "fields": {name: field.kind for name, field in store.fields.items()},
                 "classes": store.classes,
                 "class_counts": counts,
+                "by_class": tables,
                 "counts": manifest.counts,
                 "skipped": [{"filename": s.filename, "reason": s.reason} for s in store.skipped],
             }
@@ -189,6 +198,10 @@ def _describe(store: "Store", as_json: bool) -> None:
     if len(store.skipped) > _SKIPPED_SHOWN:
         rows.append(("", "--json lists the rest"))
     print_table(rows)
+    for name, table in ((name, table) for name, table in tables.items() if table):
+        print(f"\n{plain(name)}")
+        cells = [[f"{v:,}" if isinstance(v, int) else v for v in row.values()] for row in table]
+        print_table(cells, [key.capitalize() for key in table[0]])
 
 
 def _field(name: str, field: "Field") -> str:

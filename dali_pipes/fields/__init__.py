@@ -13,6 +13,7 @@ from dali_pipes.fields.base import (
     EncodedSample,
     Field,
     Kind,
+    MaskPart,
     Size,
     as_array,
     describe,
@@ -22,7 +23,7 @@ from dali_pipes.fields.coordinates import Coordinates
 from dali_pipes.fields.masks import Mask, Planes
 from dali_pipes.fields.media import Audio, Video
 from dali_pipes.fields.objects import Objects
-from dali_pipes.fields.points import Points, Polygons
+from dali_pipes.fields.points import Boxes, Points, Polygons
 from dali_pipes.fields.rasters import Bands, Dense, Flow, Picture, Raster
 from dali_pipes.fields.values import Array, Label, Text, Texts
 
@@ -40,6 +41,7 @@ KINDS: dict[str, type[Kind]] = {
     "texts": Texts,
     "points": Points,
     "polygons": Polygons,
+    "boxes": Boxes,
     "mask": Mask,
     "planes": Planes,
     "objects": Objects,
@@ -59,4 +61,4 @@ def load_coordinates(kinds: Sequence[Kind], source: ColumnReader, rows: np.ndarr
     matrices = np.tile(np.eye(3), (len(rows), 1, 1)) if tracked else None
     if boxes is None:
         return Coordinates(points=points, matrices=matrices)
-    return Coordinates(boxes, points, matrices)
+    return Coordinates(boxes, points, matrices, rows)

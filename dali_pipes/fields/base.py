@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal, Protocol
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol
 
 import msgspec
 import numpy as np
@@ -77,6 +77,16 @@ class EncodedSample:
         return np.asarray(np.divide(self.stored, self.original)[::-1])
 
 
+class MaskPart(NamedTuple):
+    """A map of ids that geometry moves. `fill` is the id of padding."""
+
+    name: str
+    stem: str
+    fill: int
+    #: Whether an id means something else in each sample, as those of instance masks do.
+    is_regions: bool = False
+
+
 class FileReader(Protocol):
     """The converter's decoders. Each takes a file, or a value that is already in memory."""
 
@@ -129,6 +139,9 @@ class Batch(Protocol):
 
     def tensor(self, values: np.ndarray) -> Any: ...
 
+    def styled(self, boxes: PointSet) -> np.ndarray:
+        """`N×4` float32, in the format and the units that the loader was asked for."""
+
     def pixels(self, name: str) -> Any:
         """A field as the DALI graph delivered it: one tensor, or a list of one a sample."""
 
@@ -164,7 +177,7 @@ class Kind:
     #: The field's name where a user's dataset gives such a value without one.
     default_name: ClassVar[str] = ""
     #: The first version of the store format that has it.
-    version: ClassVar[int] = 1
+    version: int = 1
     #: Whether it is a class number, and whether MixUp and CutMix can blend it.
     is_class: ClassVar[bool] = False
     can_mix: ClassVar[bool] = False
@@ -217,9 +230,13 @@ class Kind:
             raise OptionError("its class numbers are in pixels, which cannot be renumbered")
         return {}
 
-    def mask_fill(self, ignore_index: int) -> int | None:
-        """If geometry must move a stored mask for it: the id of padding."""
-        return None
+    def masks(self, ignore_index: int) -> list[MaskPart]:
+        """The masks that geometry must move for it."""
+        return []
+
+    def can_join(self, blends: bool) -> bool:
+        """Whether it still fits an image that has others beside it, or `blends` with one."""
+        return self.is_metadata
 
     def load_boxes(self, source: ColumnReader, rows: np.ndarray) -> PointSet:
         """Two corners for each object."""

@@ -5,7 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from dali_pipes.fields.base import Batch, Canvas, ColumnReader, Field, Kind, as_array, each
+from dali_pipes.fields.base import (
+    Batch,
+    Canvas,
+    ColumnReader,
+    Field,
+    Kind,
+    MaskPart,
+    as_array,
+    each,
+)
 from dali_pipes.fields.coordinates import axis_maps
 from dali_pipes.fields.values import Array, Text
 
@@ -52,11 +61,17 @@ class PixelMask(Kind):
 
     is_spatial = True
 
-    def mask_fill(self, ignore_index: int) -> int | None:
-        return 0
+    def masks(self, ignore_index: int) -> list[MaskPart]:
+        return [MaskPart(self.name, self.stem, 0)]
+
+    def can_join(self, blends: bool) -> bool:
+        return not blends
 
     def read(self, batch: Batch) -> Any:
         return each(lambda ids: ids != 0, batch.pixels(self.name))
+
+    def to_tv_tensors(self, value: Any, sizes: Any, tv_tensors: Any) -> Any:
+        return each(tv_tensors.Mask, value)
 
     def draw(self, value: Any, canvas: Canvas) -> None:
         canvas.tint(~as_array(value), None)
@@ -66,6 +81,9 @@ class Geometry(Kind):
     """The `3×3` matrix from (x, y, 1) in the upright source image to the output."""
 
     is_spatial = needs_matrices = True
+
+    def can_join(self, blends: bool) -> bool:
+        return True  # it is that of the sample's own image
 
     def read(self, batch: Batch) -> Any:
         source, rows = batch.source, batch.rows

@@ -1,5 +1,6 @@
 """Boxes and points, which the host moves as the DALI graph moves the pixels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,14 +8,35 @@ import numpy as np
 
 @dataclass
 class PointSet:
-    """(x, y) rows of a whole batch, and the sample that each belongs to."""
+    """The (x, y) of a whole batch as `N×K×2`, and the sample that each of the N belongs to."""
 
     xy: np.ndarray
     samples: np.ndarray
+    #: Whether each row is two corners of a box, and whether the rows are those of the objects.
+    is_boxes: bool = False
+    of_objects: bool = False
+
+    def __post_init__(self) -> None:
+        #: For each point: whether it is annotated, and whether no crop has cut it off.
+        self.labelled, self.inside = np.ones((2, *self.xy.shape[:2]), bool)
+        #: For each point, its stored place among the K. Flips may swap left and right.
+        self.order = np.broadcast_to(np.arange(self.xy.shape[1]), self.xy.shape[:2])
 
     @classmethod
-    def of(cls, xy: np.ndarray, counts: np.ndarray) -> "PointSet":
-        return cls(xy.astype(np.float64), np.repeat(np.arange(len(counts)), counts))
+    def of(cls, xy: np.ndarray, counts: np.ndarray, **traits: bool) -> "PointSet":
+        return cls(xy.astype(np.float64), np.repeat(np.arange(len(counts)), counts), **traits)
+
+    def map(self, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> None:
+        """`function` takes the samples and their points. A box becomes that around its corners."""
+        if not self.is_boxes:
+            self.xy = function(self.samples, self.xy)
+            return
+        corners = function(self.samples, self.xy[:, [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1]])
+        self.xy = np.stack([corners.min(1), corners.max(1)], 1)
+
+    def extend(self, other: "PointSet") -> None:
+        for name in ("xy", "samples", "labelled", "inside", "order"):
+            setattr(self, name, np.concatenate([getattr(self, name), getattr(other, name)]))
 
 
 @dataclass
@@ -24,15 +46,21 @@ class Coordinates:
     Every method changes the `active` samples only.
     """
 
-    boxes: PointSet = field(default_factory=lambda: PointSet(np.zeros((0, 2, 2)), np.zeros(0, int)))
+    boxes: PointSet = field(
+        default_factory=lambda: PointSet(np.zeros((0, 2, 2)), np.zeros(0, int), True)
+    )
     points: dict[str, PointSet] = field(default_factory=dict)
     #: Where a field needs them: each sample's moves so far, as one `3×3` matrix.
     matrices: np.ndarray | None = None
+    #: The store rows that the objects come from. A mosaic has several for each sample.
+    rows: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
     def __post_init__(self) -> None:
         self.kept = np.ones(len(self.boxes.samples), bool)
-        #: For each set of points, those that no crop has cut off.
-        self.inside = {name: np.ones(p.xy.shape[:-1], bool) for name, p in self.points.items()}
+        #: For each of `rows`: its sample, and how its mask's ids are now numbered, as
+        #: `id * factor + offset`.
+        self.owners = np.arange(len(self.rows))
+        self.id_factors, self.id_offsets = np.ones_like(self.owners), np.zeros_like(self.owners)
 
     def __bool__(self) -> bool:
         return bool(len(self.kept) or self.points or self.matrices is not None)
@@ -45,27 +73,62 @@ class Coordinates:
         matrices = np.where(active[:, None, None], matrices, np.eye(3))
         if self.matrices is not None:
             self.matrices = matrices @ self.matrices
-        corners = self.boxes.xy[:, [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1]]
-        corners = _mapped(matrices[self.boxes.samples], corners)
-        self.boxes.xy = np.stack([corners.min(1), corners.max(1)], 1)
-        half = 0.5 * mirrors
+        self.boxes.map(lambda samples, xy: _mapped(matrices[samples], xy))
         for points in self.points.values():
-            points.xy = _mapped(matrices[points.samples], points.xy + half) - half
+            half = 0.5 * (mirrors and not points.is_boxes)
+            points.xy = points.xy + half
+            points.map(lambda samples, xy: _mapped(matrices[samples], xy))
+            points.xy -= half
+
+    def swap(self, order: np.ndarray, chosen: np.ndarray) -> None:
+        """Give the `chosen` samples' keypoints this order, in every set that has that many."""
+        for points in self.points.values():
+            if not points.is_boxes and (count := points.xy.shape[1]) >= len(order):
+                rows, whole = chosen[points.samples], np.r_[order, len(order) : count]
+                for name in ("xy", "labelled", "inside", "order"):
+                    values = getattr(points, name).copy()
+                    values[rows] = values[rows][:, whole]
+                    setattr(points, name, values)
 
     def shift(self, offsets: np.ndarray, active: np.ndarray) -> None:
         """`offsets` are (down, right)."""
         self.move(axis_maps(np.ones(offsets.shape), offsets), active)
 
-    def clip(self, sizes: np.ndarray, active: np.ndarray) -> None:
-        """Cut boxes to the image. An object is dropped if nothing is left of its box."""
+    def clip(self, sizes: np.ndarray, active: np.ndarray, points: bool = True) -> None:
+        """Cut boxes to the image. An object is dropped if nothing is left of its box.
+
+        `points` outside are marked as cut off.
+        """
         limits = np.where(active[:, None], sizes[:, ::-1], np.inf)[:, None]
         floors = np.where(active, 0, -np.inf)[:, None, None]
-        samples = self.boxes.samples
-        self.boxes.xy = self.boxes.xy.clip(floors[samples], limits[samples])
-        self.kept &= (self.extents > 1e-3).all(1) | ~active[samples]
+        for own in (self.boxes, *self.points.values()):
+            low, high = floors[own.samples], limits[own.samples]
+            if own.is_boxes:
+                own.xy = own.xy.clip(low, high)
+            elif points:
+                own.inside &= ((own.xy >= low) & (own.xy <= high)).all(-1)
+        self.kept &= (self.extents > 1e-3).all(1) | ~active[self.boxes.samples]
+
+    def clamp_points(self, sizes: np.ndarray, active: np.ndarray) -> None:
+        """Move points that lie outside to the nearest pixel."""
+        for own in (own for own in self.points.values() if not own.is_boxes):
+            clamped = own.xy.clip(0, sizes[own.samples, None, ::-1] - 1)
+            own.xy = np.where(active[own.samples, None, None], clamped, own.xy)
+
+    def number_ids(self, place: int, count: int, active: np.ndarray) -> None:
+        """Note that the masks' ids become `id * count + place`, to share one map with others."""
+        chosen = active[self.owners]
+        self.id_offsets = np.where(chosen, self.id_offsets * count + place, self.id_offsets)
+        self.id_factors = np.where(chosen, self.id_factors * count, self.id_factors)
+
+    def join(self, other: "Coordinates", active: np.ndarray) -> None:
+        """Add the objects of each sample's partner."""
+        self.kept = np.concatenate([self.kept, other.kept & active[other.boxes.samples]])
+        self.boxes.extend(other.boxes)
         for name, points in self.points.items():
-            within = (points.xy >= floors[points.samples]) & (points.xy <= limits[points.samples])
-            self.inside[name] &= within.all(-1)
+            points.extend(other.points[name])
+        for name in ("rows", "owners", "id_factors", "id_offsets"):
+            setattr(self, name, np.concatenate([getattr(self, name), getattr(other, name)]))
 
     def drop(self, unwanted: np.ndarray, active: np.ndarray) -> None:
         self.kept &= ~(unwanted & active[self.boxes.samples])
@@ -86,4 +149,5 @@ def axis_maps(scales: np.ndarray, offsets: np.ndarray | float = 0) -> np.ndarray
 
 def _mapped(matrices: np.ndarray, xy: np.ndarray) -> np.ndarray:
     """`M×3×3` matrices on `M×K×2` points."""
-    return np.asarray(xy @ matrices[:, :2, :2].swapaxes(1, 2) + matrices[:, None, :2, 2])
+    moved = xy @ matrices[:, :, :2].swapaxes(1, 2) + matrices[:, None, :, 2]
+    return np.asarray(moved[..., :2] / np.maximum(moved[..., 2:], 1e-9))

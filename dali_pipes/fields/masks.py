@@ -15,6 +15,7 @@ from dali_pipes.fields.base import (
     EncodedSample,
     FileReader,
     Kind,
+    MaskPart,
     Size,
     as_array,
     each,
@@ -89,8 +90,11 @@ class Mask(Kind):
         sample.fixed[f"{self.stem}.bits"] = np.asarray(16 if wide else 8, np.uint8)
         sample.wide |= {name} if wide else set()
 
-    def mask_fill(self, ignore_index: int) -> int | None:
-        return ignore_index
+    def masks(self, ignore_index: int) -> list[MaskPart]:
+        return [MaskPart(self.name, self.stem, ignore_index)]
+
+    def can_join(self, blends: bool) -> bool:
+        return not blends
 
     def read(self, batch: Batch) -> Any:
         return batch.ids(self.name)
@@ -112,8 +116,11 @@ class Planes(Mask):
         super().write(regions.ids, sample)
         sample.ragged[f"{self.stem}.table"] = regions.table.astype(np.uint8).ravel()
 
-    def mask_fill(self, ignore_index: int) -> int | None:
-        return 0
+    def masks(self, ignore_index: int) -> list[MaskPart]:
+        return [MaskPart(self.name, self.stem, 0, is_regions=True)]
+
+    def can_join(self, blends: bool) -> bool:
+        return False
 
     def read(self, batch: Batch) -> Any:
         tables = (batch.source.read_row(f"{self.stem}.table", row) for row in batch.rows)

@@ -14,95 +14,26 @@ from dali_pipes.fields.base import (
     EncodedSample,
     Field,
     Kind,
+    MaskPart,
     Size,
     as_array,
     renumbered,
 )
-from dali_pipes.fields.boxes import to_corners
+from dali_pipes.fields.boxes import corners_of
 from dali_pipes.fields.coordinates import PointSet
-from dali_pipes.fields.masks import Planes, Regions
+from dali_pipes.fields.object_keys import KEY_KINDS, Keypoints, Values, by_sample
 
 _MOST_NAMED_BOXES = 25
-
-
-class _Values(Kind):
-    """One key of the objects: an array of one shape for each. `name` is the objects' field."""
-
-    def __init__(self, name: str, field: Field, key: str) -> None:
-        super().__init__(name, field)
-        self.key, self.key_column = key, f"{self.stem}.{key}"
-
-    def write_kept(self, value: Any, kept: np.ndarray, sample: EncodedSample) -> None:
-        rows = np.array(value, self.field.dtype).reshape(-1, *self.field.shape)
-        sample.ragged[self.key_column] = self._kept(rows, kept)
-
-    def read(self, batch: Batch) -> Any:
-        return _by_sample(batch.source.read_ragged(self.key_column, batch.rows)[0], batch)
-
-    def draw(self, value: Any, canvas: Canvas) -> None:
-        pass
-
-    def _kept(self, rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        if len(rows) != len(kept):
-            raise SourceError(f"it has {len(kept)} boxes but {len(rows)} {self.key}")
-        return np.asarray(rows[kept])
-
-
-class _Keypoints(_Values):
-    """With a visibility column, a point that is unlabelled or cut off becomes all zeros."""
-
-    def write_kept(self, value: Any, kept: np.ndarray, sample: EncodedSample) -> None:
-        super().write_kept(value, kept, sample)
-        sample.ragged[self.key_column][..., :2] *= sample.scale
-
-    def load_points(self, source: ColumnReader, rows: np.ndarray) -> dict[str, PointSet]:
-        values, counts = source.read_ragged(self.key_column, rows)
-        return {self.key_column: PointSet.of(values[..., :2], counts)}
-
-    def read(self, batch: Batch) -> Any:
-        values, _ = batch.source.read_ragged(self.key_column, batch.rows)
-        values[..., :2] = batch.coordinates.points[self.key_column].xy
-        if values.shape[-1] > 2:
-            values[(values[..., 2] == 0) | ~batch.coordinates.inside[self.key_column]] = 0
-        return _by_sample(values, batch)
-
-    def draw(self, value: Any, canvas: Canvas) -> None:
-        canvas.dots([point[:2] for points in value.tolist() for point in points if any(point)])
-
-
-class _InstanceMasks(_Values):
-    """A binary mask for each object, stored as the planes of the objects' field."""
-
-    def write_kept(self, value: Any, kept: np.ndarray, sample: EncodedSample) -> None:
-        ids, table = Regions.of_masks(value, sample.original)
-        Planes(self.name, self.field).write(Regions(ids, self._kept(table, kept)), sample)
-
-    def mask_fill(self, ignore_index: int) -> int | None:
-        return 0
-
-    def read(self, batch: Batch) -> Any:
-        coordinates, tables = batch.coordinates, []
-        for sample, row in enumerate(batch.rows):
-            kept = coordinates.kept[coordinates.boxes.samples == sample]
-            table = batch.source.read_row(f"{self.stem}.table", row)
-            tables.append(table.reshape(len(kept), -1 if len(kept) else 1)[kept])
-        return batch.binary_planes(self.name, tables)
-
-    def to_tv_tensors(self, value: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
-        return tv_tensors.Mask(value)
-
-    def draw(self, value: Any, canvas: Canvas) -> None:
-        for number, mask in enumerate(as_array(value)):
-            canvas.tint(mask > 0, number)
-
-
-_KEY_KINDS = {"array": _Values, "points": _Keypoints, "planes": _InstanceMasks}
 
 
 class Objects(Kind):
     """A batch is a list with one dict a sample, as torchvision's detection models take it."""
 
     default_name, is_spatial, has_boxes = "objects", True, True
+
+    def __init__(self, name: str, field: Field, keys: Sequence[str] = ()) -> None:
+        super().__init__(name, field, keys)
+        self.version = max((part.version for part in self._stored.values()), default=1)
 
     @property
     def known_keys(self) -> list[str]:
@@ -111,26 +42,26 @@ class Objects(Kind):
         )
 
     @cached_property
-    def _stored(self) -> dict[str, _Values]:
+    def _stored(self) -> dict[str, Values]:
         keys = self.field.keys.items()
-        return {key: _KEY_KINDS[field.kind](self.name, field, key) for key, field in keys}
+        return {key: KEY_KINDS[field.kind](self.name, field, key) for key, field in keys}
 
     @cached_property
-    def _wanted(self) -> dict[str, _Values]:
+    def _wanted(self) -> dict[str, Values]:
         return {key: self._stored[key] for key in ("labels", *self.keys) if key in self._stored}
 
+    @cached_property
+    def _counted(self) -> Keypoints | None:
+        """The keypoints, if their number is asked for. It is counted anew after geometry."""
+        part = self._stored.get("keypoints")
+        return part if isinstance(part, Keypoints) and "num_keypoints" in self._wanted else None
+
     def parse(self, value: Mapping[str, Any]) -> dict[str, Any]:
-        found = {key: as_array(value[key]) for key in ("boxes", *self.field.keys) if key in value}
-        boxes = found.get("boxes", np.zeros(0)).reshape(-1, 4).astype(float)
-        form = getattr(getattr(value.get("boxes"), "format", None), "value", "XYXY")
-        if form not in ("XYXY", "XYWH", "CXCYWH"):
-            raise SourceError(
-                f"its boxes have the format {form}, but only upright boxes are stored"
-            )
+        boxes = corners_of(value.get("boxes", ()))
         return {
             "labels": np.ones(len(boxes)),
-            **found,
-            "boxes": to_corners(boxes, form.lower()),
+            **{key: part.parse(value[key]) for key, part in self._stored.items() if key in value},
+            "boxes": boxes,
             "image_id": as_array(value.get("image_id", -1)).item(),
         }
 
@@ -153,23 +84,26 @@ class Objects(Kind):
     def renumbering(self, labels: np.ndarray, count: int) -> dict[str, Callable[[Any], Any]]:
         return {f"{self.stem}.labels": partial(renumbered, labels)}
 
-    def mask_fill(self, ignore_index: int) -> int | None:
-        fills = (part.mask_fill(ignore_index) for part in self._wanted.values())
-        return next((fill for fill in fills if fill is not None), None)
+    def masks(self, ignore_index: int) -> list[MaskPart]:
+        return [mask for part in self._wanted.values() for mask in part.masks(ignore_index)]
+
+    def can_join(self, blends: bool) -> bool:
+        return all(part.can_join(blends) for part in self._wanted.values())
 
     def load_boxes(self, source: ColumnReader, rows: np.ndarray) -> PointSet:
         boxes, counts = source.read_ragged(f"{self.stem}.boxes", rows)
-        return PointSet.of(boxes.reshape(-1, 2, 2), counts)
+        return PointSet.of(boxes.reshape(-1, 2, 2), counts, is_boxes=True)
 
     def load_points(self, source: ColumnReader, rows: np.ndarray) -> dict[str, PointSet]:
-        loaded = (part.load_points(source, rows) for part in self._wanted.values())
-        return {name: points for found in loaded for name, points in found.items()}
+        parts = [*self._wanted.values(), *filter(None, [self._counted])]
+        return {name: xy for part in parts for name, xy in part.load_points(source, rows).items()}
 
     def read(self, batch: Batch) -> Any:
-        boxes = batch.coordinates.boxes.xy.reshape(-1, 4).astype(np.float32)
         ids = batch.source.read_column(f"{self.stem}.image_id", batch.rows)
-        columns = {"boxes": _by_sample(boxes, batch)}
+        columns = {"boxes": by_sample(batch.styled(batch.coordinates.boxes), batch)}
         columns |= {key: part.read(batch) for key, part in self._wanted.items()}
+        if self._counted:
+            columns["num_keypoints"] = self._counted.counts(batch)
         columns["image_id"] = np.where(ids < 0, batch.rows, ids).tolist()
         if "original_size" in self.keys:
             sizes = batch.source.read_column(f"{self.stem}.original_size", batch.rows)
@@ -181,7 +115,7 @@ class Objects(Kind):
             boxes = objects["boxes"]
             objects["boxes"] = tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=size)
             for key, part in self._wanted.items():
-                objects[key] = part.to_tv_tensors(objects[key], sizes, tv_tensors)
+                objects[key] = part.to_tv_tensors(objects[key], [size], tv_tensors)
         return value
 
     def draw(self, value: Any, canvas: Canvas) -> None:
@@ -202,10 +136,3 @@ def _remarks(boxes: np.ndarray, kept: np.ndarray, size: Size) -> list[str]:
         "normalized box": ((np.abs(boxes) < 1.5).all(1) & (boxes % 1 > 0).any(1)).sum(),
     }
     return [remark for remark, count in found.items() for _ in range(count)]
-
-
-def _by_sample(rows: np.ndarray, batch: Batch) -> list[Any]:
-    """From a row for each stored object to a tensor for each sample, without dropped objects."""
-    kept, samples = batch.coordinates.kept, batch.coordinates.boxes.samples
-    counts = np.bincount(samples[kept], minlength=len(batch.rows))
-    return list(batch.tensor(rows[kept]).split(counts.tolist()))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.fields.base import Batch, Canvas, ColumnReader, EncodedSample, Kind, Size
+from dali_pipes.fields.boxes import corners_of
 from dali_pipes.fields.coordinates import PointSet
 from dali_pipes.fields.values import Texts
 
@@ -21,11 +22,12 @@ class Points(Kind):
 
     def load_points(self, source: ColumnReader, rows: np.ndarray) -> dict[str, PointSet]:
         xy, counts = source.read_ragged(self.stem, rows)
-        return {self.name: PointSet.of(xy[:, None], counts)}
+        count = self.field.shape[0] if self.field.shape else 1
+        return {self.name: PointSet.of(xy.reshape(-1, count, 2), counts // count)}
 
     def read(self, batch: Batch) -> Any:
         points = batch.coordinates.points[self.name]
-        xy = batch.tensor(points.xy[:, 0].astype(np.float32))
+        xy = batch.tensor(points.xy.reshape(-1, 2).astype(np.float32))
         if self.field.shape:
             return xy.view(-1, *self.field.shape)
         return list(xy.split(np.bincount(points.samples, minlength=len(batch.rows)).tolist()))
@@ -36,6 +38,37 @@ class Points(Kind):
 
     def draw(self, value: Any, canvas: Canvas) -> None:
         canvas.dots(value.tolist())
+
+
+class Boxes(Kind):
+    """Any number of boxes beside the objects, such as regions to ignore. A batch is a list."""
+
+    default_name, is_spatial, version = "boxes", True, 2
+
+    def parse(self, value: Any) -> Any:
+        return corners_of(value)
+
+    def write(self, value: Any, sample: EncodedSample) -> None:
+        sample.ragged[self.stem] = (value * np.tile(sample.scale, 2)).astype(np.float32)
+
+    def load_points(self, source: ColumnReader, rows: np.ndarray) -> dict[str, PointSet]:
+        boxes, counts = source.read_ragged(self.stem, rows)
+        return {self.name: PointSet.of(boxes.reshape(-1, 2, 2), counts, is_boxes=True)}
+
+    def read(self, batch: Batch) -> Any:
+        boxes = batch.coordinates.points[self.name]
+        counts = np.bincount(boxes.samples, minlength=len(batch.rows)).tolist()
+        return list(batch.tensor(batch.styled(boxes)).split(counts))
+
+    def to_tv_tensors(self, value: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
+        pairs = zip(value, sizes, strict=True)
+        return [
+            tv_tensors.BoundingBoxes(own, format="XYXY", canvas_size=size) for own, size in pairs
+        ]
+
+    def draw(self, value: Any, canvas: Canvas) -> None:
+        for box in value.tolist():
+            canvas.box(box, 0, self.name)
 
 
 class Polygons(Points):

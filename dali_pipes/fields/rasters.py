@@ -42,7 +42,8 @@ class Raster(Kind):
         return batch.pixels(self.name)
 
     def to_tv_tensors(self, value: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
-        return each(tv_tensors.Mask if self.is_dense else tv_tensors.Image, value)
+        kind = tv_tensors.Mask if self.is_dense else tv_tensors.Image
+        return each(lambda own: kind(own) if hasattr(own, "detach") else own, value)
 
     def draw(self, value: Any, canvas: Canvas) -> None:
         canvas.picture(self.name, as_array(value), self.is_dense)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from nvidia.dali.data_node import DataNode
 
+from dali_pipes.graph.backends import in_numba
 from dali_pipes.graph.backends.kernels import Kernel
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.pixel_stages import warp, warp_input
@@ -24,6 +25,8 @@ class AdjustStage(Stage[ops.Adjust]):
     def plan(self, batch: BatchParams) -> Mapping[str, Any]:
         """Steps with the same choices are planned as one long batch, which saves NumPy calls."""
         drawn = self.op.draw(batch.random_for(self.node), batch.sizes)
+        if self._in_numba:
+            return in_numba.plan_recolour(drawn)
         inputs: dict[str, Any] = {}
         for names, steps in self._alike.items():
             codes, values = (part.T[steps].ravel() for part in (drawn.codes, drawn.values))
@@ -39,12 +42,21 @@ class AdjustStage(Stage[ops.Adjust]):
         return inputs
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
+        if self._in_numba:
+            return in_numba.same_shape("recolour", images, inputs["steps"], 2)
         chains = max(self.op.chains, 1)
         results = [images] * chains
         for step, names in enumerate(self.op.steps):
             chain = step * chains // len(self.op.steps)
             results[chain] = self._emit_step(names, results[chain], inputs.within(step))
         return self.backend.blend([images, *results], inputs) if self.op.chains else results[0]
+
+    @cached_property
+    def _in_numba(self) -> bool:
+        """On the CPU, one operator makes all the steps of a colour jitter in one pass."""
+        names = {name for step in self.op.steps for name in step}
+        fits = names and names <= set(in_numba.RECOLOURINGS) and not self.op.chains
+        return bool(fits) and self.backend.uses_numba and self.node.input.channels == 3
 
     @cached_property
     def _alike(self) -> dict[tuple[str, ...], list[int]]:

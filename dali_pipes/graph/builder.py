@@ -1,6 +1,7 @@
 """The inputs and branches of a DALI pipeline that is being defined."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +17,10 @@ _STACKED_SIZE = 64
 
 
 class GraphBuilder:
-    """`device` is where the pixels are: `"cpu"` or `"gpu"`."""
+    """`device` is where the pixels are: `"cpu"` or `"gpu"`. `reading` is a `stage.Reading`."""
 
-    def __init__(self, device: str) -> None:
-        self.device = device
+    def __init__(self, device: str, reading: Any = None) -> None:
+        self.device, self.reading, self._scope = device, reading, ""
         #: The name of each external source, with the names of the inputs that it stacks, if any.
         self.sources: dict[str, list[str]] = {}
         #: One sample's value of each input that is stacked.
@@ -30,10 +31,19 @@ class GraphBuilder:
 
     def stack(self, example: Mapping[str, np.ndarray]) -> None:
         """Feed these inputs together, if small. Every batch must give them this type and shape."""
-        self._examples |= {k: v[0] for k, v in example.items() if v[0].size <= _STACKED_SIZE}
+        small = {name: rows[0] for name, rows in example.items() if rows[0].size <= _STACKED_SIZE}
+        self._examples |= {self._scope + name: value for name, value in small.items()}
+
+    @contextmanager
+    def scope(self, prefix: str) -> Iterator[None]:
+        """Put this in front of the names of all inputs, which lets stages be emitted again."""
+        outer, self._scope = self._scope, self._scope + prefix
+        yield
+        self._scope = outer
 
     def input(self, name: str, **options: Any) -> DataNode:
         """What the host plans under this name. `options` are for `fn.external_source`."""
+        name = self._scope + name
         if name not in self._nodes:
             stacked = name in self._examples
             self._nodes[name] = self._unstacked(name) if stacked else self._source(name, **options)
@@ -86,6 +96,8 @@ class Inputs:
     channels: int
     #: Their (height, width), where all have the same.
     size: tuple[int, int] | None = None
+    #: The decoder of the mask that is passing through in the images' place, if one is.
+    mask: Any = None
 
     def __getitem__(self, name: str) -> DataNode:
         """On the CPU, where operators take their named arguments from."""

@@ -35,7 +35,11 @@ class CropState:
                 self._crop(box[0], box[1], name, "")
         elif isinstance(op, ops.Crop):
             corner, size = op.draw(random, self.size)
-            self._crop(corner, size, name, op.advice)
+            self._crop(corner, size, name, op.advice, op.cuts_targets)
+        elif isinstance(op, ops.Clamp) and op.boxes:
+            self.coordinates.clip(self.size, self.active, points=False)
+        elif isinstance(op, ops.Clamp):
+            self.coordinates.clamp_points(self.size, self.active)
         elif isinstance(op, ops.Pad):
             before, after = op.draw(random, self.size)
             size = self.size + before + after
@@ -44,7 +48,10 @@ class CropState:
             )
             self._frame(-before, size)
         elif isinstance(op, ops.Flip):
-            self._flip(op.draw(random, self.size)[:, None] & (np.arange(2) == op.axis))
+            chosen = op.draw(random, self.size)
+            self._flip(chosen[:, None] & (np.arange(2) == op.axis))
+            if op.keypoint_order:
+                self.coordinates.swap(np.array(op.keypoint_order), chosen & self.active)
         elif isinstance(op, ops.Resize):
             scaled = np.broadcast_to(op.draw(random, self.size), self.size.shape)
             if self.coordinates:
@@ -58,12 +65,12 @@ class CropState:
         signs = np.where(self.flipped, -1, 1)
         return axis_maps(signs, self.corner + self.flipped * self.size).astype(np.float32)
 
-    def _crop(self, corner: Any, size: Any, name: str, advice: str) -> None:
+    def _crop(self, corner: Any, size: Any, name: str, advice: str, cuts: bool = True) -> None:
         size = np.broadcast_to(size, self.size.shape)
         message = f"{name} cannot cut {{wanted}} pixels out of {{had}}; {advice}"
         self._check((size > self.size) | (size < 1), size, message)
         self._frame(corner, np.maximum(size, 1))  # an inactive sample may not fit
-        if self.coordinates:
+        if self.coordinates and cuts:
             self.coordinates.clip(self.size, self.active)
 
     def _frame(self, corner: Any, size: np.ndarray) -> None:

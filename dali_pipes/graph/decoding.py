@@ -120,7 +120,14 @@ class MaskDecoder:
     field: str
     stem: str
     fill: int
+    is_regions: bool
     wide: bool
+    #: Set where ids that are stored in 8 bits need more in the graph.
+    widened: bool = False
+
+    @property
+    def is_int16(self) -> bool:
+        return self.wide or self.widened
 
     def plan(self, source: DataSource, rows: np.ndarray) -> dict[str, Any]:
         inputs: dict[str, Any] = {f"{self.stem}:files": source.read_files(self.stem, rows)}
@@ -134,7 +141,7 @@ class MaskDecoder:
         files, dtype = builder.input(f"{self.stem}:files"), types.UINT16 if self.wide else None
         ids = builder.to_device(decode(files, region, 1, CpuBackend(), dtype=dtype))
         if not self.wide:
-            return ids
+            return fn.cast(ids, dtype=types.INT16) if self.widened else ids
         ids = ids // builder.to_device(builder.input(f"{self.stem}:stretch"))
         return fn.reinterpret(ids, dtype=types.INT16)  # which every geometric operator takes
 

@@ -22,6 +22,7 @@ _BORDERS = {
     "reflect": "reflect_101",
     "symmetric": "reflect_1001",
 }
+_COPY = ops.Resize(lambda random, sizes: sizes, ("bilinear",), False)
 
 
 class GeometryStage(Stage[FusedGeometry]):
@@ -39,12 +40,13 @@ class GeometryStage(Stage[FusedGeometry]):
         last: Any = op.steps[-1]
         self._normalize = NormalizeStage(last, backend, packed) if op.find(ops.Normalize) else None
         self._steps = op.steps[:-1] if self._normalize else op.steps
-        self._filters = (
-            [FILTERS[name] for name in self._resize.interpolation] if self._resize else []
-        )
+        self._filters = [FILTERS[name] for name in (self._resize or _COPY).interpolation]
         # With the nearest filter, a flipped box would break ties on the other side.
         smooth = bool(self._resize and "nearest" not in self._resize.interpolation)
-        self._in_numba = smooth and backend.fuses_resize and not node.input.is_float
+        numba = backend.uses_numba and not node.input.is_float and not packed
+        # Without a resize, numba's operator is still the faster one to flip and normalize.
+        smooth = smooth or bool(numba and self._normalize and not self._resize)
+        self._in_numba = smooth and numba
         # numba writes the final type and layout too, unless that type is float16.
         ends = self._in_numba and self._normalize and last.op.dtype != "float16"
         self._numba_normalize = self._normalize if ends else None
@@ -72,7 +74,9 @@ class GeometryStage(Stage[FusedGeometry]):
             return self.backend.shift_inputs(state.matrices())
         inputs: dict[str, Any] = {f"flip{i}": state.flipped[:, i].astype("i4") for i in self._flips}
         inputs |= {"corner": state.corner, "extent": state.extent}
-        return inputs | self._plan_resize(state, self._resize) if self._resize else inputs
+        if self._resize or self._in_numba:
+            return inputs | self._plan_resize(state, self._resize or _COPY)
+        return inputs
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
         if self.packed:
@@ -112,9 +116,8 @@ class GeometryStage(Stage[FusedGeometry]):
         return fused_resize.Output(floats, channels_first, mean, 1 / std)
 
     def _plan_resize(self, state: CropState, resize: ops.Resize) -> dict[str, Any]:
-        assert state.scaled is not None
         kinds, radii = np.array([(int(kind), radius) for kind, radius in self._filters]).T
-        scale, inputs = state.extent / state.scaled, {}
+        scale, inputs = state.extent / (state.extent if state.scaled is None else state.scaled), {}
         start, end = state.offset * scale, (state.offset + state.size) * scale
         if self.op.decodes_region and self._crops_resized:  # also decode what the filter reaches
             rim = radii.max() * (np.maximum(scale, 1) if resize.antialias else 1) + 1

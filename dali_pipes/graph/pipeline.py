@@ -3,20 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from nvidia.dali import Pipeline
 from nvidia.dali.data_node import DataNode
 
-from dali_pipes.errors import OptionError
-from dali_pipes.fields import Kind, load_coordinates
-from dali_pipes.graph.builder import GraphBuilder, Inputs
-from dali_pipes.graph.decoding import ImageDecoder, MaskDecoder
+from dali_pipes.graph.builder import GraphBuilder
+from dali_pipes.graph.reading import StoreReading
 from dali_pipes.graph.stage import BatchParams, emit_stages, plan_stage
 from dali_pipes.graph.stages import STAGES, stages_for
-from dali_pipes.ir import FusedGeometry, OpGraph, ops
-from dali_pipes.sampling import BatchRng, Clips, Step
+from dali_pipes.ir import FusedGeometry, OpGraph, ops, region_of
+from dali_pipes.sampling import BatchRng, Clips, Parts, Step, Tiling
 
 #: How many batches are inside a DALI pipeline at once.
 DEPTH = 2
@@ -33,27 +32,25 @@ class CompiledPipeline:
 
     def __init__(
         self,
-        decoder: ImageDecoder,
+        reading: StoreReading,
         graph: OpGraph,
-        targets: Sequence[Kind],
-        masks: Sequence[MaskDecoder],
-        clips: Clips | None,
+        parts: Parts | None,
         seed: int,
         rasters: Mapping[str, "CompiledPipeline"] | None = None,
         mix: ops.Mix | None = None,
     ) -> None:
+        decoder, masks = reading.decoder, reading.masks
         self.decoder, self.source, self.backend = decoder, decoder.source, decoder.backend
-        self.graph, self.masks, self.clips = graph, masks, clips
-        self._targets, self._seed, self.rasters = targets, seed, rasters or {}
+        self.reading, self.graph, self.masks = reading, graph, masks
+        self.clips = parts if isinstance(parts, Clips) else None
+        self._tiling = parts if isinstance(parts, Tiling) else None
+        self._seed, self.rasters = seed, rasters or {}
         packable = (STAGES[type(node.op)].can_pack(node) for node in graph.nodes)
         self.packed = decoder.storage == "array" and not masks and all(packable)
         self.trunk = stages_for(graph.trunk, self.backend, self.packed)
         self.views = [stages_for(view, self.backend, self.packed) for view in graph.views or [()]]
         #: The node whose crop the decoder makes, if there is one.
-        self.region = next(
-            (n for n in graph.trunk if isinstance(n.op, FusedGeometry) and n.op.decodes_region),
-            None,
-        )
+        self.region = region_of(graph.trunk)
         #: A MixUp or CutMix of the recipe. All of them agree on how labels are mixed.
         self.mix = mix
 
@@ -63,7 +60,9 @@ class CompiledPipeline:
         positions = np.concatenate([step.positions for step in steps])
         random = BatchRng.at(self._seed, steps[0].epoch, positions)
         rows, frames = self.clips.cut(rows, random) if self.clips else (rows, None)
-        return self.plan_rows(rows, random, frames, trace)
+        rows, corners = self._tiling.cut(rows) if self._tiling else (rows, None)
+        partners = None if steps[0].order is None else partial(steps[0].order.partners, positions)
+        return self.plan_rows(rows, random, trace, frames, corners=corners, draw_partners=partners)
 
     def packs(self, num_threads: int) -> int:
         """The most DALI samples into which a batch is packed: one a CPU thread. 0 if unpacked."""
@@ -76,13 +75,17 @@ class CompiledPipeline:
             extremes = self.source.read_sizes(rows).argmin(0)
         frames = np.zeros((len(extremes), 1), np.int64) if self.clips else None
         random = BatchRng.at(0, 0, extremes)
-        self.plan_rows(extremes if rows is None else rows[extremes], random, frames, nullcontext)
+        rows, corners = (
+            extremes if rows is None else rows[extremes],
+            np.zeros((len(extremes), 2), int),
+        )
+        self.plan_rows(rows, random, nullcontext, frames, corners=corners)
 
     def define(
         self, batch_size: int, num_threads: int, device_id: int | None
     ) -> tuple[Pipeline, dict[str, list[str]]]:
         """A new DALI pipeline, and the `GraphBuilder.sources` that it must be fed."""
-        builder = GraphBuilder(self.backend.device)
+        builder = GraphBuilder(self.backend.device, self.reading)
         with Pipeline(batch_size, num_threads, device_id, prefetch_queue_depth=DEPTH) as pipeline:
             pipeline.set_outputs(*self.emit(builder))
         return pipeline, builder.sources
@@ -92,15 +95,13 @@ class CompiledPipeline:
         images = emit_stages(self.trunk, builder, images)
         outputs = [emit_stages(view, builder, images) for view in self.views]
         for decoder, ids in zip(self.masks, masks, strict=True):
-            outputs.append(emit_stages(self.trunk, builder, ids, decoder.fill))
+            outputs.append(emit_stages(self.trunk, builder, ids, decoder))
         return outputs + [node for raster in self.rasters.values() for node in raster.emit(builder)]
 
     def emit_decoders(self, builder: GraphBuilder) -> list[DataNode]:
         """The images, and then each mask."""
-        channels = self.decoder.spec.channels
-        region = Inputs(builder, self.region.prefix, channels) if self.region else None
-        images = self.decoder.emit(builder, region, self.packed)
-        return [images, *(mask.emit(builder, region) for mask in self.masks)]
+        masks = [None, *self.masks]
+        return [self.reading.emit(builder, self.graph.trunk, mask, self.packed) for mask in masks]
 
     def normalization(self, view: int) -> tuple[np.ndarray, np.ndarray]:
         """The `C×1×1` mean and std that lead from delivered images back to [0, 1]."""
@@ -113,21 +114,19 @@ class CompiledPipeline:
         return mean, std
 
     def plan_rows(
-        self, rows: np.ndarray, random: BatchRng, frames: np.ndarray | None, trace: Trace
+        self,
+        rows: np.ndarray,
+        random: BatchRng,
+        trace: Trace,
+        frames: np.ndarray | None,
+        **more: Any,
     ) -> BatchParams:
         """To DALI each frame of a clip is a sample. The frames share their clip's draws."""
         if frames is not None:
             rows, random = np.repeat(rows, frames.shape[1]), random.repeated(frames.shape[1])
-        sizes, active = self.decoder.sizes(rows), np.ones(len(rows), bool)
-        batch = BatchParams(
-            rows, random, sizes, active, load_coordinates(self._targets, self.source, rows), frames
-        )
-        if self.decoder.sideways and batch.coordinates.matrices is not None:
-            batch.coordinates.matrices = batch.coordinates.matrices[:, [1, 0, 2]]
+        batch = self.reading.begin(rows, random, frames=frames, **more)
         with trace("reading"):
-            batch.inputs |= self.decoder.plan(batch)
-            for mask in self.masks:
-                batch.inputs |= mask.plan(self.source, rows)
+            self.reading.read(batch)
         try:
             for stage in self.trunk:
                 with trace(stage.node.title):
@@ -139,7 +138,7 @@ class CompiledPipeline:
                     with trace(stage.node.title):
                         plan_stage(stage, own)
         except ops.SampleError as error:
-            raise OptionError(f"{self.source.filename(rows[error.place])}: {error}.") from None
+            raise self.reading.refusal(batch, error) from None
         for raster in self.rasters.values():
-            batch.inputs |= raster.plan_rows(rows, random, None, nullcontext).inputs
+            batch.inputs |= raster.plan_rows(rows, random, nullcontext, None, **more).inputs
         return batch

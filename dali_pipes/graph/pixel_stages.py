@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from nvidia.dali import fn, types
+from nvidia.dali import fn, math, types
 from nvidia.dali.data_node import DataNode
 
-from dali_pipes.errors import OptionError
-from dali_pipes.graph.backends import kernels
+from dali_pipes.graph.backends import in_numba, kernels
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.stage import BatchParams, Stage
 from dali_pipes.ir import Node, OpType, ops
@@ -73,9 +72,23 @@ class WarpStage(Stage[ops.Warp]):
             batch.coordinates.move(np.linalg.inv(matrices), batch.active)
             batch.coordinates.clip(batch.sizes, batch.active)
         rows = 2 if self.node.input.dense else 3
-        return {"matrix": warp_input(matrices)[:, :rows], "size": batch.sizes.astype(np.float32)}
+        inputs = {"matrix": warp_input(matrices)[:, :rows], "size": batch.sizes.astype(np.float32)}
+        own = (
+            in_numba.plan_sized(matrices[:, :2], self.op.fill, batch.sizes)
+            if self._in_numba
+            else {}
+        )
+        return inputs | own
+
+    @property
+    def _in_numba(self) -> bool:
+        is_rgb = self.node.input.channels == len(self.op.fill) == 3 and not self.node.input.is_float
+        is_usual = self.op.is_affine and self.op.interpolation == "bilinear"
+        return self.backend.uses_numba and is_rgb and is_usual
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
+        if self._in_numba:
+            return in_numba.sized("warp_bilinear", [images], inputs)
         if self.node.input.dense:  # only this operator takes any number of channels
             return fn.warp_affine(
                 images,
@@ -104,11 +117,7 @@ class EraseStage(Stage[ops.Erase]):
         drawn = self.op.draw(batch.random_for(self.node), batch.sizes)
         for number, (chosen, corners, sizes, fills) in enumerate(drawn):
             if self.op.fill == "random":
-                shapes = np.column_stack([sizes, np.full(len(sizes), self.node.input.channels)])
-                lengths = sizes[:, 0] * sizes[:, 1] * self.node.input.channels
-                noise = _noise(int(lengths.max()) // ops.NOISE_STARTS + 2)
-                own = {"start": fills, "end": fills + lengths, "shape": shapes, "size": batch.sizes}
-                own["noise"] = np.broadcast_to(noise, (len(chosen), len(noise)))
+                own = {**_noise_inputs(fills, sizes, self.node.input.channels), "size": batch.sizes}
                 own["anchors"] = np.stack([np.zeros_like(corners), corners], 1)
             else:
                 own = {"corner": corners.astype("f4"), "extent": sizes.astype("f4"), "fill": fills}
@@ -124,8 +133,7 @@ class EraseStage(Stage[ops.Erase]):
 
     def _erase(self, inputs: Inputs, images: DataNode) -> DataNode:
         if self.op.fill == "random":
-            noise = inputs.builder.to_device(inputs["noise"][inputs["start"] : inputs["end"]])
-            noise = fn.reshape(noise, shape=inputs["shape"], layout="HWC")
+            noise = _noise_from(inputs)
             return fn.multi_paste(
                 images, noise, out_anchors=inputs["anchors"], output_size=inputs["size"]
             )
@@ -164,24 +172,17 @@ class CutMixStage(Stage[ops.CutMix]):
         return inputs.where("chosen", images, paste)
 
 
-class CustomStage(Stage[ops.Custom]):
+class NoiseStage(Stage[ops.Noise]):
     def plan(self, batch: BatchParams) -> Mapping[str, Any]:
-        inputs = dict(self.op.draw(batch.random_for(self.node), batch.sizes.copy()))
-        for name, rows in inputs.items():
-            if not (isinstance(rows, list) and rows and isinstance(rows[0], np.ndarray)):
-                rows = inputs[name] = np.asarray(rows)
-            if getattr(rows, "ndim", 1) == 0 or len(rows) != len(batch.rows):
-                raise OptionError(
-                    f"{self.node.title}.draw must give {name!r} as an array with one row for each "
-                    f"of the {len(batch.rows)} samples."
-                )
-        return inputs
+        starts = self.op.draw(batch.random_for(self.node), batch.sizes)
+        return _noise_inputs(starts, batch.sizes, self.node.input.channels)
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
-        return fn.reshape(fn.cast(self.op.apply(images, inputs), dtype=types.UINT8), layout="HWC")
-
-    def stackable(self) -> Mapping[str, np.ndarray]:
-        return {}
+        white = 1.0 if self.node.input.is_float else 255.0
+        noisy = images + (_noise_from(inputs) * (self.op.sigma * white) + self.op.mean * white)
+        if not self.node.input.is_float:
+            return kernels.to_bytes(noisy)
+        return math.clamp(noisy, 0.0, 1.0) if self.op.clip else noisy
 
 
 def warp_input(matrices: np.ndarray) -> np.ndarray:
@@ -208,6 +209,22 @@ def _partners(batch: BatchParams, shares: np.ndarray) -> np.ndarray:
     if batch.active[0]:
         batch.mix_shares.append(float(shares[0]))
     return np.roll(np.arange(len(shares)), batch.clip_length)
+
+
+def _noise_inputs(starts: np.ndarray, sizes: np.ndarray, channels: int) -> dict[str, np.ndarray]:
+    lengths = sizes[:, 0] * sizes[:, 1] * channels
+    noise = _noise(int(lengths.max()) // ops.NOISE_STARTS + 2)
+    return {
+        "start": starts,
+        "end": starts + lengths,
+        "shape": np.column_stack([sizes, np.full(len(sizes), channels)]),
+        "noise": np.broadcast_to(noise, (len(sizes), len(noise))),
+    }
+
+
+def _noise_from(inputs: Inputs) -> DataNode:
+    noise = inputs.builder.to_device(inputs["noise"][inputs["start"] : inputs["end"]])
+    return fn.reshape(noise, shape=inputs["shape"], layout="HWC")
 
 
 @functools.lru_cache(maxsize=2)

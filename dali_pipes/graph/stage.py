@@ -1,9 +1,9 @@
 """The base of all stages, and the batch that they plan."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import Any, Generic, Protocol
 
 import numpy as np
 from nvidia.dali.data_node import DataNode
@@ -11,10 +11,23 @@ from nvidia.dali.data_node import DataNode
 from dali_pipes.fields import Coordinates
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.builder import GraphBuilder, Inputs
-from dali_pipes.ir import Node, OpType
+from dali_pipes.ir import Node, OpType, ops
 from dali_pipes.sampling import BatchRng
 
 _NARROWER = {np.dtype(np.float64): np.float32, np.dtype(np.int64): np.int32}
+
+
+class Reading(Protocol):
+    """The start of a pipeline, with which a stage can begin again for other samples."""
+
+    def partners_of(self, batch: "BatchParams", name: str) -> "BatchParams":
+        """A batch with a partner for each sample, as it comes from the store."""
+
+    def emit(self, builder: GraphBuilder, nodes: Sequence[Node[Any]], mask: Any) -> DataNode:
+        """The decoded images, or this mask, as these nodes need them."""
+
+    def refusal(self, batch: "BatchParams", error: ops.SampleError) -> Exception:
+        """The same error, with the sample's file."""
 
 
 @dataclass
@@ -36,6 +49,13 @@ class BatchParams:
     mix_shares: list[float] = field(default_factory=list)
     #: The sizes before the images were padded to the batch's, if they were.
     unpadded: np.ndarray | None = None
+    #: For tiles, each one's (top, left).
+    corners: np.ndarray | None = None
+    reading: Reading | None = None
+    #: Draws a partner's row for each sample.
+    draw_partners: Callable[[BatchRng], np.ndarray] | None = None
+    #: In a batch of partners, the numbers of the samples that they join.
+    parent_random: BatchRng | None = None
 
     @property
     def clip_length(self) -> int:
@@ -46,7 +66,11 @@ class BatchParams:
         """One row for each image or clip."""
         return self.rows[:: self.clip_length]
 
-    def random_for(self, node: Node[Any]) -> BatchRng:
+    def random_for(self, node: Node[Any]) -> Any:
+        """What the node's `draw` takes; see `ops.DrawsFrom`."""
+        others = {"sample": self.random, "parent": self.parent_random, "tiles": self.corners}
+        if node.op.draws_from in others:
+            return others[node.op.draws_from]
         if node.shared_name:
             return self.random.stream(node.shared_name).shared()
         return self.random.stream(node.name)
@@ -89,15 +113,15 @@ def plan_stage(stage: Stage[Any], batch: BatchParams) -> None:
 
 
 def emit_stages(
-    stages: Sequence[Stage[Any]], builder: GraphBuilder, node: DataNode, fill: int | None = None
+    stages: Sequence[Stage[Any]], builder: GraphBuilder, node: DataNode, mask: Any = None
 ) -> DataNode:
-    """Pass images through the stages or, given its `fill`, a mask."""
+    """Pass images through the stages or, given its decoder, a mask."""
     for stage in stages:
         if stage.backend.stacks_inputs:
             builder.stack(_named(stage, stage.stackable()))
         spec = stage.node.input
-        inputs = Inputs(builder, stage.node.prefix, spec.channels, spec.size)
-        node = stage.emit(node, inputs) if fill is None else stage.emit_mask(node, inputs, fill)
+        inputs = Inputs(builder, stage.node.prefix, spec.channels, spec.size, mask)
+        node = stage.emit_mask(node, inputs, mask.fill) if mask else stage.emit(node, inputs)
     return node
 
 

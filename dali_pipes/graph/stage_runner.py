@@ -29,8 +29,8 @@ class StageRunner:
     ) -> None:
         self._packs = compiled.packs(num_threads)
         self.pipeline = Pipeline(batch_size, num_threads, device_id, prefetch_queue_depth=1)
-        builder = GraphBuilder(compiled.backend.device)
-        fills = [None, *(mask.fill for mask in compiled.masks if stage in compiled.trunk)]
+        builder = GraphBuilder(compiled.backend.device, compiled.reading)
+        masks = [None, *(mask for mask in compiled.masks if stage in compiled.trunk)]
         with dali_internals.fork_safe(self.pipeline):
             if stage is None:
                 given, nodes = (
@@ -38,9 +38,9 @@ class StageRunner:
                     compiled.emit(builder) if whole else compiled.emit_decoders(builder),
                 )
             else:
-                given = [builder.input(f"<{i}>", device=builder.device) for i in range(len(fills))]
+                given = [builder.input(f"<{i}>", device=builder.device) for i in range(len(masks))]
                 nodes = [
-                    emit_stages([stage], builder, *pair) for pair in zip(given, fills, strict=True)
+                    emit_stages([stage], builder, *pair) for pair in zip(given, masks, strict=True)
                 ]
             self._changed = [i for i, node in enumerate(nodes) if not given or node is not given[i]]
             self.pipeline.set_outputs(*(nodes[place] for place in self._changed))

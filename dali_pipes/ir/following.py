@@ -36,7 +36,8 @@ def following(graph: OpGraph, kind: Raster, spec: ImageSpec) -> OpGraph:
             return None if spec.dense or (is_random and keeps_channels) else op
         if not op.moves_pixels:
             return None
-        _check(node, kind)
+        op = op.warp if isinstance(op, ops.MovingCustom) else op
+        _check(replace(node, op=op), kind)
         return _scaled(_refilled(op, kind, spec, graph.input), kind.field.scale)
 
     return OpGraph(spec, rewritten(nodes, spec, change, kind.stem))
@@ -52,6 +53,9 @@ def _check(node: Node[ops.Op], kind: Raster) -> None:
             f"vectors. Convert with fields={{{kind.name!r}: 'flow'}} to turn them with the image, "
             "or with 'bands' to leave their values alone."
         )
+    bends = isinstance(op, ops.Displace) or (isinstance(op, ops.Warp) and not op.is_affine)
+    if bends and (kind.is_dense or (isinstance(op, ops.Displace) and kind.field.scale > 1)):
+        raise OptionError(f"{node.title} cannot move {kind.name!r}; use RandomAffine.")
     if isinstance(op, ops.FilterObjects) and op.crops and kind.field.scale > 1:
         raise OptionError(
             f"{node.title} cannot crop {kind.name!r}, which is larger than the image."
@@ -92,4 +96,4 @@ def _scaled_lengths(draw: ops.Draw, scale: int, random: BatchRng, sizes: np.ndar
 
 def _scaled_warps(draw: ops.Draw, scale: int, random: BatchRng, sizes: np.ndarray) -> Any:
     matrices, new = draw(random, np.maximum(sizes // scale, 1))
-    return matrices * [[1, 1, scale], [1, 1, scale], [1, 1, 1]], new * scale
+    return matrices * [[1, 1, scale], [1, 1, scale], [1 / scale, 1 / scale, 1]], new * scale

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from dali_pipes.ir import ops
+from dali_pipes.ir.joins import Joined
 from dali_pipes.ir.nodes import Choice, Node, OpGraph
 from dali_pipes.ir.spec import ImageSpec
 
@@ -59,14 +60,24 @@ class FusedGeometry(ops.Op):
 
 def fuse(graph: OpGraph, decode_regions: bool) -> OpGraph:
     """`decode_regions` allows a crop at the very start to move into the decoder."""
-    trunk = _fused(graph.trunk)
-    first = trunk[0].op if trunk and decode_regions else None
+    views = tuple(_fused(view, decode_regions) for view in graph.views)
+    return OpGraph(graph.input, _from_decoder(graph.trunk, decode_regions), views)
+
+
+def region_of(nodes: Sequence[Node[ops.Op]]) -> Node[ops.Op] | None:
+    """The node whose crop the decoder makes, if there is one."""
+    return next((n for n in nodes if isinstance(n.op, FusedGeometry) and n.op.decodes_region), None)
+
+
+def _from_decoder(nodes: Sequence[Node[ops.Op]], regions: bool) -> tuple[Node[ops.Op], ...]:
+    fused = _fused(nodes, regions)
+    first = fused[0].op if fused and regions else None
     if isinstance(first, FusedGeometry) and first.crops and not first.find(ops.Pad):
-        trunk = replace(trunk[0], op=replace(first, decodes_region=True)), *trunk[1:]
-    return OpGraph(graph.input, trunk, tuple(map(_fused, graph.views)))
+        return replace(fused[0], op=replace(first, decodes_region=True)), *fused[1:]
+    return fused
 
 
-def _fused(nodes: Sequence[Node[ops.Op]]) -> tuple[Node[ops.Op], ...]:
+def _fused(nodes: Sequence[Node[ops.Op]], regions: bool) -> tuple[Node[ops.Op], ...]:
     fused: list[Node[ops.Op]] = []
     for node in nodes:
         last = fused[-1] if fused else None
@@ -76,8 +87,11 @@ def _fused(nodes: Sequence[Node[ops.Op]]) -> tuple[Node[ops.Op], ...]:
         elif isinstance(node.op, ops.GeometryOp):
             fused.append(replace(node, op=FusedGeometry((node,))))
         elif isinstance(node.op, Choice):
-            branches = tuple(map(_fused, node.op.branches))
+            branches = tuple(_fused(branch, regions) for branch in node.op.branches)
             fused.append(replace(node, op=replace(node.op, branches=branches)))
+        elif isinstance(node.op, Joined):
+            partners = tuple(_from_decoder(partner, regions) for partner in node.op.partners)
+            fused.append(replace(node, op=replace(node.op, partners=partners)))
         else:
             fused.append(node)
     return tuple(fused)

@@ -1,4 +1,4 @@
-"""Affine maps, as a `3×3` matrix for each sample.
+"""Affine and perspective maps, as a `3×3` matrix for each sample.
 
 A matrix takes an output's (x, y) to the input's, and counts from the top-left corner of the first
 pixel, as Pillow's do.
@@ -35,3 +35,13 @@ def turns(degrees: np.ndarray) -> np.ndarray:
 def around(centres: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     moved: np.ndarray = shifts(centres) @ matrices @ shifts(-centres)
     return moved
+
+
+def projections(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The matrices that take each sample's four points to four others."""
+    points = np.concatenate([starts, np.ones((len(starts), 4, 1))], 2)
+    system = np.zeros((len(starts), 4, 2, 8))
+    system[:, :, 0, :3] = system[:, :, 1, 3:6] = points
+    system[..., 6:] = -ends[..., None] * starts[:, :, None]
+    solved = np.linalg.solve(system.reshape(-1, 8, 8), ends.reshape(-1, 8, 1))
+    return np.insert(solved[..., 0], 8, 1, 1).reshape(-1, 3, 3)

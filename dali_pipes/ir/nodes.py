@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from dali_pipes.ir.ops import Op
 from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.sampling import BatchRng
 
 OpType = TypeVar("OpType", bound=Op, covariant=True)
 
@@ -43,6 +46,8 @@ class Choice(Op):
 
     branches: tuple[tuple[Node[Op], ...], ...]
     weights: tuple[float, ...]
+    #: Where several choices depend on each other: each sample's branch, from all its numbers.
+    pick: Callable[[BatchRng], np.ndarray] | None = None
 
     def outputs(self, spec: ImageSpec) -> list[ImageSpec]:
         return [output_of(branch, spec) for branch in self.branches]

@@ -16,6 +16,9 @@ from dali_pipes.ir.spec import ImageSpec
 from dali_pipes.sampling import BatchRng
 
 Draw = Callable[[BatchRng, np.ndarray], Any]
+#: What an operation's `draw` is given first: random numbers of its own, all of its sample's, all
+#: of those of the sample that it is a partner of, or the corners of the tiles.
+DrawsFrom = Literal["own", "sample", "parent", "tiles"]
 
 
 class Op:
@@ -23,6 +26,7 @@ class Op:
     takes: ClassVar[Literal["uint8", "float", "any"]] = "any"
     #: Whether it moves pixels, so that masks, boxes and points must move too.
     moves_pixels: ClassVar[bool] = False
+    draws_from: DrawsFrom = "own"
 
     @property
     def keeps_targets(self) -> bool:
@@ -50,6 +54,9 @@ class Crop(GeometryOp):
     draw: Draw
     size: Size | None = None
     advice: str = "resize first"
+    draws_from: DrawsFrom = "own"
+    #: False where it only leaves out pixels that nothing later reads, so boxes stay whole.
+    cuts_targets: bool = True
 
     def output(self, spec: ImageSpec) -> ImageSpec:
         return _resized(spec, self.size)
@@ -90,6 +97,22 @@ class Flip(GeometryOp):
 
     draw: Draw
     axis: int
+    #: The order that keypoints then have, if left and right swap.
+    keypoint_order: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Clamp(GeometryOp):
+    """Moves the boxes, or else the points, into the image."""
+
+    boxes: bool
+
+
+@dataclass(frozen=True)
+class BoxFormat(GeometryOp):
+    """Names the format in which boxes are delivered."""
+
+    name: str
 
 
 @dataclass(frozen=True)
@@ -122,9 +145,48 @@ class Warp(Op):
     interpolation: str
     fill: Sequence[float]
     keeps_size: bool = True
+    is_affine: bool = True
+    #: The output's, where it does not keep the input's and is known.
+    size: Size | None = None
+    draws_from: DrawsFrom = "own"
 
     def output(self, spec: ImageSpec) -> ImageSpec:
-        return spec if self.keeps_size else _resized(spec, None)
+        return spec if self.keeps_size else _resized(spec, self.size)
+
+
+@dataclass(frozen=True)
+class Displace(Op):
+    """`draw` gives each image `2×H×W` floats: how far off each pixel is taken, across and down."""
+
+    takes, moves_pixels = "uint8", True
+    draw: Draw
+    interpolation: str
+    fill: Sequence[float]
+
+
+class Join(Op):
+    """Joins each image with partners from elsewhere in the epoch. See `joins`."""
+
+
+@dataclass(frozen=True)
+class Mosaic(Join):
+    """Four images, each resized by `resize`, meet at the (y, x) that `draw` gives."""
+
+    moves_pixels = True
+    draw: Callable[[BatchRng], np.ndarray]
+    resize: Resize
+    size: Size
+    fill: Sequence[float]
+
+    def output(self, spec: ImageSpec) -> ImageSpec:
+        return _resized(spec, self.size)
+
+
+@dataclass(frozen=True)
+class Blend(Join):
+    """Lays an image over one partner. `draw` gives the share of itself that it keeps."""
+
+    draw: Draw
 
 
 @dataclass(frozen=True)
@@ -143,7 +205,7 @@ COLOUR_ADJUSTMENTS = ("saturation", "hue", "gray", "permute_channels")
 WARP_ADJUSTMENTS = ("shear_x", "shear_y", "shift_x", "shift_y", "rotate")
 ADJUSTMENTS = (
     *("identity", "brightness", "contrast", "sharpness", "blur", "posterize", "solarize"),
-    *("solarize_add", "autocontrast", "equalize", *COLOUR_ADJUSTMENTS, *WARP_ADJUSTMENTS),
+    *("solarize_add", "autocontrast", "equalize", "jpeg", *COLOUR_ADJUSTMENTS, *WARP_ADJUSTMENTS),
 )
 #: The number by which `Adjustments` names each. Identity is 0.
 CODES = {name: code for code, name in enumerate(ADJUSTMENTS)}
@@ -210,6 +272,16 @@ class Erase(Op):
 
 
 @dataclass(frozen=True)
+class Noise(Op):
+    """Adds normal noise, in shares of white. `draw` gives where each image's noise starts."""
+
+    draw: Draw
+    mean: float
+    sigma: float
+    clip: bool
+
+
+@dataclass(frozen=True)
 class Mix(Op):
     """Mixes each image with the one before it. Draws are shared by the whole batch."""
 
@@ -254,6 +326,16 @@ class Custom(Op):
     takes = "uint8"
     draw: Callable[[BatchRng, np.ndarray], Mapping[str, Any]]
     apply: Callable[[Any, Any], Any]
+    #: Whether the user has said that it moves no pixel.
+    is_still: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class MovingCustom(Custom):
+    """`warp` moves other fields as `apply` moves the image."""
+
+    moves_pixels = True
+    warp: Warp
 
 
 class SampleError(Exception):

@@ -21,6 +21,8 @@ class ImageSpec:
     dense: bool = False
     #: Whether each batch has been padded or resized to one size of its own.
     sized_by_batch: bool = False
+    #: Whether the loader delivers objects with them.
+    has_boxes: bool = False
 
     @property
     def stacks(self) -> bool:

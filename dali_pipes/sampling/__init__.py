@@ -2,6 +2,7 @@
 
 from dali_pipes.sampling.clips import Clips
 from dali_pipes.sampling.order import BatchOrder, Order, Sharding, Step
+from dali_pipes.sampling.parts import Parts, Tiling
 from dali_pipes.sampling.progress import Cursor, Progress
 from dali_pipes.sampling.rng import BatchRng
 from dali_pipes.sampling.schedule import MixSchedule, Schedule, ShuffleSchedule, Steps

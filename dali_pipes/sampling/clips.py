@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.errors import OptionError, whole_number
+from dali_pipes.sampling.parts import Parts
 from dali_pipes.sampling.rng import BatchRng
-from dali_pipes.store.mapped import spans
 
 
 @dataclass(frozen=True)
-class Clips:
-    """Clips are numbered through the store, video by video. `lengths` counts each one's frames."""
+class Clips(Parts):
+    """`lengths` counts each video's frames."""
 
     lengths: np.ndarray
     frames: int
@@ -34,25 +34,13 @@ class Clips:
             lengths, *shape, given.get("step_between_clips"), given.get("clips_per_video"), train
         )
 
-    def __len__(self) -> int:
-        return int(self._firsts[-1])
-
-    def state(self) -> list[Any]:
-        """The settings that a checkpoint must share to be resumed."""
-        return [self.frames, self.stride, self.step, self.per_video, self.random_start]
-
-    def of_videos(self, rows: np.ndarray) -> np.ndarray:
-        """The numbers of all clips of these videos."""
-        return spans(self._firsts, rows)[0]
-
-    def videos(self) -> np.ndarray:
-        """Each clip's video."""
-        return np.repeat(np.arange(len(self.lengths)), np.diff(self._firsts))
+    def state(self) -> dict[str, Any]:
+        return {"clips": [self.frames, self.stride, self.step, self.per_video, self.random_start]}
 
     def cut(self, numbers: np.ndarray, random: BatchRng) -> tuple[np.ndarray, np.ndarray]:
         """Each clip's video, and its `B×T` frames. A short video repeats its last frame."""
-        rows = np.searchsorted(self._firsts, numbers, "right") - 1
-        place, room = numbers - self._firsts[rows], self._room[rows]
+        rows, place = self.locate(numbers)
+        room = self._room[rows]
         if self.random_start:
             starts = random.stream("clip").integers(0, room + 1)
         elif self.per_video is None:
@@ -73,10 +61,7 @@ class Clips:
         """The latest start in each video."""
         return np.asarray(np.maximum(self.lengths - self._span, 0))
 
-    @cached_property
-    def _firsts(self) -> np.ndarray:
+    def _counts(self) -> np.ndarray:
         if self.random_start or self.per_video:
-            counts = np.full(len(self.lengths), self.per_video or 1)
-        else:
-            counts = self._room // (self.step or self._span) + 1
-        return np.concatenate([[0], np.cumsum(counts)])
+            return np.full(len(self.lengths), self.per_video or 1)
+        return self._room // (self.step or self._span) + 1

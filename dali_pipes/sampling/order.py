@@ -13,7 +13,7 @@ import numpy as np
 
 from dali_pipes.errors import OptionError, whole_number
 from dali_pipes.sampling.progress import Cursor
-from dali_pipes.sampling.rng import digest
+from dali_pipes.sampling.rng import BatchRng, digest
 
 
 class Step(NamedTuple):
@@ -24,6 +24,8 @@ class Step(NamedTuple):
     stop: int
     positions: np.ndarray
     rows: np.ndarray
+    #: The epoch from which its samples take their partners, as for a mosaic.
+    order: "Order | None" = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,10 @@ class Order:
         wrapped = positions % self.length
         return wrapped if self.rows is None else self.rows[wrapped // self.stride].astype(np.int64)
 
+    def partners(self, positions: np.ndarray, random: BatchRng) -> np.ndarray:
+        """A random row for each position. It is one of the epoch's, and so never a held-out one."""
+        return self.at(random.integers(0, self.length))
+
     def count(self, sharding: Sharding, position: int = 0) -> int:
         return sharding.count(self.length, position)
 
@@ -89,7 +95,7 @@ class Order:
         for _ in range(self.count(sharding, start)):
             stop = min(start + sharding.batch_size * sharding.world_size, self.length)
             positions = sharding.positions(start, stop)
-            yield Step(epoch, start, stop, positions, self.at(positions))
+            yield Step(epoch, start, stop, positions, self.at(positions), self)
             start = stop
 
 
@@ -117,7 +123,8 @@ class BatchOrder:
             number, turn = divmod(number, self.stride)
             places = np.arange(*self.offsets[number : number + 2])
             positions = (places + laps * len(self.rows)) * self.stride + turn
-            yield step._replace(positions=positions, rows=self.rows[places])
+            order = Order(len(self.rows), self.rows)
+            yield step._replace(positions=positions, rows=self.rows[places], order=order)
 
     @property
     def _numbers(self) -> Order:

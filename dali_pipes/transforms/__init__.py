@@ -1,5 +1,16 @@
 """Transforms with torchvision v2's names, arguments and meaning, run by DALI."""
 
+from dali_pipes.transforms.adjustments import (
+    JPEG,
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomChannelPermutation,
+    RandomEqualize,
+    RandomGrayscale,
+    RandomInvert,
+    RandomPosterize,
+    RandomSolarize,
+)
 from dali_pipes.transforms.auto_augment.torchvision_policies import (
     AugMix,
     AutoAugment,
@@ -11,20 +22,20 @@ from dali_pipes.transforms.colour import (
     RGB,
     ColorJitter,
     GaussianBlur,
+    GaussianNoise,
     Grayscale,
-    RandomGrayscale,
-    RandomSolarize,
 )
 from dali_pipes.transforms.compat.from_timm import from_timm
-from dali_pipes.transforms.containers import RandomApply, RandomChoice, Views
+from dali_pipes.transforms.containers import RandomApply, RandomChoice, RandomOrder, Views
 from dali_pipes.transforms.custom import Custom
 from dali_pipes.transforms.detection import (
+    FixedSizeCrop,
     PadToBatch,
     RandomIoUCrop,
     RandomPhotometricDistort,
+    RandomResize,
     RandomShortestSize,
     RandomZoomOut,
-    SanitizeBoundingBoxes,
     ScaleJitter,
 )
 from dali_pipes.transforms.erasing import RandomErasing
@@ -39,34 +50,66 @@ from dali_pipes.transforms.geometry import (
     Transpose,
 )
 from dali_pipes.transforms.mixing import CutMix, MixUp
+from dali_pipes.transforms.mosaic import Mosaic
 from dali_pipes.transforms.normalize import Normalize
-from dali_pipes.transforms.warps import RandomAffine, RandomRotation
+from dali_pipes.transforms.sanitizers import (
+    ClampBoundingBoxes,
+    ClampKeyPoints,
+    ConvertBoundingBoxFormat,
+    SanitizeBoundingBoxes,
+    SanitizeKeyPoints,
+)
+from dali_pipes.transforms.warps import (
+    ElasticTransform,
+    RandomAffine,
+    RandomPerspective,
+    RandomRotation,
+)
+from dali_pipes.transforms.windows import FiveCrop, TenCrop, Tiles
 
 __all__ = [
+    "JPEG",
     "RGB",
     "AugMix",
     "AutoAugment",
     "BucketCrop",
     "CenterCrop",
+    "ClampBoundingBoxes",
+    "ClampKeyPoints",
     "ColorJitter",
+    "ConvertBoundingBoxFormat",
     "Custom",
     "CutMix",
+    "ElasticTransform",
+    "FiveCrop",
+    "FixedSizeCrop",
     "GaussianBlur",
+    "GaussianNoise",
     "Grayscale",
     "MixUp",
+    "Mosaic",
     "Normalize",
     "Pad",
     "PadToBatch",
     "RandAugment",
+    "RandomAdjustSharpness",
     "RandomAffine",
     "RandomApply",
+    "RandomAutocontrast",
+    "RandomChannelPermutation",
     "RandomChoice",
     "RandomCrop",
+    "RandomEqualize",
     "RandomErasing",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomInvert",
     "RandomIoUCrop",
+    "RandomOrder",
+    "RandomPerspective",
     "RandomPhotometricDistort",
+    "RandomPosterize",
+    "RandomResize",
     "RandomResizedCrop",
     "RandomRotation",
     "RandomShortestSize",
@@ -75,7 +118,10 @@ __all__ = [
     "RandomZoomOut",
     "Resize",
     "SanitizeBoundingBoxes",
+    "SanitizeKeyPoints",
     "ScaleJitter",
+    "TenCrop",
+    "Tiles",
     "Transpose",
     "TrivialAugmentWide",
     "Views",

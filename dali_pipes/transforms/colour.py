@@ -99,43 +99,6 @@ class RGB(Transform):
 
 
 @dataclass(frozen=True)
-class RandomGrayscale(Transform):
-    """Convert some images to gray, and keep their number of channels.
-
-    Args:
-        p: The probability for each sample.
-    """
-
-    p: float = 0.1
-
-    def __post_init__(self) -> None:
-        arguments.number(self, "p", 0, 1)
-
-    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        return [_sometimes("gray", 0, self.p)]
-
-
-@dataclass(frozen=True)
-class RandomSolarize(Transform):
-    """Invert the bright values of some images.
-
-    Args:
-        threshold: The lowest level that is inverted. A float up to 1 is a share of white.
-        p: The probability for each sample.
-    """
-
-    threshold: float
-    p: float = 0.5
-
-    def __post_init__(self) -> None:
-        arguments.number(self, "threshold", 0, 256)
-        arguments.number(self, "p", 0, 1)
-
-    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        return [_sometimes("solarize", arguments.levels([self.threshold])[0], self.p)]
-
-
-@dataclass(frozen=True)
 class GaussianBlur(Transform):
     """Blur with a Gaussian of random width.
 
@@ -169,11 +132,28 @@ class GaussianBlur(Transform):
         return weights
 
 
-def _sometimes(name: str, value: float, p: float) -> ops.Adjust:
-    """One adjustment with a fixed value, with probability `p`."""
+@dataclass(frozen=True)
+class GaussianNoise(Transform):
+    """Add normal noise to every value.
 
-    def draw(random: BatchRng, sizes: np.ndarray) -> ops.Adjustments:
-        codes = random.chance(p, (1,)) * ops.CODES[name]
-        return ops.Adjustments(codes, np.full(codes.shape, float(value)))
+    Args:
+        mean: The noise's mean, as a share of white.
+        sigma: Its standard deviation, likewise.
+        clip: Hold the result between black and white. Without that, the images become floats.
+    """
 
-    return ops.Adjust(draw, [(name,)])
+    mean: float = 0.0
+    sigma: float = 0.1
+    clip: bool = True
+
+    def __post_init__(self) -> None:
+        arguments.number(self, "mean", -math.inf)
+        arguments.number(self, "sigma")
+
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        floats = [] if self.clip or spec.is_float else [ops.Normalize()]
+        noise = ops.Noise(self._starts, float(self.mean), float(self.sigma), bool(self.clip))
+        return [*floats, noise]
+
+    def _starts(self, random: BatchRng, sizes: np.ndarray) -> np.ndarray:
+        return random.integers(0, ops.NOISE_STARTS)

@@ -61,6 +61,21 @@ class RandomChoice(RandomBranch):
         return list(zip(self.p or (), self.transforms, strict=True))
 
 
+@dataclass(frozen=True)
+class RandomOrder(Transform):
+    """Apply all of some transforms, in a random order for each sample.
+
+    Args:
+        transforms: A list. Each may itself be a list, which stays together.
+    """
+
+    transforms: Any
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.transforms, Sequence) or not self.transforms:
+            raise arguments.refusal(self, "transforms", "a list of at least one")
+
+
 @dataclass(frozen=True, init=False)
 class Views(Transform):
     """Give a tuple of batches, with one target for all.

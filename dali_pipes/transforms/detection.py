@@ -85,34 +85,6 @@ class RandomIoUCrop(Transform):
 
 
 @dataclass(frozen=True)
-class SanitizeBoundingBoxes(Transform):
-    """Drop objects whose box is too small, or reaches outside the image.
-
-    Args:
-        min_size: The least width and height, in pixels.
-        min_area: The least area, in pixels.
-    """
-
-    min_size: float = 1.0
-    min_area: float = 1.0
-
-    def __post_init__(self) -> None:
-        arguments.number(self, "min_size", 1)
-        arguments.number(self, "min_area", 1)
-
-    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        return [ops.FilterObjects(self._unwanted)]
-
-    def _unwanted(self, random: BatchRng, sizes: np.ndarray, coordinates: Coordinates) -> Any:
-        corners, limits = coordinates.boxes.xy, sizes[coordinates.boxes.samples, None, ::-1]
-        outside = ((corners < -1e-3) | (corners > limits + 1e-3)).any((1, 2))
-        small = (coordinates.extents.min(1) < self.min_size) | (
-            coordinates.extents.prod(1) < self.min_area
-        )
-        return outside | small, None
-
-
-@dataclass(frozen=True)
 class RandomZoomOut(Transform):
     """Put the image at a random place on a larger canvas.
 
@@ -183,6 +155,60 @@ class RandomShortestSize(_Rescaling):
         sides = np.array(self.min_size)
         factors = sides[random.integers(0, len(sides))] / sizes.min(1)
         return np.asarray(np.minimum(factors, (self.max_size or np.inf) / sizes.max(1)))
+
+
+@dataclass(frozen=True)
+class RandomResize(_Rescaling):
+    """Resize the shorter side to a random length.
+
+    Args:
+        min_size: The least length.
+        max_size: The length that it stays below, as in torchvision.
+        interpolation: `"bilinear"`, `"bicubic"`, `"lanczos"` or `"nearest"`, or the constant of
+            torchvision or Pillow. A tuple gives each sample one of its filters at random.
+        antialias: Smooth when shrinking, as Pillow always does.
+    """
+
+    min_size: int
+    max_size: int
+    interpolation: Any = "bilinear"
+    antialias: bool | None = True
+
+    def __post_init__(self) -> None:
+        arguments.count(self, "max_size", arguments.count(self, "min_size", 1) + 1)
+        self._set(interpolation=arguments.filters(self))
+
+    def _sizes(self, random: BatchRng, sizes: np.ndarray) -> np.ndarray:
+        sides = random.integers(self.min_size, self.max_size, (1,))
+        return np.asarray(sizes * sides // sizes.min(1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class FixedSizeCrop(Transform):
+    """Cut out a random part, and pad a smaller image on the right and below.
+
+    This is the crop of torchvision's reference recipes for large-scale jitter and segmentation.
+
+    Args:
+        size: The output's (height, width), or one number for a square.
+        fill: The colour of new area: one level from 0 to 255, or one for each channel. Floats that
+            all lie in [0, 1] are shares of white. After `Normalize` it is in normalized units.
+    """
+
+    size: int | Sequence[int]
+    fill: Any = 0
+
+    def __post_init__(self) -> None:
+        self._set(size=arguments.size(self), fill=arguments.fill(self))
+
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        size = arguments.size(self)
+
+        def crop(random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            extents = np.minimum(sizes, size)
+            return random.integers(0, sizes - extents + 1, (2,)), extents
+
+        return [ops.Crop(crop), *PadToBatch(size=size, fill=self.fill).to_ops(spec)]
 
 
 @dataclass(frozen=True)

@@ -225,12 +225,33 @@ class RandomResizedCrop(Transform):
 @dataclass(frozen=True)
 class _RandomFlip(Transform):
     p: float = 0.5
+    flip_pairs: Any = None
 
     def __post_init__(self) -> None:
         arguments.number(self, "p", 0, 1)
+        self._order()
 
     def _flip(self, axis: int) -> Sequence[ops.Op]:
-        return [ops.Flip(lambda random, sizes: random.chance(self.p), axis)] if self.p else []
+        flip = ops.Flip(lambda random, sizes: random.chance(self.p), axis, self._order())
+        return [flip] if self.p else []
+
+    def _order(self) -> tuple[int, ...]:
+        """The order of the keypoints in a flipped image."""
+        if self.flip_pairs is None:
+            return ()
+        is_coco = isinstance(self.flip_pairs, str) and self.flip_pairs.lower() == "coco"
+        try:
+            given = np.arange(1, 17).reshape(8, 2) if is_coco else np.array(self.flip_pairs)
+            order: Any = given if given.ndim == 1 else np.arange(given.max() + 1)
+            if given.ndim != 1:
+                order[given] = given.reshape(len(given), 2)[:, ::-1]
+            if given.min() >= 0 and (order[order] == np.arange(len(order))).all():
+                return tuple(order.tolist())
+        except (IndexError, TypeError, ValueError):
+            pass
+        raise arguments.refusal(
+            self, "flip_pairs", "'coco', pairs of keypoints, or YOLO's flip_idx"
+        )
 
 
 @dataclass(frozen=True)
@@ -239,6 +260,8 @@ class RandomHorizontalFlip(_RandomFlip):
 
     Args:
         p: The probability for each sample.
+        flip_pairs: The keypoints that then change places: a list of (left, right) numbers, the
+            whole new order as in YOLO's `flip_idx`, or `"coco"` for its 17 of a person.
     """
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
@@ -251,6 +274,8 @@ class RandomVerticalFlip(_RandomFlip):
 
     Args:
         p: The probability for each sample.
+        flip_pairs: The keypoints that then change places: a list of (left, right) numbers, the
+            whole new order as in YOLO's `flip_idx`, or `"coco"` for its 17 of a person.
     """
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:

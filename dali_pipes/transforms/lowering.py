@@ -1,14 +1,20 @@
 """Lowering a list of transforms to a graph of operations, and checking that they fit together."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from dali_pipes.errors import OptionError
 from dali_pipes.ir import Choice, ImageSpec, Node, OpGraph, ops, output_of, walk
+from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms.base import Transform
-from dali_pipes.transforms.containers import RandomBranch, Views
+from dali_pipes.transforms.containers import RandomBranch, RandomChoice, RandomOrder, Views
 
 
 def lower(
@@ -43,24 +49,6 @@ def lower(
     return _checked(OpGraph(stored, trunk.nodes, tuple(branches)))
 
 
-def check_targets(graph: OpGraph, spatial: bool, boxes: bool) -> None:
-    """Refuse a recipe under which `spatial` targets (masks, boxes, points) would not fit."""
-    for node in walk(graph.nodes):
-        if isinstance(node.op, ops.FilterObjects) and not boxes:
-            raise OptionError(
-                f"{node.title} needs boxes; ask an annotated store for the target 'objects'."
-            )
-        if spatial and not node.op.keeps_targets:
-            raise OptionError(
-                f"Masks, boxes and points cannot follow {node.title}, as in torchvision, and "
-                "neither can any other spatial target; use ColorJitter, RandomPhotometricDistort "
-                "or RandomAffine."
-            )
-    for node in walk(graph.nodes[len(graph.trunk) :]):
-        if spatial and node.op.moves_pixels:
-            raise OptionError(f"Views share one target, so {node.title} must come before Views.")
-
-
 class _Sequence:
     """Collects nodes that run one after another. `scope` starts each one's name."""
 
@@ -79,6 +67,9 @@ class _Sequence:
             name = self._name(title)
             if isinstance(transform, RandomBranch):
                 self._add_choice(transform, name, title)
+                continue
+            if isinstance(transform, RandomOrder):
+                self._add_orders(transform.transforms, name, title)
                 continue
             for number, op in enumerate(transform.to_ops(self.spec)):
                 self.add(op, f"{name}.{number}" if isinstance(op, ops.GeometryOp) else name, title)
@@ -114,7 +105,29 @@ class _Sequence:
         self._seen[self.scope + kind] += 1
         return f"{self.scope}{kind}{self._seen[self.scope + kind]}"
 
-    def _add_choice(self, transform: RandomBranch, name: str, title: str) -> None:
+    def _add_orders(self, recipes: Sequence[Sequence[Transform]], name: str, title: str) -> None:
+        """As many rounds as recipes. In each, a sample takes the next one of its own order."""
+
+        def size_after(order: Iterable[Sequence[Transform]]) -> Any:
+            trial = _Sequence("", start)
+            trial.extend(itertools.chain(*order))
+            if _mixes(trial.nodes):
+                raise OptionError(f"MixUp and CutMix cannot stand inside {title}.")
+            return trial.spec.size
+
+        start, count = self.spec, len(recipes)
+        # The size is known if all orders give one. Only so many can be tried.
+        orders: Any = (
+            itertools.permutations(recipes) if count < 6 else [[recipe] for recipe in recipes]
+        )
+        sizes = set(map(size_after, orders))
+        for turn in range(count):
+            pick = partial(_turn_of, name, count, turn)
+            self._add_choice(RandomChoice(list(recipes)), f"{name}.{turn}", title, pick)
+        if len(sizes) == 1 and (size := sizes.pop()) != self.spec.size:
+            self.add(ops.Crop(lambda random, own: (0, own), size), f"{name}.size", title)
+
+    def _add_choice(self, transform: RandomBranch, name: str, title: str, pick: Any = None) -> None:
         weights, recipes = zip(*transform.branches(), strict=True)
         branches = [_Sequence(f"{name}.{number}.", self.spec) for number in range(len(recipes))]
         for branch, recipe in zip(branches, recipes, strict=True):
@@ -127,8 +140,12 @@ class _Sequence:
                 "use Grayscale(3) or RandomGrayscale, and put Normalize after it."
             )
         inner = dict.fromkeys(node.title for branch in branches for node in branch.nodes)
-        choice = Choice(tuple(branch.nodes for branch in branches), weights)
+        choice = Choice(tuple(branch.nodes for branch in branches), weights, pick)
         self.add(choice, name, f"{title}({', '.join(inner)})")
+
+
+def _turn_of(name: str, count: int, turn: int, random: BatchRng) -> np.ndarray:
+    return random.stream(name).uniform(shape=(count,)).argsort(1)[:, turn]
 
 
 def _check_dense(op: ops.Op, title: str) -> None:
@@ -137,6 +154,8 @@ def _check_dense(op: ops.Op, title: str) -> None:
             f"{title} works on 8-bit colours, but this store's images are dense values; use "
             "geometric transforms and Normalize."
         )
+    if isinstance(op, ops.Warp) and not op.is_affine:
+        raise OptionError(f"{title} cannot move dense values; use RandomAffine.")
     if isinstance(op, ops.Warp) and (op.interpolation == "bicubic" or len(set(op.fill)) > 1):
         raise OptionError(
             f"On dense values {title} takes one fill for all channels, and the interpolation "

@@ -46,6 +46,9 @@ class _Mixing(Transform):
 class MixUp(_Mixing):
     """Blend each image with the one before it in the batch. Labels become probabilities.
 
+    With the target `objects`, each sample instead draws its own share and its own partner, as
+    `Mosaic` does, and gets the objects of both.
+
     Args:
         alpha: The share that each image keeps is drawn from Beta(alpha, alpha), once a batch.
         num_classes: The length of the soft labels. By default the store's number of classes.
@@ -58,7 +61,10 @@ class MixUp(_Mixing):
     """
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        return self._op(ops.MixUp, self._share, spec)
+        mixing = self._op(ops.MixUp, self._share, spec)
+        if spec.has_boxes and (self.num_classes or self.label_smoothing or self.fields):
+            raise OptionError("With objects, MixUp mixes no labels, and takes only alpha.")
+        return [ops.Blend(self._share)] if spec.has_boxes else mixing
 
 
 @dataclass(frozen=True, kw_only=True)

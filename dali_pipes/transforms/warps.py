@@ -1,5 +1,6 @@
-"""Rotations and other affine maps."""
+"""Rotations, other affine maps, perspective and elastic distortion."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.ir import ImageSpec, ops
-from dali_pipes.ir.matrices import around, shears, shifts, turns
+from dali_pipes.ir.matrices import around, projections, shears, shifts, turns
 from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms import arguments
 from dali_pipes.transforms.base import Transform
@@ -21,7 +22,7 @@ class _Warp(Transform):
 
     interpolation: Any
     fill: Any
-    center: Sequence[float] | None
+    center: Sequence[float] | None = None
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         fill, keeps_size = arguments.fill_for(self, spec), not getattr(self, "expand", False)
@@ -132,3 +133,96 @@ class RandomAffine(_Warp):
         linear = shears(slopes[:, 0], 0) @ shears(slopes[:, 1], 1) @ turns(-degrees)
         linear[:, :2] /= scales[:, None, None]
         return around(self._centres(sizes), linear) @ shifts(-offsets), sizes
+
+
+@dataclass(frozen=True)
+class RandomPerspective(_Warp):
+    """Move each corner inwards by a random amount.
+
+    Args:
+        distortion_scale: The most that a corner moves, as a share of half the image's size.
+        p: The probability for each sample.
+        interpolation: `"nearest"`, `"bilinear"` or `"bicubic"`, or the constant of torchvision or
+            Pillow.
+        fill: The colour of new area: one level from 0 to 255, or one for each channel. Floats that
+            all lie in [0, 1] are shares of white. After `Normalize` it is in normalized units.
+    """
+
+    distortion_scale: float = 0.5
+    p: float = 0.5
+    interpolation: Any = "bilinear"
+    fill: Any = 0
+
+    def __post_init__(self) -> None:
+        self._check()
+        arguments.number(self, "distortion_scale", 0, 1)
+        arguments.number(self, "p", 0, 1)
+
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        fill = arguments.fill_for(self, spec)
+        return [ops.Warp(self._matrices, self.interpolation, fill, is_affine=False)]
+
+    def _matrices(self, random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sides, far = sizes[:, None, ::-1], np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+        reach = (self.distortion_scale * (sides // 2)).astype(np.int64)
+        starts = far * (sides - 1)
+        ends = starts + (1 - 2 * far) * random.integers(0, reach + 1, (4, 2))
+        # Corners that form no convex shape would put the horizon inside the image.
+        edges = np.roll(ends, -1, 1) - ends
+        following = np.roll(edges, -1, 1)
+        convex = (edges[..., 0] * following[..., 1] > edges[..., 1] * following[..., 0]).all(1)
+        chosen, matrices = random.chance(self.p) & convex, shifts(np.zeros(sizes.shape))
+        matrices[chosen] = np.linalg.inv(projections(starts[chosen], ends[chosen]))
+        return matrices, sizes
+
+
+@dataclass(frozen=True)
+class ElasticTransform(Transform):
+    """Displace the pixels by a smooth random field. On a GPU it needs the extra `elastic`.
+
+    Args:
+        alpha: The strength, or (across, down).
+        sigma: The smoothness in pixels, or (across, down).
+        interpolation: `"bilinear"` or `"nearest"`, or the constant of torchvision or Pillow.
+        fill: The colour of new area: one level from 0 to 255, or one for each channel. Floats that
+            all lie in [0, 1] are shares of white. After `Normalize` it is in normalized units.
+    """
+
+    alpha: float | Sequence[float] = 50.0
+    sigma: float | Sequence[float] = 5.0
+    interpolation: Any = "bilinear"
+    fill: Any = 0
+
+    def __post_init__(self) -> None:
+        for name in ("alpha", "sigma"):
+            if (
+                len(values := arguments.numbers(getattr(self, name))) not in (1, 2)
+                or min(values) < 0
+            ):
+                raise arguments.refusal(self, name, "one or two numbers, none negative")
+            self._set(**{name: (values[0], values[-1])})
+        if len(filters := arguments.filters(self, FILTERS[:2])) != 1:
+            raise arguments.refusal(self, "interpolation", "one filter")
+        self._set(interpolation=filters[0], fill=arguments.fill(self))
+
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return [ops.Displace(self._fields, self.interpolation, arguments.fill_for(self, spec))]
+
+    def _fields(self, random: BatchRng, sizes: np.ndarray) -> list[np.ndarray]:
+        """Windows of one large field, since smoothing noise anew would cost more than decoding."""
+        smooth, fields = _smooth_noise(self.sigma), []
+        starts, signs = random.integers(0, len(smooth), (2, 2)), random.chance(0.5, (2,)) - 0.5
+        for size, corners, factors in zip(sizes, starts, signs * np.array(self.alpha), strict=True):
+            fields.append(field := np.empty((2, *size), np.float32))
+            for plane, (top, left), factor in zip(field, corners, factors.tolist(), strict=True):
+                rows = smooth.take(top + np.arange(size[0]), 0, mode="wrap")
+                np.multiply(rows.take(left + np.arange(size[1]), 1, mode="wrap"), factor, plane)
+        return fields
+
+
+@functools.lru_cache(maxsize=4)
+def _smooth_noise(sigma: tuple[float, float]) -> np.ndarray:
+    from scipy.ndimage import gaussian_filter
+
+    noise = np.random.RandomState(0).uniform(-1, 1, (1024, 1024)).astype(np.float32)
+    return np.asarray(gaussian_filter(noise, sigma[::-1], mode="wrap"))

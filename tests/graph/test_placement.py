@@ -14,7 +14,7 @@ from dali_pipes.tools.bench.host_ceiling import RECIPES as USUAL
 from dali_pipes.transforms.compat.from_torchvision import translated
 from tests import clips, native
 from tests.helpers import for_gpu, loader, noise, python
-from tests.recipes import FOLLOWING, JOINT, MIXING, RECIPES
+from tests.recipes import FOLLOWING, JOINT, MIXING, POSE, RECIPES
 
 REGISTERED = {
     "cpu": set(backend.RegisteredCPUOps()),
@@ -67,7 +67,8 @@ def test_every_recipe_stays_on_the_gpu(jpegs, tiny, raw, name):
 @pytest.mark.parametrize("name", JOINT)
 def test_masks_decode_on_the_cpu_and_move_on_the_gpu(scenes, name):
     found = on_gpu(scenes, transforms=JOINT[name], target_keys=["masks"])
-    assert [op["device"] for op in found if "decoders" in op["name"]] == ["mixed", "cpu", "cpu"]
+    decoders = sorted(op["device"] for op in found if "decoders" in op["name"])
+    assert decoders == sorted(["mixed", "cpu", "cpu"] * (4 if name == "mosaic" else 1))
 
 
 @pytest.mark.parametrize(
@@ -140,12 +141,13 @@ def test_the_recipes_cover_every_transform():
         for transform in transforms:
             yield transform
             recipes = [recipe for _, recipe in getattr(transform, "branches", list)()]
+            recipes += transform.transforms if isinstance(transform, T.RandomOrder) else []
             for recipe in [*recipes, *getattr(transform, "views", ())]:
                 yield from inside(recipe)
 
     used = {
         cls.__name__
-        for recipe in [*(RECIPES | MIXING).values(), *JOINT.values(), *FOLLOWING.values()]
+        for recipe in [*(RECIPES | MIXING).values(), *JOINT.values(), *FOLLOWING.values(), POSE]
         for transform in inside(translated(recipe, "float32"))
         for cls in type(transform).__mro__
     }
@@ -161,3 +163,8 @@ def test_further_images_and_dense_fields_stay_on_the_gpu(stores, name):
     bands = dp.convert([(np.ones((30, 40, 13), np.uint16), 0)], out=stores / "bands", fields=dense)
     found = on_gpu(bands, transforms=FOLLOWING[name])
     assert not any("WarpPerspective" in name for name in names(found, "gpu")), "4 channels at most"
+
+
+def test_a_blend_of_mosaics_stays_on_the_gpu(scenes):
+    found = on_gpu(scenes, transforms=POSE, target="objects", target_keys="keypoints")
+    assert names(found, "mixed") == ["decoders__ImageSlice"] * 8

@@ -33,6 +33,9 @@ MOVES = st.sampled_from(
         T.RandomShortestSize([50, 60], 80),
         T.ScaleJitter((60, 60), (0.9, 1.3)),
         T.PadToBatch(8),
+        T.RandomResize(50, 70),
+        T.FixedSizeCrop(48),
+        T.RandomOrder([T.Transpose(), T.CenterCrop((44, 50))]),
         T.RandomApply([T.Transpose(), T.CenterCrop(40)]),
         T.RandomChoice([T.RandomHorizontalFlip(1), T.Resize(58), T.RandomRotation(15)]),
     ]

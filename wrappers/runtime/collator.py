@@ -69,7 +69,7 @@ class Collator:
             (spec,) = raster.graph.outputs
             dtype = torch.float32 if spec.dense else config.dtype
             fields[name] = each(partial(self._finished, dtype), _tensors(output, spec))
-        targets = config.targets.batch(params, fields, pipeline.mix)
+        targets = config.targets.batch(params, fields, pipeline.mix, config.box_style)
         if self._stream:
             targets = to_device(targets, config.device)
         if config.tv_tensors:
@@ -77,6 +77,7 @@ class Collator:
 
             sizes = [tuple(image.shape[-2:]) for image in views[0]]
             targets = config.targets.to_tv_tensors(targets, sizes, tv_tensors)
+            map_tensors(targets, partial(_name_format, config.box_style.format, tv_tensors))
             views = each(tv_tensors.Video if config.clips else tv_tensors.Image, views)
         return views if pipeline.graph.views else views[0], targets
 
@@ -115,6 +116,11 @@ class Collator:
             images = images.movedim(-1, -3)
         # On the GPU a copy moves the batch into torch's allocator, which tracks streams.
         return images.to(dtype, copy=self._stream is not None)
+
+
+def _name_format(name: str | None, tv_tensors: Any, tensor: Any) -> None:
+    if name and isinstance(tensor, tv_tensors.BoundingBoxes):
+        tensor.format = tv_tensors.BoundingBoxFormat[name.upper()]
 
 
 def _tensors(output: Any, spec: ImageSpec) -> torch.Tensor | list[torch.Tensor]:

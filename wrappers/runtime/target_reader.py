@@ -1,13 +1,15 @@
 """The batch from which each kind of field reads its targets, as torch tensors."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 
 from dali_pipes.fields import ColumnReader, Coordinates, each
+from dali_pipes.fields.coordinates import PointSet
+from dali_pipes.wrappers.runtime.boxes import BoxStyle
 from dali_pipes.wrappers.runtime.transfer import to_device
 
 
@@ -21,6 +23,7 @@ class TargetReader:
     outputs: Mapping[str, Any]
     sizes: np.ndarray
     frames: np.ndarray | None = None
+    style: BoxStyle = field(default_factory=BoxStyle)
 
     @property
     def matrices(self) -> np.ndarray:
@@ -30,6 +33,9 @@ class TargetReader:
 
     def tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values)
+
+    def styled(self, boxes: PointSet) -> np.ndarray:
+        return self.style.boxes(boxes, self.sizes)
 
     def pixels(self, name: str) -> Any:
         return self.outputs[name]

@@ -12,6 +12,7 @@ from dali_pipes.graph.decoding import MaskDecoder, OnesDecoder
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.ir.ops import Mix
 from dali_pipes.store import DataSource, kind_in
+from dali_pipes.wrappers.runtime.boxes import BoxStyle
 from dali_pipes.wrappers.runtime.soft_labels import blended, softened
 from dali_pipes.wrappers.runtime.target_reader import TargetReader
 from dali_pipes.wrappers.runtime.transfer import map_tensors
@@ -24,7 +25,7 @@ class Targets:
         self,
         source: DataSource,
         target: str | Sequence[str] | None,
-        target_keys: Sequence[str] | None,
+        target_keys: Sequence[str] | Mapping[str, str] | None,
         transform: Callable[[Any], Any] | None,
         ignore_index: int = 255,
     ) -> None:
@@ -37,6 +38,8 @@ class Targets:
         if transform is not None and not callable(transform):
             raise OptionError(f"target_transform is {transform!r}; use a function.")
         self.names, self.keys = target, self._checked_keys(target_keys, list(known.values()))
+        #: Further names for keys of the objects, each with the key's own.
+        self.renamed = dict(target_keys) if isinstance(target_keys, Mapping) else {}
         self.kinds = [kind_in(source, name, self.keys) for name in names]
         self.ignore_index = whole_number("ignore_index", ignore_index, 0)
         if self.ignore_index > 255:
@@ -46,21 +49,31 @@ class Targets:
             {k.name: k for k in self.kinds if k.is_spatial and k.field.annotated}.values()
         )
         self.masks = [
-            (MaskDecoder if kind.name in source.fields else OnesDecoder)(
-                kind.name, kind.stem, fill, kind.field.wide
-            )
+            (MaskDecoder if kind.name in source.fields else OnesDecoder)(*part, kind.field.wide)
             for kind in self.spatial
-            if (fill := kind.mask_fill(self.ignore_index)) is not None
+            for part in kind.masks(self.ignore_index)
         ]
         self.rasters = [kind for kind in self.spatial if isinstance(kind, Raster)]
+        self.objects = next((kind for kind in self.spatial if kind.has_boxes), None)
 
     def read(self, reader: TargetReader) -> Any:
         absent = [None] * len(reader.rows)
-        return self._joined(
-            [k.read(reader) if k.field.annotated else [*absent] for k in self.kinds]
-        )
+        values: list[Any] = [k.read(reader) if k.field.annotated else [*absent] for k in self.kinds]
+        for at in self._objects_at if self.renamed else ():
+            values[at] = [
+                {
+                    key: own
+                    for key, own in objects.items()
+                    if key in ("boxes", "labels") or key not in self.renamed.values()
+                }
+                | {name: objects[key] for name, key in self.renamed.items()}
+                for objects in values[at]
+            ]
+        return self._joined(values)
 
-    def batch(self, params: BatchParams, outputs: Mapping[str, Any], mix: Mix | None) -> Any:
+    def batch(
+        self, params: BatchParams, outputs: Mapping[str, Any], mix: Mix | None, style: BoxStyle
+    ) -> Any:
         """A batch's targets, after `target_transform` and mixing."""
         if self.transform:  # which sees tensors on the CPU on any device, as in torchvision
             outputs = map_tensors(outputs, torch.Tensor.cpu)
@@ -69,14 +82,21 @@ class Targets:
             :: params.clip_length
         ]
         targets = self.read(
-            TargetReader(self.source, rows, params.coordinates, outputs, sizes, params.frames)
+            TargetReader(
+                self.source, rows, params.coordinates, outputs, sizes, params.frames, style
+            )
         )
         if self.transform:
             samples = [self.transform(sample_of(targets, i)) for i in range(len(rows))]
             targets = _collated(samples, targets)
-        if mix is None:
+        if mix is None and style.most is None:
             return targets
         values = self.parts(targets)
+        labels = ["labels", *(name for name, key in self.renamed.items() if key == "labels")]
+        for at in self._objects_at if style.most else ():
+            values[at] = style.padded(values[at], labels)
+        if mix is None:
+            return self._joined(values)
         names = blended(self.kinds, mix, self.source, bool(self.transform))
         for at, kind in enumerate(self.kinds):
             if kind.name in names:
@@ -93,6 +113,10 @@ class Targets:
         """A batch's targets, as one value for each of `kinds`."""
         return [targets] if self._single else list(targets)
 
+    @property
+    def _objects_at(self) -> list[int]:
+        return [at for at, kind in enumerate(self.kinds) if kind.has_boxes and kind.field.annotated]
+
     def _joined(self, values: list[Any]) -> Any:
         return values[0] if self._single else tuple(values)
 
@@ -105,6 +129,7 @@ class Targets:
         if not objects:
             raise OptionError("target_keys chooses among the keys of the target 'objects' only.")
         known = objects[0].known_keys
+        given = list(given.values()) if isinstance(given, Mapping) else given
         keys = known if given == "all" else [given] if isinstance(given, str) else list(given)
         if (unknown := [key for key in keys if key not in known]) and objects[0].field.annotated:
             raise OptionError(

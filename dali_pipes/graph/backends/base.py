@@ -17,9 +17,9 @@ class Backend(ABC):
     device: str
     #: The operators for each of `ops.ADJUSTMENTS` that is not a warp.
     kernels: ClassVar[Mapping[str, Kernel]]
-    #: Whether small inputs are fed together, and whether numba resizes and normalizes in one go.
+    #: Whether small inputs are fed together, and whether uint8 images go to numba's operators.
     stacks_inputs: ClassVar[bool]
-    fuses_resize: ClassVar[bool]
+    uses_numba: ClassVar[bool]
 
     @abstractmethod
     def decoder_options(self, region: bool) -> dict[str, Any]:
@@ -40,3 +40,7 @@ class Backend(ABC):
 
     @abstractmethod
     def blend_inputs(self, weights: np.ndarray, sizes: np.ndarray) -> dict[str, np.ndarray]: ...
+
+    @abstractmethod
+    def remap(self, images: DataNode, inputs: Inputs, nearest: bool) -> DataNode:
+        """Read each pixel at the (x, y) of the input `places`. Images have a border of one more."""

@@ -12,7 +12,7 @@ from nvidia.dali import fn, math, types
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.fields import Size
-from dali_pipes.graph.backends import kernels
+from dali_pipes.graph.backends import in_numba, kernels
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.backends.kernels import SECTOR, Kernel, KernelInputs, gray
 from dali_pipes.graph.builder import Inputs
@@ -69,7 +69,7 @@ def _hue(images: DataNode, inputs: Inputs) -> DataNode:
 
 
 class CpuBackend(Backend):
-    device, stacks_inputs, fuses_resize = "cpu", False, True
+    device, stacks_inputs, uses_numba = "cpu", False, True
     kernels = kernels.SHARED | {
         "saturation": Kernel(_factor_inputs, _saturation),
         "contrast": Kernel(_factor_inputs, _contrast),
@@ -95,3 +95,11 @@ class CpuBackend(Backend):
 
     def shift_inputs(self, matrices: np.ndarray) -> KernelInputs:
         return {"matrix": matrices}
+
+    def remap(self, images: DataNode, inputs: Inputs, nearest: bool) -> DataNode:
+        """DALI has this operator for the GPU only. Ids of 16 bits pass as two channels."""
+        wide = bool(inputs.mask and inputs.mask.is_int16)
+        images = fn.reinterpret(images, dtype=types.UINT8, layout="HWC") if wide else images
+        kernel = "remap_nearest" if nearest else "remap_bilinear"
+        images = in_numba.same_shape(kernel, images, inputs["places"], 3)[1:-1, 1:-1]
+        return fn.reinterpret(images, dtype=types.INT16, layout="HWC") if wide else images

@@ -27,11 +27,15 @@ def plan(
     settings[:, :4], settings[:, 4] = boxes, radii
     settings[:, 5:8] = antialias, output.floats, output.channels_first
     settings[:, 8:11], settings[:, 11:] = output.scale, output.mean
-    # The operator sizes its outputs by its inputs' shapes alone, so empty arrays carry them.
     shapes = shapes[:, [2, 0, 1]] if output.channels_first else shapes
+    return {"settings": settings, "shape": empty_arrays(shapes)}
+
+
+def empty_arrays(shapes: np.ndarray) -> Any:
+    """A numba operator sizes its outputs by its inputs' shapes alone, so these carry them."""
     if (shapes == shapes[0]).all():
-        return {"settings": settings, "shape": np.empty((len(boxes), *shapes[0], 0), np.uint8)}
-    return {"settings": settings, "shape": [np.empty((*shape, 0), np.uint8) for shape in shapes]}
+        return np.empty((len(shapes), *shapes[0], 0), np.uint8)
+    return [np.empty((*shape, 0), np.uint8) for shape in shapes]
 
 
 def emit(images: DataNode, inputs: Inputs, output: Output) -> DataNode:

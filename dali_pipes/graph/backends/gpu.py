@@ -18,6 +18,7 @@ from nvidia.dali.data_node import DataNode
 from dali_pipes.fields import Size
 from dali_pipes.graph.backends import kernels
 from dali_pipes.graph.backends.base import Backend
+from dali_pipes.graph.backends.cpu import CpuBackend
 from dali_pipes.graph.backends.kernels import SECTOR, SHARED, Kernel, KernelInputs
 from dali_pipes.graph.builder import Inputs
 
@@ -67,7 +68,7 @@ class GpuBackend(Backend):
 
     # Each input costs the Python thread the same time whatever it holds, and that thread can be
     # what limits a GPU.
-    stacks_inputs, fuses_resize = True, False
+    stacks_inputs, uses_numba = True, False
     kernels = SHARED | {
         "brightness": SHARED["brightness"]._replace(neutral=1),
         "posterize": SHARED["posterize"]._replace(neutral=8),
@@ -104,3 +105,18 @@ class GpuBackend(Backend):
 
     def blend_inputs(self, weights: np.ndarray, sizes: np.ndarray) -> KernelInputs:
         return {f"weight{i}": column for i, column in enumerate(weights.T)}
+
+    def remap(self, images: DataNode, inputs: Inputs, nearest: bool) -> DataNode:
+        if self.device == "cpu":
+            return CpuBackend().remap(images, inputs, nearest)
+        # NPP wants maps of the image's own size, so they get a border too, which is cut off again.
+        places = fn.slice(
+            inputs.on_device("places"),
+            start=[-1, -1],
+            shape=inputs["padded"],
+            axes=[1, 2],
+            out_of_bounds_policy="pad",
+        )
+        interp = types.INTERP_NN if nearest else types.INTERP_LINEAR
+        options = {"interp": interp, "pixel_origin": "center"}
+        return fn.experimental.remap(images, places[0], places[1], **options)[1:-1, 1:-1]

@@ -169,7 +169,14 @@ def _permute_channels(images: DataNode, inputs: Inputs) -> DataNode:
     return fn.transpose(planes, perm=[1, 2, 0], output_layout="HWC")
 
 
+def _jpeg(images: DataNode, inputs: Inputs) -> DataNode:
+    colours = gray(images, 1, 3) if inputs.channels == 1 else images
+    distorted = fn.jpeg_compression_distortion(colours, quality=inputs["value"])
+    return gray(distorted, 3) if inputs.channels == 1 else distorted
+
+
 SHARED = {
+    "jpeg": Kernel(value_as(np.int32), _jpeg),
     "brightness": Kernel(value_as(np.float32), _brightness),
     "sharpness": Kernel(_sharpness_inputs, _sharpness, smallest=3),
     "posterize": Kernel(

@@ -66,7 +66,7 @@ def _store(typing: Any, pixel: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def _at(typing: Any, address: Any) -> Any:
+def at_address(typing: Any, address: Any) -> Any:
     """An integer as a pointer."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -177,6 +177,64 @@ def _write_planes(
 
 
 @_compiled
+def _copy_values(out: np.ndarray, row: np.ndarray, scale: np.float32, mean: np.float32) -> None:
+    for i in range(len(out)):
+        out[i] = (np.float32(row[i]) - mean) * scale
+
+
+@_compiled
+def _copy_bytes(out: np.ndarray, row: np.ndarray, mirrored: bool) -> None:
+    if mirrored:
+        for i in range(len(out)):
+            out[i] = row[np.uint64(len(out) - 1 - i)]
+    else:
+        for i in range(len(out)):
+            out[i] = row[i]
+
+
+@_compiled
+def _copy(
+    target: Any, image: np.ndarray, channels: int, height: int, width: int, settings: np.ndarray
+) -> None:
+    """`_resize` where the box has the output's size, so that only flips and layout are left."""
+    top, left, bottom, right = [int(side) for side in settings[:4]]
+    floats, planar, mirrored = settings[6] != 0, settings[7] != 0 or channels == 1, right < left
+    length = width * channels
+    planes, flipped = np.empty((3, width), np.uint8), np.empty(length, np.uint8)
+    scales, means = np.empty(length, np.float32), np.empty(length, np.float32)
+    for i in range(length):
+        scales[i], means[i] = settings[8 + i % channels], settings[11 + i % channels]
+    for y in range(height):
+        row = image[top + y if top < bottom else top - 1 - y, min(left, right) * channels :]
+        if planar:
+            red, green, blue = planes[0], planes[1], planes[2]
+            for x in range(width if channels == 3 else 0):
+                red[x], green[x], blue[x] = row[3 * x], row[3 * x + 1], row[3 * x + 2]
+            for c in range(channels):
+                own = planes[c] if channels == 3 else row
+                if floats:
+                    _copy_bytes(flipped[:width], own, mirrored)
+                    out = carray(target, (channels, height, width), np.float32)[c, y]
+                    _copy_values(out, flipped, scales[c], means[c])
+                else:
+                    _copy_bytes(
+                        carray(target, (channels, height, width), np.uint8)[c, y], own, mirrored
+                    )
+            continue
+        if mirrored:
+            for x in range(width):
+                for c in range(3):
+                    flipped[3 * x + c] = row[np.uint64(3 * (width - 1 - x) + c)]
+            row = flipped
+        if floats:
+            out = carray(target, (height, length), np.float32)[y]
+            for i in range(length):
+                out[i] = (np.float32(row[i]) - means[i]) * scales[i]
+        else:
+            _copy_bytes(carray(target, (height, length), np.uint8)[y], row, False)
+
+
+@_compiled
 def _resize(
     target: Any, image: np.ndarray, channels: int, height: int, width: int, settings: np.ndarray
 ) -> None:
@@ -184,6 +242,9 @@ def _resize(
     top, left, bottom, right = settings[0], settings[1], settings[2], settings[3]
     radius, antialias = int(settings[4]), settings[5] != 0
     floats, planar = settings[6] != 0, settings[7] != 0 and channels == 3
+    whole = top % 1 == 0 and left % 1 == 0
+    if whole and abs(bottom - top) == height and abs(right - left) == width:
+        return _copy(target, image, channels, height, width, settings)
     tops, down = _taps(image.shape[0], top, bottom, height, radius, antialias)
     lefts, across = _taps(image.shape[1] // channels, left, right, width, radius, antialias)
     skipped = min(lefts[0], lefts[-1])
@@ -218,40 +279,43 @@ def _run(
     outputs: Any, _shapes: Any, _ranks: Any, _count: int, inputs: Any, shapes: Any, _r: Any, _c: int
 ) -> None:
     """DALI calls this for each sample, with the addresses of its tensors and of their shapes."""
-    height, width, channels = carray(_at(shapes[0]), 3, np.int64)
-    image = carray(_at(inputs[0]), (height, width * channels), np.uint8)
-    settings, size = carray(_at(inputs[1]), 14, np.float32), carray(_at(shapes[2]), 3, np.int64)
+    height, width, channels = carray(at_address(shapes[0]), 3, np.int64)
+    image = carray(at_address(inputs[0]), (height, width * channels), np.uint8)
+    settings, size = (
+        carray(at_address(inputs[1]), 14, np.float32),
+        carray(at_address(shapes[2]), 3, np.int64),
+    )
     first = int(settings[7])
-    _resize(_at(outputs[0]), image, channels, size[first], size[first + 1], settings)
+    _resize(at_address(outputs[0]), image, channels, size[first], size[first + 1], settings)
 
 
-def _set_up(
+def third_shape(
     outputs: Any, _ranks: Any, _count: int, inputs: Any, _r: Any, _c: int, samples: int
 ) -> None:
     """DALI asks for the outputs' shapes, and shows only the inputs' shapes. The third one tells."""
     for sample in range(samples):
-        shape = carray(_at(outputs[sample]), 3, np.int64)
-        wanted = carray(_at(inputs[2 * samples + sample]), 3, np.int64)
+        shape = carray(at_address(outputs[sample]), 3, np.int64)
+        wanted = carray(at_address(inputs[2 * samples + sample]), 3, np.int64)
         for axis in range(3):
             shape[axis] = wanted[axis]
 
 
 @functools.cache
-def callbacks() -> tuple[Any, Any]:
+def callbacks(run: Any = _run, set_up: Any = third_shape) -> tuple[Any, Any]:
     """The C functions `run_fn` and `setup_fn` of DALI's numba operator.
 
     numba caches them beside this file or, where that is read-only, in the user's cache folder.
     """
     table, count = types.CPointer(types.int64), types.int32
     functions = {
-        _run: types.void(*[table, table, table, count] * 2),
-        _set_up: types.void(*[table, table, count] * 2, count),
+        run: types.void(*[table, table, table, count] * 2),
+        set_up: types.void(*[table, table, count] * 2, count),
     }
     try:
         run, set_up = (cfunc(kind, cache=True)(function) for function, kind in functions.items())
     except (OSError, RuntimeError) as error:
         warn(
-            f"The CPU resize is compiled anew in each process, which takes seconds ({error}); "
+            f"The CPU's operators are compiled in each process, which takes seconds ({error}); "
             "set NUMBA_CACHE_DIR to a folder that can be written."
         )
         run, set_up = (cfunc(kind)(function) for function, kind in functions.items())

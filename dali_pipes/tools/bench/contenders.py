@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
+
 from dali_pipes.tools.bench import dataloaders, peers, raw_dali
 from dali_pipes.tools.bench.race import Race
 from dali_pipes.tools.bench.workloads import BASELINE, LIMIT, MEAN, OURS, STD
@@ -26,6 +28,7 @@ def ours(race: Race) -> Iterable[Any]:
         target_keys=work.target_keys,
         indices=race.rows,
         device=race.device,
+        dtype=getattr(torch, work.dtype),
         num_threads=race.cores,
     )
 

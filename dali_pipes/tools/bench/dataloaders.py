@@ -25,6 +25,10 @@ def usual(race: Race) -> Iterable[Any]:
         "cityscapes": _wrapped_for_v2,
         "video-folder": _Seeking,
     }
+    if race.work.transforms[:1] and race.work.transforms[0][0] == "Mosaic":
+        from dali_pipes.tools.bench import opencv_yolo
+
+        return _loaded(opencv_yolo.Mosaics(race), race, opencv_yolo.collate)
     return _loaded(makers.get(race.work.dataset, _with_pillow_transforms)(race), race)
 
 
@@ -39,13 +43,13 @@ def on_tensors(race: Race) -> Iterable[Any]:
     return _loaded(datasets.ImageFolder(race.root, v2.Compose(steps), loader=decode), race)
 
 
-def _loaded(dataset: Any, race: Race) -> Iterable[Any]:
+def _loaded(dataset: Any, race: Race, collate: Any = None) -> Iterable[Any]:
     loader: DataLoader[Any] = DataLoader(
         Subset(dataset, race.rows.tolist()),
         race.work.batch_size,
         shuffle=race.work.train,
         num_workers=race.cores,
-        collate_fn=_as_lists if race.work.dataset == "coco" else None,
+        collate_fn=collate or (_as_lists if race.work.dataset == "coco" else None),
         persistent_workers=True,
         pin_memory=race.device.type == "cuda",
     )

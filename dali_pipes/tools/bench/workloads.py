@@ -25,6 +25,15 @@ TIMM: dict[str, Any] = {
 }
 _CLIP = [("Resize", [[112, 112]])]
 _DETECTION = [("RandomShortestSize", [800, 1333]), ("RandomHorizontalFlip", [])]
+#: Ultralytics' defaults: a canvas of twice the side, of which a random zoom shows one side's worth.
+YOLO_SIDE, YOLO_SHIFT, YOLO_ZOOM, YOLO_GAINS = 640, 0.1, (0.5, 1.5), (0.015, 0.7, 0.4)
+_YOLO: list[tuple[str, list[Any]]] = [
+    ("Mosaic", [2 * YOLO_SIDE]),
+    ("RandomAffine", [0, [YOLO_SHIFT / 2] * 2, YOLO_ZOOM, None, "bilinear", 114]),
+    ("CenterCrop", [YOLO_SIDE]),
+    ("ColorJitter", [YOLO_GAINS[2], None, YOLO_GAINS[1], YOLO_GAINS[0]]),
+    ("RandomHorizontalFlip", []),
+]
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,7 @@ class Workload:
     target_keys: tuple[str, ...] | None = None
     peers: tuple[str, ...] = ()
     timm: dict[str, Any] = field(default_factory=dict)
+    dtype: str = "float32"
 
 
 WORKLOADS = {
@@ -63,6 +73,7 @@ WORKLOADS = {
     "coco-masks": Workload(
         "coco", 8, _DETECTION, normalize=False, options={"split": "val"}, target_keys=("masks",)
     ),
+    "yolo": Workload("coco", 16, _YOLO, normalize=False, options={"split": "val"}, dtype="uint8"),
     "video-frames": Workload("video-folder", 8, _CLIP, normalize=False, options={"audio": False}),
     "video-frames-128": Workload(
         "video-folder", 8, _CLIP, normalize=False, options={"audio": False, "short_side": 128}

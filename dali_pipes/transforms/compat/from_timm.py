@@ -12,9 +12,10 @@ from dali_pipes.fields import Size
 from dali_pipes.ir import ImageSpec, ops
 from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms import arguments
+from dali_pipes.transforms.adjustments import RandomGrayscale
 from dali_pipes.transforms.auto_augment.timm_policies import TimmPolicy
 from dali_pipes.transforms.base import Transform
-from dali_pipes.transforms.colour import ColorJitter, GaussianBlur, RandomGrayscale
+from dali_pipes.transforms.colour import ColorJitter, GaussianBlur
 from dali_pipes.transforms.containers import RandomApply
 from dali_pipes.transforms.erasing import RandomErasing
 from dali_pipes.transforms.geometry import (

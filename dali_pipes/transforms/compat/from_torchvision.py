@@ -4,15 +4,17 @@ Objects are recognized by their exact class, since a subclass may do anything, a
 importing torchvision.
 """
 
-import dataclasses
+import functools
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
 from dali_pipes import transforms as ours
-from dali_pipes.errors import OptionError
+from dali_pipes.errors import OptionError, warn
 from dali_pipes.transforms import arguments
 from dali_pipes.transforms.base import Transform
-from dali_pipes.transforms.containers import RandomApply, RandomChoice, Views
+from dali_pipes.transforms.containers import RandomApply, RandomChoice, RandomOrder, Views
+from dali_pipes.transforms.windows import Tiles, tiling_of
 
 #: Conversions that the loader's own output replaces, and what the image is after each.
 _CONVERSIONS = {
@@ -23,29 +25,55 @@ _CONVERSIONS = {
     "ToPILImage": "pil",
 }
 _IDLE = ("Identity", "ToPureTensor")
-_CUSTOM = "write it with DALI's fn as a T.Custom, or use it with dp.Dataset and a DataLoader"
-_ALTERNATIVES = {
-    "ClampBoundingBoxes": "leave it out, since every crop and warp clamps the boxes",
-    "ConvertBoundingBoxFormat": "boxes come as XYXY, so convert them in target_transform",
-    "RandomOrder": "list the orders in a T.RandomChoice",
-    "FiveCrop": "use T.Views with one crop a view",
-    "TenCrop": "use T.Views with one crop a view",
-    "RandomPerspective": f"use T.RandomAffine, or {_CUSTOM}",
-    "RandomInvert": "use T.RandomSolarize(0, p)",
+_CUSTOM = (
+    "write it with DALI's fn as a T.Custom, with a method geometry if it moves pixels, or give it "
+    "to dp.Dataset as transforms= and use a DataLoader"
+)
+#: The transforms of torchvision v2 that have no twin, each with the reason.
+REFUSED = {
+    "Lambda": f"it runs Python on each image, so {_CUSTOM}",
+    "LinearTransformation": "it is a matrix product, so apply it to the batch in batch_transform",
+    "SetClampingMode": "every crop and warp clamps the boxes, so leave it out",
+    "UniformTemporalSubsample": "the loader chooses a clip's frames, by frames_per_clip",
+    "Transform": "it is a base class",
 }
 
 
-def translated(recipe: Any, dtype: str, ignore_index: int = 255) -> list[Transform]:
-    """A list of our transforms. `dtype` names the torch type that the loader delivers."""
-    return _Reader(dtype, ignore_index).read(recipe)
+def translated(
+    recipe: Any, dtype: str, ignore_index: int | None = 255, output_format: str = "TCHW"
+) -> list[Transform]:
+    """A list of our transforms, for a loader that delivers the torch type named `dtype`.
+
+    `ignore_index` is None where the loader pads no mask with it.
+    """
+    transforms = _Reader(dtype, ignore_index, output_format, _takes_pil(recipe)).read(recipe)
+    if any(map(_has_tiles, transforms[bool(tiling_of(transforms)) :])):
+        raise OptionError("Tiles must be the first transform, and can stand only once.")
+    return transforms
+
+
+def _inside(item: Any) -> list[Any]:
+    parts = getattr(item, "transforms", getattr(item, "views", item))
+    return list(parts) if isinstance(parts, Iterable) and not isinstance(parts, str) else []
+
+
+def _has_tiles(item: Any) -> bool:
+    return isinstance(item, Tiles) or any(map(_has_tiles, _inside(item)))
+
+
+def _takes_pil(recipe: Any) -> bool:
+    """Whether a recipe surely starts from PIL images, as it converts them later."""
+    return type(recipe).__name__.endswith("ToTensor") or any(map(_takes_pil, _inside(recipe)))
 
 
 class _Reader:
     """Follows what kind of image torchvision would hold, because some arguments depend on it."""
 
-    def __init__(self, dtype: str, ignore_index: int) -> None:
-        self.dtype, self.ignore_index = dtype, ignore_index
-        self.image = "pil"  # or "uint8", "float", "normalized"
+    def __init__(
+        self, dtype: str, ignore_index: int | None, output_format: str, is_pil: bool
+    ) -> None:
+        self.dtype, self.ignore_index, self.output_format = dtype, ignore_index, output_format
+        self.image, self.is_pil = "pil", is_pil  # or "uint8", "float", "normalized"
 
     def read(self, item: Any) -> list[Transform]:
         name, library = type(item).__name__, type(item).__module__.partition(".")[0]
@@ -53,7 +81,7 @@ class _Reader:
             return []
         if isinstance(item, list | tuple):
             return [transform for part in item for transform in self.read(part)]
-        if isinstance(item, Views):
+        if type(item) is Views:
             return [Views(*self._branches(item.views))]
         if library in ("torch", "torchvision", "dali_pipes"):
             if name in ("Sequential", "ModuleList"):
@@ -64,19 +92,46 @@ class _Reader:
                 return [RandomApply(self._branches([item.transforms])[0], item.p)]
             if name == "RandomChoice":
                 return [RandomChoice(self._branches(item.transforms), item.p)]
+            if name == "RandomOrder":
+                return [RandomOrder(self._branches(item.transforms))]
+        if type(item).__module__ == "torchvision.transforms._presets":
+            return self._preset(name, item)
         if isinstance(item, Transform):
             return [item]
         if library in ("torch", "torchvision", "timm") and self._converts(name, item):
             return []
         if library == "torchvision" and name in ours.__all__:
             return [self._twin(getattr(ours, name), item)]
+        if isinstance(item, functools.partial) and "torchvision" in item.func.__module__:
+            raise OptionError(
+                "A weights' transforms is a function; call it: Weights.X.transforms()."
+            )
         if isinstance(item, type):
             raise OptionError(f"{item.__name__} is a class; call it, as in {item.__name__}(...).")
-        instead = _ALTERNATIVES.get(name, _CUSTOM)
+        instead = REFUSED.get(name, _CUSTOM)
         if library == "timm":
             instead = "pass the arguments of create_transform to T.from_timm"
         shown = getattr(item, "__name__", name)
         raise OptionError(f"The transform {shown} cannot be translated to DALI; {instead}.")
+
+    def _preset(self, name: str, item: Any) -> list[Transform]:
+        """What `Weights.DEFAULT.transforms()` gives."""
+        if name == "VideoClassification" and self.output_format != "CTHW":
+            raise OptionError(
+                "These transforms give C×T×H×W; pass the Loader output_format='CTHW'."
+            )
+        if name == "OpticalFlow":
+            return [ours.Normalize([0.5], [0.5])]
+        steps: list[Transform] = []
+        if getattr(item, "resize_size", None):
+            antialias = name != "VideoClassification" and item.antialias is not False
+            steps.append(ours.Resize(item.resize_size, item.interpolation, antialias=antialias))
+        if hasattr(item, "crop_size"):
+            steps.append(ours.CenterCrop(item.crop_size))
+        if hasattr(item, "mean"):
+            steps.append(ours.Normalize(item.mean, item.std))
+        self.image = "normalized" if steps else "float"
+        return steps
 
     def _branches(self, recipes: Iterable[Any]) -> list[list[Transform]]:
         before, branches = self.image, []
@@ -119,19 +174,26 @@ class _Reader:
 
     def _twin(self, kind: Any, item: Any) -> Transform:
         name = kind.__name__
-        names = [field.name for field in dataclasses.fields(kind)]
+        names = inspect.signature(kind).parameters
         values = {key: getattr(item, key) for key in names if hasattr(item, key)}
         getter = getattr(item, "_labels_getter", None)
         if name in ("MixUp", "CutMix") and "default" not in getattr(getter, "__name__", ""):
             raise OptionError(
                 f"{name}'s labels_getter cannot be translated; use the Loader's target=."
             )
+        if name.startswith("Sanitize"):
+            _check_labels_getter(name, item)
+        if name == "GaussianNoise" and not item.clip and self.image in ("pil", "uint8"):
+            raise OptionError(
+                "GaussianNoise(clip=False) wraps uint8 around; convert to floats first."
+            )
         if isinstance(values.get("fill"), dict):
             values["fill"] = self._image_fill(name, values["fill"])
         if name == "RandomIoUCrop":
             values["sampler_options"] = tuple(item.options)
         if "antialias" in values:  # Pillow always antialiases
-            values["antialias"] = self.image == "pil" or bool(values["antialias"])
+            is_pil = self.image == "pil" and (self.is_pil or values["antialias"] is not False)
+            values["antialias"] = is_pil or bool(values["antialias"])
             filter_name = getattr(values["interpolation"], "value", values["interpolation"])
             if self.image != "pil" and filter_name == "nearest":
                 raise OptionError(
@@ -154,13 +216,13 @@ class _Reader:
         return twin
 
     def _image_fill(self, name: str, fills: dict[Any, Any]) -> Any:
-        by_name = _by_class_name(fills)
-        if by_name.get("Mask", self.ignore_index) != self.ignore_index:
+        by_name, default = _by_class_name(fills), getattr(fills, "default_factory", None)
+        if self.ignore_index not in (None, by_name.get("Mask", self.ignore_index)):
             raise OptionError(
                 f"{name} fills masks with {by_name['Mask']}, but the loader pads them with "
                 f"{self.ignore_index}; pass the Loader ignore_index={by_name['Mask']}."
             )
-        return by_name.get("Image", by_name.get("others", 0))
+        return by_name.get("Image", by_name.get("others", default() if default else 0))
 
     def _erased_value(self, value: Any) -> Any:
         if value is None or isinstance(value, str):
@@ -168,6 +230,17 @@ class _Reader:
         white_there = 255 if self.image in ("pil", "uint8") else 1
         white_here = 255 if self.dtype == "uint8" else 1
         return [number * white_here / white_there for number in arguments.numbers(value)]
+
+
+def _check_labels_getter(name: str, item: Any) -> None:
+    getter, usual = item.labels_getter, inspect.signature(type(item)).parameters["labels_getter"]
+    if getter is None and usual.default is not None:
+        raise OptionError(
+            f"{name}(labels_getter=None) would keep the labels of dropped objects, but here an "
+            "object is dropped from every key; leave the argument out."
+        )
+    if callable(getter):
+        warn(f"{name}'s labels_getter is not called: an object is dropped from every key.")
 
 
 def _by_class_name(values: dict[Any, Any]) -> dict[str, Any]:

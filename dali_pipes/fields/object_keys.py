@@ -1,0 +1,185 @@
+"""The values that each object has beside its box: numbers, keypoints, further boxes and masks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dali_pipes.errors import OptionError, SourceError
+from dali_pipes.fields.base import (
+    Batch,
+    Canvas,
+    ColumnReader,
+    EncodedSample,
+    Field,
+    Kind,
+    MaskPart,
+    Size,
+    as_array,
+)
+from dali_pipes.fields.boxes import corners_of
+from dali_pipes.fields.coordinates import PointSet
+from dali_pipes.fields.masks import Planes, Regions
+
+#: Ids pass through the DALI graph as signed 16-bit numbers.
+_MOST_IDS = 1 << 15
+
+
+class Values(Kind):
+    """One key of the objects: an array of one shape for each. `name` is the objects' field."""
+
+    def __init__(self, name: str, field: Field, key: str) -> None:
+        super().__init__(name, field)
+        self.key, self.key_column = key, f"{self.stem}.{key}"
+
+    def write_kept(self, value: Any, kept: np.ndarray, sample: EncodedSample) -> None:
+        rows = np.array(value, self.field.dtype).reshape(-1, *self.field.shape)
+        sample.ragged[self.key_column] = self._kept(rows, kept)
+
+    def values(self, batch: Batch) -> np.ndarray:
+        """A row for each stored object, dropped ones included."""
+        return batch.source.read_ragged(self.key_column, batch.coordinates.rows)[0]
+
+    def read(self, batch: Batch) -> Any:
+        return by_sample(self.values(batch), batch)
+
+    def can_join(self, blends: bool) -> bool:
+        return True
+
+    def draw(self, value: Any, canvas: Canvas) -> None:
+        pass
+
+    def _kept(self, rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        if len(rows) != len(kept):
+            raise SourceError(f"it has {len(kept)} boxes but {len(rows)} {self.key}")
+        return np.asarray(rows[kept])
+
+
+class Keypoints(Values):
+    """With a visibility column, a point that is unlabelled or cut off becomes all zeros."""
+
+    def write_kept(self, value: Any, kept: np.ndarray, sample: EncodedSample) -> None:
+        super().write_kept(value, kept, sample)
+        sample.ragged[self.key_column][..., :2] *= sample.scale
+
+    def load_points(self, source: ColumnReader, rows: np.ndarray) -> dict[str, PointSet]:
+        values, counts = source.read_ragged(self.key_column, rows)
+        values = self._flat(values)
+        points = PointSet.of(values[..., :2], counts, of_objects=True)
+        if values.shape[-1] > 2:
+            points.labelled = values[..., 2] != 0
+        return {self.key_column: points}
+
+    def values(self, batch: Batch) -> np.ndarray:
+        points = batch.coordinates.points[self.key_column]
+        values = np.take_along_axis(self._flat(super().values(batch)), points.order[..., None], 1)
+        values[..., :2] = points.xy
+        if values.shape[-1] > 2:
+            values[~(points.labelled & points.inside)] = 0
+        return values.reshape(-1, *self.field.shape)
+
+    def counts(self, batch: Batch) -> Any:
+        """How many of each object's points are annotated, and still in the image."""
+        points = batch.coordinates.points[self.key_column]
+        return by_sample((points.labelled & points.inside).sum(1), batch)
+
+    def to_tv_tensors(self, value: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
+        """torchvision's type has no place for a visibility."""
+        has_two = value.shape[-1] == 2
+        return tv_tensors.KeyPoints(value, canvas_size=sizes[0]) if has_two else value
+
+    def draw(self, value: Any, canvas: Canvas) -> None:
+        points = as_array(value).reshape(-1, value.shape[-1])
+        canvas.dots(points[points.any(1), :2].tolist())
+
+    def _flat(self, values: np.ndarray) -> np.ndarray:
+        *counts, width = self.field.shape
+        return values.reshape(len(values), int(np.prod(counts)), width)
+
+
+class FurtherBoxes(Values):
+    """A second box for each object, such as that of its visible part."""
+
+    version = 2
+
+    def parse(self, value: Any) -> Any:
+        return corners_of(value)
+
+    def write_kept(self, value: Any, kept: np.ndarray, sample: EncodedSample) -> None:
+        super().write_kept(value, kept, sample)
+        sample.ragged[self.key_column] *= np.tile(sample.scale, 2)
+
+    def load_points(self, source: ColumnReader, rows: np.ndarray) -> dict[str, PointSet]:
+        boxes, counts = source.read_ragged(self.key_column, rows)
+        points = PointSet.of(boxes.reshape(-1, 2, 2), counts, is_boxes=True, of_objects=True)
+        return {self.key_column: points}
+
+    def values(self, batch: Batch) -> np.ndarray:
+        return batch.styled(batch.coordinates.points[self.key_column])
+
+    def to_tv_tensors(self, value: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
+        return tv_tensors.BoundingBoxes(value, format="XYXY", canvas_size=sizes[0])
+
+
+class InstanceMasks(Values):
+    """A binary mask for each object, stored as planes: those of the field itself for `masks`."""
+
+    def __init__(self, name: str, field: Field, key: str) -> None:
+        super().__init__(name, field, key)
+        self._planes = Planes(name if key == "masks" else f"{name}.{key}", field)
+        self.version = 1 if key == "masks" else 2
+
+    def write_kept(self, value: Any, kept: np.ndarray, sample: EncodedSample) -> None:
+        ids, table = Regions.of_masks(value, sample.original)
+        self._planes.write(Regions(ids, self._kept(table, kept)), sample)
+        sample.wide |= {self.name} if self._planes.name in sample.wide else set()
+
+    def masks(self, ignore_index: int) -> list[MaskPart]:
+        return self._planes.masks(ignore_index)
+
+    def can_join(self, blends: bool) -> bool:
+        return not blends
+
+    def read(self, batch: Batch) -> Any:
+        coordinates = batch.coordinates
+        counts = batch.source.read_ragged(f"{self.stem}.boxes", coordinates.rows)[1]
+        tables = []
+        for row, kept in zip(
+            coordinates.rows, np.split(coordinates.kept, counts.cumsum()), strict=False
+        ):
+            table = batch.source.read_row(f"{self._planes.stem}.table", row)
+            tables.append(table.reshape(len(kept), -1 if len(kept) else 1)[kept])
+        if len(tables) > len(batch.rows):
+            tables = [self._joined(tables, sample, batch) for sample in range(len(batch.rows))]
+        return batch.binary_planes(self._planes.name, tables)
+
+    def to_tv_tensors(self, value: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
+        return tv_tensors.Mask(value)
+
+    def draw(self, value: Any, canvas: Canvas) -> None:
+        for number, mask in enumerate(as_array(value)):
+            canvas.tint(mask > 0, number)
+
+    def _joined(self, tables: list[np.ndarray], sample: int, batch: Batch) -> np.ndarray:
+        """One table for the images of a mosaic, whose ids take turns."""
+        coordinates = batch.coordinates
+        own = np.flatnonzero(coordinates.owners == sample)
+        width = max(max(tables[at].shape[1], 256) * coordinates.id_factors[at] for at in own)
+        if width > _MOST_IDS:
+            raise OptionError("A mosaic has too many overlapping instance masks to number.")
+        parts = [np.zeros((len(tables[at]), width), np.uint8) for at in own]
+        for part, at in zip(parts, own, strict=True):
+            columns = part[:, coordinates.id_offsets[at] :: coordinates.id_factors[at]]
+            columns[:, : tables[at].shape[1]] = tables[at]
+        return np.concatenate(parts)
+
+
+KEY_KINDS = {"array": Values, "points": Keypoints, "boxes": FurtherBoxes, "planes": InstanceMasks}
+
+
+def by_sample(rows: np.ndarray, batch: Batch) -> list[Any]:
+    """From a row for each stored object to a tensor for each sample, without dropped objects."""
+    kept, samples = np.flatnonzero(batch.coordinates.kept), batch.coordinates.boxes.samples
+    counts = np.bincount(samples[kept], minlength=len(batch.rows))
+    order = kept[np.argsort(samples[kept], kind="stable")]
+    return list(batch.tensor(rows[order]).split(counts.tolist()))

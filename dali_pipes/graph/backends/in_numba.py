@@ -1,0 +1,49 @@
+"""Planning and emitting the CPU's `pixel_kernels`, which take uint8 images."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from nvidia.dali import fn, types
+from nvidia.dali.data_node import DataNode
+
+from dali_pipes.graph.backends.fused_resize import empty_arrays
+from dali_pipes.graph.builder import Inputs
+from dali_pipes.graph.dali_internals import numba_function
+from dali_pipes.ir import ops
+
+#: What `pixel_kernels.recolour` can do, in the order of its numbers.
+RECOLOURINGS = ("identity", "brightness", "contrast", "saturation", "hue", "permute_channels")
+_NUMBERS = np.array([RECOLOURINGS.index(n) if n in RECOLOURINGS else 0 for n in ops.ADJUSTMENTS])
+
+
+def same_shape(kernel: str, images: DataNode, settings: DataNode, rank: int) -> DataNode:
+    """`settings` are floats of this rank."""
+    return _emit(kernel, [(images, types.UINT8, 3), (settings, types.FLOAT, rank)])
+
+
+def plan_recolour(drawn: ops.Adjustments) -> dict[str, Any]:
+    return {"steps": np.stack([_NUMBERS[drawn.codes], drawn.values], 2).astype(np.float32)}
+
+
+def plan_sized(numbers: np.ndarray, fill: Sequence[float], sizes: np.ndarray) -> dict[str, Any]:
+    """For `sized`: each sample's numbers and then the fill, which has one for each channel."""
+    settings = np.hstack([numbers.reshape(len(sizes), -1), np.tile(fill, (len(sizes), 1))])
+    shapes = np.insert(sizes, 2, len(fill), 1)
+    return {"settings": settings.astype(np.float32), "shape": empty_arrays(shapes)}
+
+
+def sized(kernel: str, images: Sequence[DataNode], inputs: Inputs) -> DataNode:
+    """For the kernels whose output has a size of its own."""
+    first, *rest = ((node, types.UINT8, 3) for node in images)
+    planned = (inputs["settings"], types.FLOAT, 1), (inputs["shape"], types.UINT8, 4)
+    return _emit(kernel, [first, *planned, *rest])
+
+
+def _emit(kernel: str, tensors: list[Any]) -> DataNode:
+    # These import numba, which a GPU does not need.
+    from dali_pipes.graph.backends import pixel_kernels, resize_kernel
+
+    set_up = resize_kernel.third_shape if len(tensors) > 2 else pixel_kernels.same_shape
+    addresses = (f.address for f in resize_kernel.callbacks(getattr(pixel_kernels, kernel), set_up))
+    return fn.reshape(numba_function(tensors, (types.UINT8, 3), *addresses), layout="HWC")

@@ -1,0 +1,73 @@
+"""The stages of users' own transforms."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from nvidia.dali import Pipeline, fn, types
+from nvidia.dali.data_node import DataNode
+
+from dali_pipes.errors import OptionError
+from dali_pipes.graph import dali_internals
+from dali_pipes.graph.builder import GraphBuilder, Inputs
+from dali_pipes.graph.pixel_stages import WarpStage
+from dali_pipes.graph.stage import BatchParams, Stage
+from dali_pipes.ir import Node, ops
+
+_MOVING = re.compile(r"Flip|Rotate|Warp|Remap|Water$|Sphere|Jitter$|Paste$|Transpose|Crop$|^Slice")
+
+
+class CustomStage(Stage[ops.Custom]):
+    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+        inputs = dict(self.op.draw(batch.random_for(self.node), batch.sizes.copy()))
+        for name, rows in inputs.items():
+            if not (isinstance(rows, list) and rows and isinstance(rows[0], np.ndarray)):
+                rows = inputs[name] = np.asarray(rows)
+            if getattr(rows, "ndim", 1) == 0 or len(rows) != len(batch.rows):
+                raise OptionError(
+                    f"{self.node.title}.draw must give {name!r} as an array with one row for each "
+                    f"of the {len(batch.rows)} samples."
+                )
+        return inputs
+
+    def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
+        return fn.reshape(fn.cast(self.op.apply(images, inputs), dtype=types.UINT8), layout="HWC")
+
+    def stackable(self) -> Mapping[str, np.ndarray]:
+        return {}
+
+
+class MovingCustomStage(CustomStage):
+    """The user's operators move the image, and a warp moves the masks."""
+
+    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+        own = super().plan(batch)
+        return {**own, **{f"warp.{name}": rows for name, rows in self._warp.plan(batch).items()}}
+
+    def emit_mask(self, ids: DataNode, inputs: Inputs, fill: int) -> DataNode:
+        return self._warp.emit_mask(ids, inputs.within("warp"), fill)
+
+    @property
+    def _warp(self) -> WarpStage:
+        assert isinstance(self.op, ops.MovingCustom)
+        node: Any = self.node
+        return WarpStage(replace(node, op=self.op.warp), self.backend, self.packed)
+
+
+def check_still(node: Node[Any], device: str) -> None:
+    """Refuse a transform that would move the image from under its targets."""
+    if type(node.op) is not ops.Custom or node.op.is_still:
+        return
+    builder, spec = GraphBuilder(device), node.input
+    with Pipeline(1, 1, None) as pipeline:
+        images = builder.to_device(builder.input("images", layout="HWC"))
+        pipeline.set_outputs(node.op.apply(images, Inputs(builder, "", spec.channels, spec.size)))
+    for name in (operator["name"] for operator in dali_internals.operators(pipeline)):
+        if _MOVING.search(name):
+            raise OptionError(
+                f"{node.title} uses DALI's {name}, so masks, boxes and points would not fit the "
+                "image. Give it a method geometry(params, sizes), or set moves_pixels = False if "
+                "every pixel stays in its place."
+            )

@@ -1,0 +1,62 @@
+"""The start of a pipeline: a batch's files, boxes and points, as they come from the store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from nvidia.dali.data_node import DataNode
+
+from dali_pipes.errors import OptionError
+from dali_pipes.fields import Kind, load_coordinates
+from dali_pipes.graph.builder import GraphBuilder, Inputs
+from dali_pipes.graph.decoding import ImageDecoder, MaskDecoder
+from dali_pipes.graph.stage import BatchParams
+from dali_pipes.ir import Node, ops, region_of
+from dali_pipes.sampling import BatchRng
+
+
+@dataclass(frozen=True)
+class StoreReading:
+    """Implements `stage.Reading`. Objects are left out where the column `unwanted` is not 0."""
+
+    decoder: ImageDecoder
+    masks: Sequence[MaskDecoder]
+    targets: Sequence[Kind]
+    unwanted: str | None = None
+
+    def begin(self, rows: np.ndarray, random: BatchRng, **more: Any) -> BatchParams:
+        source = self.decoder.source
+        coordinates = load_coordinates(self.targets, source, rows)
+        if self.unwanted:
+            coordinates.kept &= source.read_ragged(self.unwanted, rows)[0] == 0
+        if self.decoder.sideways and coordinates.matrices is not None:
+            coordinates.matrices = coordinates.matrices[:, [1, 0, 2]]
+        sizes, active = self.decoder.sizes(rows), np.ones(len(rows), bool)
+        return BatchParams(rows, random, sizes, active, coordinates, reading=self, **more)
+
+    def read(self, batch: BatchParams) -> None:
+        batch.inputs |= self.decoder.plan(batch)
+        for mask in self.masks:
+            batch.inputs |= mask.plan(self.decoder.source, batch.rows)
+
+    def partners_of(self, batch: BatchParams, name: str) -> BatchParams:
+        """A sample that needs no partner is its own, so that nothing more is read for it."""
+        random, draw = batch.random.stream(name), batch.draw_partners
+        rows = (
+            np.where(batch.active, draw(random.stream("row")), batch.rows) if draw else batch.rows
+        )
+        partners = self.begin(rows, random, draw_partners=draw, parent_random=batch.random)
+        partners.active = batch.active
+        self.read(partners)
+        return partners
+
+    def emit(
+        self, builder: GraphBuilder, nodes: Sequence[Node[Any]], mask: Any, packed: bool = False
+    ) -> DataNode:
+        node = region_of(nodes)
+        region = Inputs(builder, node.prefix, self.decoder.spec.channels) if node else None
+        return mask.emit(builder, region) if mask else self.decoder.emit(builder, region, packed)
+
+    def refusal(self, batch: BatchParams, error: ops.SampleError) -> Exception:
+        return OptionError(f"{self.decoder.source.filename(batch.rows[error.place])}: {error}.")

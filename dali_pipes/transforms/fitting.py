@@ -1,0 +1,70 @@
+"""Checking that a loader's targets still fit the image after its transforms."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dali_pipes.errors import OptionError
+from dali_pipes.fields import Field, Kind
+from dali_pipes.ir import Node, OpGraph, ops, walk
+
+
+def check_targets(graph: OpGraph, kinds: Sequence[Kind], whole_images: bool) -> None:
+    """`whole_images` is False where the samples are clips or tiles."""
+    spatial = any(kind.is_spatial for kind in kinds)
+    for node in walk(graph.nodes):
+        op = node.op
+        if isinstance(op, ops.FilterObjects) and not graph.input.has_boxes:
+            raise OptionError(
+                f"{node.title} needs boxes; ask an annotated store for the target 'objects'."
+            )
+        if spatial and not op.keeps_targets:
+            raise OptionError(
+                f"Masks, boxes and points cannot follow {node.title}, as in torchvision, and "
+                "neither can any other spatial target; use ColorJitter, RandomPhotometricDistort, "
+                "RandomAffine or Mosaic."
+            )
+        if isinstance(op, ops.Join):
+            _check_join(node, kinds, whole_images)
+        if isinstance(op, ops.Displace) and any(kind.needs_matrices for kind in kinds):
+            raise OptionError(f"No matrix describes {node.title}, as geometry and flow need one.")
+        if isinstance(op, ops.Flip) and op.keypoint_order:
+            counts = [count for kind in kinds for count in _point_counts(kind.field)]
+            if counts and max(counts) < len(op.keypoint_order):
+                raise OptionError(
+                    f"{node.title}'s flip_pairs name {len(op.keypoint_order)} keypoints, but the "
+                    f"store has {max(counts)}."
+                )
+    for node in walk(graph.nodes[len(graph.trunk) :]):
+        if spatial and (node.op.moves_pixels or isinstance(node.op, ops.Join)):
+            raise OptionError(f"Views share one target, so {node.title} must come before Views.")
+
+
+def box_format_of(graph: OpGraph, given: str | None) -> str | None:
+    """The format that the loader's argument, or the last `ConvertBoundingBoxFormat`, asks for."""
+    everywhere = [node.op for node in walk(graph.nodes) if isinstance(node.op, ops.BoxFormat)]
+    names = [node.op.name for node in graph.nodes if isinstance(node.op, ops.BoxFormat)]
+    if len(everywhere) > len(names):
+        raise OptionError("ConvertBoundingBoxFormat cannot stand inside a random choice.")
+    if names and given not in (None, names[-1]):
+        raise OptionError(
+            f"box_format={given!r} contradicts ConvertBoundingBoxFormat({names[-1]!r}); drop one."
+        )
+    return names[-1] if names else given
+
+
+def _check_join(node: Node[Any], kinds: Sequence[Kind], whole_images: bool) -> None:
+    if not whole_images:
+        raise OptionError(f"{node.title} joins whole images, not clips or tiles.")
+    blends = isinstance(node.op, ops.Blend)
+    for kind in kinds:
+        if not kind.can_join(blends):
+            carried = "boxes and keypoints, but no masks" if blends else "objects and masks"
+            raise OptionError(
+                f"{node.title} joins several images, and {kind.name!r} would describe only one of "
+                f"them. It carries {carried}."
+            )
+
+
+def _point_counts(field: Field) -> list[int]:
+    own = [field.shape[0]] if field.kind == "points" and len(field.shape) == 2 else []
+    return own + [count for key in field.keys.values() for count in _point_counts(key)]

@@ -1,0 +1,74 @@
+"""The mosaic of YOLO's recipes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dali_pipes.errors import OptionError
+from dali_pipes.ir import ImageSpec, ops
+from dali_pipes.sampling import BatchRng
+from dali_pipes.transforms import arguments
+from dali_pipes.transforms.base import Transform
+
+
+@dataclass(frozen=True)
+class Mosaic(Transform):
+    """Put the image and three others around a random point, with all their objects and masks.
+
+    The others are drawn from the whole epoch by the sample's position, and pass through the
+    transforms before this one with draws of their own.
+
+    Args:
+        size: The output's (height, width), or one number for a square.
+        image_size: Each image is resized to fit into this. By default it is half of `size`.
+        center: The range of the point where the four meet, as shares of `size`.
+        fill: The colour of new area: one level from 0 to 255, or one for each channel. Floats that
+            all lie in [0, 1] are shares of white. After `Normalize` it is in normalized units.
+        interpolation: `"bilinear"`, `"bicubic"`, `"lanczos"` or `"nearest"`, or the constant of
+            torchvision or Pillow. A tuple gives each sample one of its filters at random.
+        antialias: Smooth when shrinking, as Pillow always does.
+
+    Example:
+        >>> affine = T.RandomAffine(0, (0.05, 0.05), (0.5, 1.5), None, "bilinear", 114)
+        >>> yolo = [T.Mosaic(1280), affine, T.CenterCrop(640)]
+    """
+
+    size: int | Sequence[int]
+    image_size: int | Sequence[int] | None = None
+    center: tuple[float, float] = (0.25, 0.75)
+    fill: Any = 114
+    interpolation: Any = "bilinear"
+    antialias: bool = True
+
+    def __post_init__(self) -> None:
+        arguments.whole_numbers(self, "size", (1, 2), 2)
+        height, width = arguments.size(self)
+        if self.image_size is None:
+            self._set(image_size=(height // 2, width // 2))
+        self._set(
+            size=(height, width),
+            image_size=arguments.size(self, "image_size"),
+            center=arguments.interval(self, "center", 0, 1),
+            fill=arguments.fill(self),
+            interpolation=arguments.filters(self),
+        )
+
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        if spec.normalized and not spec.dense and self.fill == (114,):
+            raise OptionError("Put Mosaic before Normalize, or give its fill in normalized units.")
+        resize = ops.Resize(self._sizes, self.interpolation, bool(self.antialias))
+        return [
+            ops.Mosaic(self._centres, resize, arguments.size(self), arguments.fill_for(self, spec))
+        ]
+
+    def _sizes(self, random: BatchRng, sizes: np.ndarray) -> np.ndarray:
+        factors = (np.array(self.image_size) / sizes).min(1, keepdims=True)
+        return np.asarray(np.rint(sizes * factors).astype(np.int64).clip(1))
+
+    def _centres(self, random: BatchRng) -> np.ndarray:
+        size = np.array(self.size)
+        return np.asarray(
+            (random.uniform(*self.center, (2,)) * size).astype(np.int64).clip(1, size - 1)
+        )

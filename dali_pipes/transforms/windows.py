@@ -1,0 +1,118 @@
+"""Transforms that make several windows of one image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dali_pipes.fields import Size
+from dali_pipes.ir import ImageSpec, ops
+from dali_pipes.sampling import BatchRng
+from dali_pipes.transforms import arguments
+from dali_pipes.transforms.base import Transform
+from dali_pipes.transforms.containers import Views
+from dali_pipes.transforms.geometry import CenterCrop, RandomHorizontalFlip, RandomVerticalFlip
+
+
+@dataclass(frozen=True)
+class Tiles(Transform):
+    """Cover each image with overlapping windows, each of which is a sample. It must come first.
+
+    The targets `index` and `geometry` tell where a tile is from. An image that is smaller than a
+    tile is padded, and the target `size` tells how much of it is image.
+
+    Args:
+        size: A tile's (height, width), or one number for a square.
+        overlap: The least number of pixels that neighbours share, or (down, across).
+        fill: The colour of new area: one level from 0 to 255, or one for each channel. Floats that
+            all lie in [0, 1] are shares of white. After `Normalize` it is in normalized units.
+
+    Example:
+        >>> dp.Loader(store, 8, transforms=[T.Tiles(512, 64)], target=("index", "geometry"))
+    """
+
+    size: int | Sequence[int]
+    overlap: int | Sequence[int] = 0
+    fill: Any = 0
+
+    def __post_init__(self) -> None:
+        overlap = arguments.whole_numbers(self, "overlap", (1, 2), 0)
+        self._set(
+            size=arguments.size(self), overlap=(overlap[0], overlap[-1]), fill=arguments.fill(self)
+        )
+        if min(np.subtract(self.size, self.overlap)) < 1:
+            raise arguments.refusal(self, "overlap", "less than the size")
+
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        size = arguments.size(self)
+        fits = min(np.subtract(spec.smallest, size)) >= 0
+
+        def window(corners: Any, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return corners, np.minimum(sizes, size)
+
+        def margins(random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return np.zeros_like(sizes), size - sizes
+
+        crop = ops.Crop(window, size if fits else None, draws_from="tiles")
+        pad = ops.Pad(margins, arguments.fill_for(self, spec), "constant", size, to_batch=True)
+        return [crop] if fits else [crop, pad]
+
+
+def tiling_of(recipe: Sequence[Transform]) -> tuple[Size, Size] | None:
+    """The size and the stride of a recipe's tiles, if it has any."""
+    if not (recipe and isinstance(tiles := recipe[0], Tiles)):
+        return None
+    down, across = np.subtract(tiles.size, tiles.overlap).tolist()
+    return arguments.size(tiles), (down, across)
+
+
+@dataclass(frozen=True)
+class _CornerCrop(Transform):
+    size: Size
+    #: Whether it lies at the bottom, and at the right.
+    corner: tuple[bool, bool]
+
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return [
+            ops.Crop(lambda _, sizes: ((sizes - self.size) * self.corner, self.size), self.size)
+        ]
+
+
+@dataclass(frozen=True, init=False)
+class FiveCrop(Views):
+    """Give five `Views`: top left, top right, bottom left, bottom right and the middle.
+
+    Args:
+        size: Each crop's (height, width), or one number for a square.
+    """
+
+    size: int | Sequence[int]
+
+    def __init__(self, size: int | Sequence[int]) -> None:
+        self._set(size=size)
+        sides = arguments.size(self)
+        corners = [
+            [_CornerCrop(sides, (low, right))] for low in (False, True) for right in (False, True)
+        ]
+        super().__init__(*corners, [CenterCrop(sides)])
+
+
+@dataclass(frozen=True, init=False)
+class TenCrop(FiveCrop):
+    """Give ten `Views`: those of `FiveCrop`, and then those of the flipped image.
+
+    Args:
+        size: Each crop's (height, width), or one number for a square.
+        vertical_flip: Flip upside down, rather than left to right.
+    """
+
+    vertical_flip: bool
+
+    def __init__(self, size: int | Sequence[int], vertical_flip: bool = False) -> None:
+        super().__init__(size)
+        flip = RandomVerticalFlip(1) if vertical_flip else RandomHorizontalFlip(1)
+        self._set(
+            vertical_flip=vertical_flip,
+            views=(*self.views, *([flip, *view] for view in self.views)),
+        )
