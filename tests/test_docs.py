@@ -40,6 +40,10 @@ def examples_data(tmp_path_factory):
     table = "file,price,stock,caption\na.jpg,9.5,3,a red cup\n"
     write(root / "shop", {"a.jpg": native.PHOTO, "items.csv": table})
     write(root / "sr", {"low/1x4.png": encoded(noise(12, 16), "PNG"), "high/1.jpg": native.PHOTO})
+    helmets = {"images/val/a.jpg": native.PHOTO, "labels/val/a.txt": "0 .5 .5 .2 .2"}
+    write(root / "helmets", {**helmets, "data.yaml": "val: images/val\nnames: [helmet]"})
+    road = encoded(np.full((48, 64, 3), (128, 0, 0), np.uint8), "PNG")
+    write(root / "roads", {"images/a.jpg": native.PHOTO, "masks/a.png": road})
     (root / "sentinel/forest").mkdir(parents=True)
     np.save(root / "sentinel/forest/1.npy", np.ones((20, 20, 13), np.uint16))
     return root
