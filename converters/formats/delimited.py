@@ -124,7 +124,8 @@ def _rows(path: Path, content: str, delimiter: str, first: int) -> Iterator[Row]
     import duckdb
 
     content = re.sub(f'(?<=[{delimiter}])  +"(?!")', '"', content)  # aligned columns
-    is_blank, at = [not line for line in content.split("\n")], 0
+    is_blank = [not line for line in content.split("\n")]
+    at = following = 0  # the latest row's first line, and the line after its last
     width = content.partition("\n")[0].count(delimiter) + _SPARE_COLUMNS
     columns = {f"c{number}": "VARCHAR" for number in range(width)}
     with database() as connection, tempfile.NamedTemporaryFile() as file:
@@ -137,14 +138,13 @@ def _rows(path: Path, content: str, delimiter: str, first: int) -> Iterator[Row]
                 for row in batch:
                     if row[0] == _NEVER:
                         return
-                    while is_blank[at]:  # DuckDB skips those
-                        at += 1
+                    at = is_blank.index(False, following)  # DuckDB skips blank lines
                     written = [cell for cell in row if cell is not None]
                     if _NEVER in written[-1]:
                         raise _invalid(path, first + at, delimiter)
                     if any(cells := [sys.intern(cell.strip()) for cell in written]):
                         yield first + at, cells
-                    at += 1 + "".join(written).count("\n")
+                    following = at + 1 + "".join(written).count("\n")
         except duckdb.Error as error:
             found = re.search(r"Line: (\d+)", str(error))
             odd = (n for n, line in enumerate(content.split("\n")) if line.count('"') % 2)

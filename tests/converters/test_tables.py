@@ -120,9 +120,10 @@ def test_surprising_labels_are_pointed_out(tmp_path, cells, words):
     assert words in warned and len(store.classes) < 9
 
 
-def test_an_open_quote_swallows_nothing(tmp_path):
-    with pytest.raises(dp.SourceError, match="line 3, is not valid CSV"):
-        table(tmp_path, "label", ["cat", '"dog', "eel"])
+@pytest.mark.parametrize("cells", [["cat", '"dog', "eel"], ["cat", 'dog\n"0.jpg,eel']])
+def test_an_open_quote_swallows_nothing(tmp_path, cells):
+    with pytest.raises(dp.SourceError, match="at or after line 3, is not valid CSV"):
+        table(tmp_path, "label", cells)
 
 
 def test_a_validation_store_follows_the_training_table(tmp_path):

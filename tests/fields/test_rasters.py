@@ -75,7 +75,12 @@ def test_short_side_keeps_the_scales_and_the_source_coordinates(stores, store):
         assert torch.allclose(flow[:, 0, 0], matrix.diag()[:2] * torch.tensor([3, -2]))
 
 
-@pytest.mark.parametrize("name", JOINT)
+def test_geometry_is_refused_where_no_matrix_describes_the_recipe(scenes):
+    with pytest.raises(dp.OptionError, match="No matrix describes ElasticTransform"):
+        samples_of(scenes, transforms=JOINT["bend"], target="geometry")
+
+
+@pytest.mark.parametrize("name", [name for name in JOINT if name != "bend"])
 def test_geometry_takes_the_source_boxes_to_the_delivered_ones(scenes, name):
     stored = [objects for _, objects in samples_of(scenes, target="objects")]
     options = {"transforms": JOINT[name], "target": ("objects", "geometry", "index")}

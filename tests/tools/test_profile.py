@@ -11,7 +11,7 @@ from nvidia.dali import Pipeline, fn
 import dali_pipes as dp
 from dali_pipes import transforms as T
 from dali_pipes.graph.stage_runner import StageRunner
-from dali_pipes.store.mapped import Shards
+from dali_pipes.store.reader import StoreReader
 from dali_pipes.tools.profiling import loops, tuning
 from dali_pipes.wrappers.runtime.collator import Collator
 from dali_pipes.wrappers.runtime.prefetcher import Prefetcher
@@ -57,8 +57,8 @@ class SlowDraw(T.Custom):
 
 
 def test_slow_reading_is_named(jpegs, monkeypatch, pause):
-    read, take = Shards.read, Prefetcher.take
-    monkeypatch.setattr(Shards, "read", lambda *arguments: pause(read(*arguments)))
+    read, take = StoreReader.read_bytes, Prefetcher.take
+    monkeypatch.setattr(StoreReader, "read_bytes", lambda *arguments: pause(read(*arguments)))
     monkeypatch.setattr(Prefetcher, "take", lambda *arguments: pause(take(*arguments)))
     report = profiled(jpegs, lambda batch: None, transforms=RECIPES["train"]).to_dict()
     assert (report["verdict"]["bottleneck"], report["verdict"]["kind"]) == ("reading", "reading")

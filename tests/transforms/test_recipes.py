@@ -91,7 +91,7 @@ class Subclass(v2.CenterCrop):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: v2.Compose([v2.ElasticTransform()]), "ElasticTransform cannot.*T.Custom"),
+        (lambda: v2.Compose([v2.Lambda(abs)]), "Lambda cannot.*T.Custom"),
         (lambda: [v1.Lambda(abs)], "Lambda cannot"),
         (lambda: [Subclass(3)], "Subclass cannot"),
         (lambda: [T.RandomHorizontalFlip], "is a class"),
