@@ -92,7 +92,11 @@ class Coordinates:
 
     def shift(self, offsets: np.ndarray, active: np.ndarray) -> None:
         """`offsets` are (down, right)."""
-        self.move(axis_maps(np.ones(offsets.shape), offsets), active)
+        offsets = offsets * active[:, None]
+        if self.matrices is not None:
+            self.matrices = axis_maps(np.ones(offsets.shape), offsets) @ self.matrices
+        for points in (self.boxes, *self.points.values()):
+            points.xy = points.xy + offsets[points.samples, None, ::-1]
 
     def clip(self, sizes: np.ndarray, active: np.ndarray, points: bool = True) -> None:
         """Cut boxes to the image. An object is dropped if nothing is left of its box.

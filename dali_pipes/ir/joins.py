@@ -7,7 +7,7 @@ and a crop follow: the pass works out which window of the canvas those read.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -74,7 +74,7 @@ def _take_warp(rest: list[Node[ops.Op]]) -> list[Node[ops.Op]]:
 
 
 def _mosaic(node: Node[ops.Op], op: ops.Mosaic, before: Nodes, after: list[Node[ops.Op]]) -> Nodes:
-    layout = partial(_layout, node, op, after)
+    layout = lru_cache(1)(partial(_layout, node, op, after))  # six steps ask for each batch's
     resize: Node[ops.Op] = replace(node, op=op.resize, name=f"{node.name}.size")
     tails = []
     for number, quadrant in enumerate(QUADRANTS):

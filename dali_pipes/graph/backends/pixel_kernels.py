@@ -107,10 +107,8 @@ def _saturate(red: np.ndarray, green: np.ndarray, blue: np.ndarray, factor: np.f
 
 
 @_inlined
-def _dip(place: np.float32) -> np.float32:
-    """How far below the brightest a channel lies at this place on the hue circle, from 0 to 1."""
-    place -= _f(6) * np.floor(place * _f(1 / 6))
-    return min(max(min(place, _f(4) - place), _f(0)), _f(1))
+def _share(value: np.float32) -> np.float32:
+    return min(max(value, _f(0)), _f(1))
 
 
 @_compiled
@@ -121,10 +119,11 @@ def _turn_hue(red: np.ndarray, green: np.ndarray, blue: np.ndarray, turn: np.flo
         chroma = top - min(r, min(g, b))
         arc = _f(2) * chroma + b - r if g == top else _f(4) * chroma + r - g
         hue = (g - b if r == top else arc) / max(chroma, _f(1)) + turn * _f(6)
-        top += _f(0.5)
-        red[i] = np.floor(top - chroma * _dip(hue + _f(5)))
-        green[i] = np.floor(top - chroma * _dip(hue + _f(3)))
-        blue[i] = np.floor(top - chroma * _dip(hue + _f(1)))
+        hue, top = hue - _f(6) * np.floor(hue * _f(1 / 6)), top + _f(0.5)
+        # Each channel lies below the brightest by a share that depends on the hue.
+        red[i] = np.floor(top - chroma * _share(_f(2) - abs(hue - _f(3))))
+        green[i] = np.floor(top - chroma * _share(abs(hue - _f(2)) - _f(1)))
+        blue[i] = np.floor(top - chroma * _share(abs(hue - _f(4)) - _f(1)))
 
 
 @_compiled
@@ -197,23 +196,34 @@ def _load(typing: Any, address: Any) -> Any:
     return types.uint64(types.int64), emit
 
 
-@_inlined
-def _between(one: np.uint64, other: np.uint64, weight: np.uint64) -> np.uint64:
-    """Blend four bytes at once, each in 16 bits of its own. `weight` is out of 256."""
-    total = one * (_u(256) - weight) + other * weight + _u(0x0080008000800080)
-    return (total >> _u(8)) & _u(0x00FF00FF00FF00FF)
+@intrinsic
+def _store_blend(typing: Any, address: Any, upper: Any, lower: Any, x: Any, y: Any) -> Any:
+    """Blend two rows of two RGB pixels in one SIMD register, and store the pixel and a spare byte.
 
+    The places have 24 bits after the point, of which the first 8 are used.
+    """
+    words = ir.VectorType(ir.IntType(16), 8)
 
-@_inlined
-def _blend_pixels(upper: np.uint64, lower: np.uint64, x: int, y: int) -> np.uint64:
-    """From two rows of two RGB pixels to one pixel. The places have 24 bits after the point."""
-    lanes, down = _u(0x00FF00FF00FF00FF), _u((y >> 16) & 255)
-    even = _between(upper & lanes, lower & lanes, down)  # red, blue, the next green
-    odd = _between((upper >> _u(8)) & lanes, (lower >> _u(8)) & lanes, down)
-    low = _u(0xFFFFFFFF)
-    left = (even & low) | (odd << _u(32))
-    right = ((odd >> _u(16)) & low) | (even & ~low)
-    return _between(left, right, _u((x >> 16) & 255))
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def spread(number: Any) -> Any:
+            return builder.zext(builder.bitcast(number, ir.VectorType(ir.IntType(8), 8)), words)
+
+        def picked(vector: Any, lanes: list[int]) -> Any:
+            order = ir.VectorType(ir.IntType(32), len(lanes))(lanes)
+            return builder.shuffle_vector(vector, vector, order)
+
+        def between(one: Any, other: Any, place: Any) -> Any:
+            step = builder.mul(builder.sub(other, one), picked(spread(place), [2] * 8))
+            total = builder.add(builder.shl(one, words(8)), words(128))
+            return builder.lshr(builder.add(total, step), words(8))
+
+        address, upper, lower, x, y = values
+        both = between(spread(upper), spread(lower), y)
+        blend = between(both, picked(both, [3, 4, 5, 6, 7, 7, 7, 7]), x)
+        pixel = builder.trunc(picked(blend, [0, 1, 2, 3]), ir.VectorType(ir.IntType(8), 4))
+        builder.store(pixel, builder.inttoptr(address, pixel.type.as_pointer()), align=1)
+
+    return types.void(types.int64, types.uint64, types.uint64, types.int64, types.int64), emit
 
 
 @_compiled
@@ -226,34 +236,65 @@ def _two_pixels(image: np.ndarray, fill: np.ndarray, row: int, column: int) -> n
     return pair
 
 
+@_compiled
+def _inner_pixels(
+    out: int, stop: int, image: int, height: int, width: int, x: int, y: int, across: int, down: int
+) -> int:
+    """Write pixels from the address `out` on while they lie well inside. Gives their number."""
+    first, columns, rows = out, _u(max(width - 2, 0)), _u(height - 1)
+    while out < stop and _u(x >> 24) < columns and _u(y >> 24) < rows:
+        at = image + 3 * ((y >> 24) * width + (x >> 24))
+        _store_blend(out, _load(at), _load(at + 3 * width), x, y)
+        out, x, y = out + 3, x + across, y + down
+    return (out - first) // 3
+
+
+@_compiled
+def _unturned_pixels(
+    out: int, stop: int, rows: np.ndarray, row: np.ndarray, x: int, y: int, across: int
+) -> int:
+    """`_inner_pixels` without a rotation. The first two `rows` are blended into `row` once."""
+    upper, lower, weight = rows[0].reshape(-1), rows[1].reshape(-1), np.uint16((y >> 16) & 255)
+    for i in range(len(row)):
+        row[i] = np.uint16(upper[i] * (256 - weight) + lower[i] * weight + 128) >> 8
+    first, start, columns = out, np.int64(row.ctypes.data), _u(rows.shape[1] - 2)
+    while out < stop and _u(x >> 24) < columns:
+        pair = _load(start + 3 * (x >> 24))
+        _store_blend(out, pair, pair, x, 0)
+        out, x = out + 3, x + across
+    return (out - first) // 3
+
+
 def warp_bilinear(
     outputs: Any, _shapes: Any, _ranks: Any, _count: int, inputs: Any, shapes: Any, _r: Any, _c: int
 ) -> None:
     """The floats are the top two rows of an affine matrix, and an RGB fill."""
     image = carray(at_address(inputs[0]), _shape(shapes, 0), np.uint8)
-    out = carray(at_address(outputs[0]), _shape(shapes, 2), np.uint8)
+    rows, columns, _ = _shape(shapes, 2)
+    out = carray(at_address(outputs[0]), (rows, 3 * columns), np.uint8)
     settings = carray(at_address(inputs[1]), 9, np.float32)
     a, b, c, d, e, f = settings[:6]
     fill, (height, width, _), unit = settings[6:].astype(np.uint8), image.shape, float(1 << 24)
-    across, down, start, pitch = int(a * unit), int(d * unit), inputs[0], 3 * width
-    background = _u(fill[0]) | _u(fill[2]) << _u(16) | _u(fill[1]) << _u(32)
-    for row in range(out.shape[0]):
+    across, down, line = int(a * unit), int(d * unit), np.empty(3 * columns + 1, np.uint8)
+    background, start = _two_pixels(image, fill, -1, 0), np.int64(line.ctypes.data)
+    blended = np.empty(3 * width, np.uint8)
+    for row in range(rows):
         x = int((a * 0.5 + b * (row + 0.5) + c - 0.5) * unit) + (1 << 15)
         y = int((d * 0.5 + e * (row + 0.5) + f - 0.5) * unit) + (1 << 15)
-        line = out[row].reshape(-1)
-        for column in range(out.shape[1]):
-            left, top = x >> 24, y >> 24
-            if _u(left) < _u(max(width - 2, 0)) and _u(top) < _u(height - 1):
-                at = start + top * pitch + 3 * left
-                pixel = _blend_pixels(_load(at), _load(at + pitch), x, y)
-            elif -1 <= left < width and -1 <= top < height:
-                upper = _two_pixels(image, fill, top, left)
-                pixel = _blend_pixels(upper, _two_pixels(image, fill, top + 1, left), x, y)
+        at, stop = start, start + 3 * columns
+        while at < stop:
+            left, top, count = x >> 24, y >> 24, 1
+            if not (-1 <= left < width and -1 <= top < height):
+                _store_blend(at, background, background, 0, 0)
+            elif 0 <= left < width - 2 and 0 <= top < height - 1 and down == 0:
+                count = _unturned_pixels(at, stop, image[top:], blended, x, y, across)
+            elif 0 <= left < width - 2 and 0 <= top < height - 1:
+                count = _inner_pixels(at, stop, inputs[0], height, width, x, y, across, down)
             else:
-                pixel = background
-            line[3 * column], line[3 * column + 1] = pixel, pixel >> _u(32)
-            line[3 * column + 2] = pixel >> _u(16)
-            x, y = x + across, y + down
+                upper = _two_pixels(image, fill, top, left)
+                _store_blend(at, upper, _two_pixels(image, fill, top + 1, left), x, y)
+            at, x, y = at + 3 * count, x + count * across, y + count * down
+        _copy(out[row], line)
 
 
 def paste_four(
@@ -263,13 +304,14 @@ def paste_four(
     height, width, channels = _shape(shapes, 2)
     out = carray(at_address(outputs[0]), (height, width * channels), np.uint8)
     settings = carray(at_address(inputs[1]), 8 + channels, np.float32)
-    for i in range(width * channels):
-        out[0, i] = settings[8 + i % channels]
-    for row in range(1, height):
-        _copy(out[row], out[0])
-    for number, place in enumerate((0, 3, 4, 5)):
-        rows, columns, _ = _shape(shapes, place)
-        image = carray(at_address(inputs[place]), (rows, columns * channels), np.uint8)
-        top, left = int(settings[2 * number]), int(settings[2 * number + 1]) * channels
-        for row in range(rows):
-            _copy(out[top + row, left : left + columns * channels], image[row])
+    fill = np.empty(width * channels, np.uint8)
+    for i in range(len(fill)):
+        fill[i] = settings[8 + i % channels]
+    for row in range(height):  # row by row, so that each goes to memory once
+        _copy(out[row], fill)
+        for number, place in enumerate((0, 3, 4, 5)):
+            rows, columns, _ = _shape(shapes, place)
+            top, left = int(settings[2 * number]), int(settings[2 * number + 1]) * channels
+            if top <= row < top + rows:
+                image = carray(at_address(inputs[place]), (rows, columns * channels), np.uint8)
+                _copy(out[row, left : left + columns * channels], image[row - top])

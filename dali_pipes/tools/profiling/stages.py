@@ -10,7 +10,7 @@ from typing import Any
 
 from dali_pipes.graph.stage import BatchParams, Stage
 from dali_pipes.graph.stage_runner import StageRunner
-from dali_pipes.ir import FusedGeometry
+from dali_pipes.ir import FusedGeometry, Joined
 from dali_pipes.sampling import Step
 from dali_pipes.tools.profiling.figures import StageKind, StageTime
 from dali_pipes.wrappers.config import Config
@@ -86,6 +86,8 @@ class _StageTimer:
             return made
 
         def row(stage: Stage[Any], prefix: str = "") -> Row:
+            if isinstance(stage.op, Joined):  # most of which is decoding them
+                return Row(f"{prefix}{stage.node.title}'s partners", "decoding", [], runner(stage))
             fused = list(stage.node.transforms) if len(stage.node.transforms) > 1 else []
             return Row(prefix + stage.node.title, "transform", fused, runner(stage))
 

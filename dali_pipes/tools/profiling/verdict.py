@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dali_pipes.ir import FusedGeometry, Node, ops
+from dali_pipes.ir import FusedGeometry, Joined, Node, ops
 from dali_pipes.tools.profiling.figures import Pace, StageTime, Verdict
 from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.runtime import devices
@@ -77,7 +77,8 @@ def _cheaper_handover(config: Config) -> Iterator[str]:
 def _cheaper_graph(config: Config, stage: StageTime) -> Iterator[str]:
     named = [node for node in config.pipeline.graph.nodes if node.transforms[0] in stage.name]
     gpu = config.device.type == "cuda"
-    if any(not isinstance(n.op, FusedGeometry | ops.Normalize | ops.Transpose) for n in named):
+    usual = FusedGeometry | Joined | ops.Normalize | ops.Transpose
+    if any(not isinstance(node.op, usual) for node in named):
         yield f"Put {stage.name} after any crop or resize, or apply it to fewer samples."
     elif stage.kind == "decoding" or any(map(_resizes, named)):
         yield from _smaller_store(config)
