@@ -106,7 +106,7 @@ class BoxReader:
         classes -= {None}
         if labels is None and not all(isinstance(name, int) for name in classes):
             labels = {name: at for at, name in enumerate(names)} or with_background(
-                sorted(map(str, classes))
+                sorted(map(str, classes)), where
             )
         if labels is None and not classes:
             names = ("__background__", "object")

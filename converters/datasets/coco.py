@@ -70,7 +70,7 @@ def field_for(
         for number, category in enumerate(categories)
     ]
     names = {
-        label: str(category.get("name", label))
+        label: str(label if category.get("name") is None else category["name"])
         for label, category in zip(labels, categories, strict=True)
         if label >= 0
     }

@@ -51,7 +51,11 @@ def labelme(
         with suppress(SourceError):  # its sample is skipped in its turn
             areas = [shape for shape in _document(path)["shapes"] if _type(shape) in _AREAS]
             found, kinds = found | set(map(_name, areas)), kinds | set(map(_type, areas))
-    labels = with_background(sorted(found)) if class_map is None else read_class_map(class_map)
+    labels = (
+        with_background(sorted(found - {""}), root)
+        if class_map is None
+        else read_class_map(class_map)
+    )
     keys = {"masks": Field("planes")} if masks and kinds - {"rectangle"} else {}
     if keys:
         shapes.rasterizer()
@@ -91,7 +95,7 @@ def _type(shape: Mapping[str, Any]) -> str:
 
 
 def _name(shape: Mapping[str, Any]) -> str:
-    return normalized(str(shape.get("label")).strip())
+    return "" if shape.get("label") is None else normalized(str(shape["label"]).strip())
 
 
 def _own_image(document: Mapping[str, Any], path: Path) -> bytes | Span:

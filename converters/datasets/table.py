@@ -181,7 +181,8 @@ def _box_reader(
     )
     labels = labelling.class_map
     if labels is None and any(isinstance(name, str) for name in own | trained):
-        labels = with_background(labelling.labels(set(map(str, own)), set(map(str, trained))))
+        names = labelling.labels(set(map(str, own)), set(map(str, trained)))
+        labels = with_background(names, where)
     records = (record for image in boxes.records for record in image)
     return box_records.BoxReader.like(records, form, where, labels, trained)
 

@@ -143,7 +143,7 @@ def _labels(root: Path, files: list[Path]) -> dict[str, int]:
     if lower <= LABELS.keys() or (is_full and lower & LABELS.keys()):
         return LABELS
     listed = own[1] if (own := mask_files.label_map(root)) else []
-    return with_background([*listed, *sorted(found)])
+    return with_background([*listed, *sorted(found)], root)
 
 
 def _is_loose(request: Request) -> bool:

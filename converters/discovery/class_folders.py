@@ -49,7 +49,7 @@ def with_known_labels(tree: Tree, where: Path, training: Collection[str]) -> tup
         if training and {name.lower() for name in tree.folders} <= set(IMAGE_FOLDERS):
             return unlabelled(tree), []
         return tree, []
-    rows = (re.split(r"[\s,]+", line) for _, line in text.lines(file.read(), tables[0].name))
+    rows = (re.findall(r'[^\s,;"]+', line) for _, line in text.lines(file.read(), tables[0].name))
     classes = {_stem(row[0]): row[1] for row in rows if len(row) > 1}
     if absent := [entry.name for entry in tree.entries if _stem(entry.name) not in classes]:
         raise SourceError(f"{tables[0].name} has no line for {listing(absent, 3)} in {where}.")

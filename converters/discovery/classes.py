@@ -90,9 +90,20 @@ def names_by_label(labels: Mapping[str, int]) -> dict[int, str]:
     return {label: name for name, label in reversed(list(labels.items()))}
 
 
-def with_background(names: Iterable[str]) -> dict[str, int]:
+def warn_of_twins(names: Iterable[str], where: object) -> None:
+    """For names that people have typed, and that differ only in letter case or punctuation."""
+    spellings: dict[str, str] = {}
+    for name in sorted(names):
+        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
+        if (twin := spellings.setdefault(letters or name, name)) != name:
+            warn(f"{where} has both {twin!r} and {name!r}, which count as two classes.")
+            return
+
+
+def with_background(names: Iterable[str], where: object) -> dict[str, int]:
     """Labels for objects. Detection models keep 0 for the background."""
     own = dict.fromkeys(name for name in names if name.strip("_").lower() != "background")
+    warn_of_twins(own, where)
     return {name: label for label, name in enumerate(["__background__", *own])}
 
 

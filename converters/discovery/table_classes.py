@@ -1,7 +1,6 @@
 """What the cells of a table's label columns mean."""
 
 import re
-import unicodedata
 from collections import Counter
 from typing import Any
 
@@ -13,9 +12,9 @@ from dali_pipes.converters.discovery.classes import (
     names_by_label,
     normalized,
     numbered_classes,
+    warn_of_twins,
 )
 from dali_pipes.converters.discovery.table_labels import FLAGS, NO_CLASS
-from dali_pipes.converters.formats import delimited
 from dali_pipes.converters.formats.delimited import Table
 from dali_pipes.converters.formats.tables import MISSING, values_of
 from dali_pipes.errors import SourceError, listing, warn
@@ -83,7 +82,7 @@ def classes(
             labelling.check(found, trained)
         labels = labelling.labels(found, trained)
         names = class_names(names_by_label(labels))
-        _warn_of_twins(table, found)
+        warn_of_twins(found, table.path)
     for (number, _), row in zip(table.rows, rows, strict=True):
         for name in row:
             label = labels.get(name, -2)
@@ -165,14 +164,3 @@ def _check_not_tags(table: Table, at: int, rows: list[list[str]], found: set[str
                 f"{place} has the label {name!r}; pass label_separator={separator!r} if that is "
                 f"several, or fields={{{table.names[at]!r}: 'label'}} if it is one."
             )
-
-
-def _warn_of_twins(table: Table, names: set[str]) -> None:
-    spellings: dict[str, str] = {}
-    for name in sorted(names):
-        twin = spellings.setdefault(
-            delimited.title(unicodedata.normalize("NFKC", name)) or name, name
-        )
-        if twin != name:
-            warn(f"{table.path} has both {twin!r} and {name!r}, which count as two classes.")
-            return

@@ -123,10 +123,11 @@ def label_map(folder: Path) -> tuple[Path, list[str], dict[int | Colour, int]] |
             for n, cells in table.rows
         ]
     else:
-        lines = [(n, f"{line}:".split(":")) for n, line in text.lines(text.read(path), path)]
-        rows = [
-            (n, name, re.findall(r"[^, ]+", rgb)) for n, (name, rgb, *_) in lines if name[:1] != "#"
-        ]
+        lines = [(n, line) for n, line in text.lines(text.read(path), path) if line[0] != "#"]
+        if 0 < len(bare := [n for n, line in lines if ":" not in line]) < len(lines):
+            raise SourceError(f"{path}, line {bare[0]}, is not of the form name:r,g,b::.")
+        parts = [(n, f"{line}:".split(":")) for n, line in lines]
+        rows = [(n, name, re.findall(r"[^, ]+", rgb)) for n, (name, rgb, *_) in parts]
     rows.sort(key=lambda row: row[1] != "background")
     colours: dict[Any, int] = {}
     for label, (number, _, cells) in enumerate(rows):

@@ -65,6 +65,13 @@ def prepare(
         source = _file_or_image(source)
     data = source.read() if isinstance(source, Span) else source
     if isinstance(data, bytes):
+        changes = settings.short_side or settings.quality or settings.encoding == "raw"
+        if (
+            not (changes or stored_size)
+            and plain_jpeg(data)
+            and (size := shown.upright_jpeg_size(data))
+        ):
+            return Prepared("jpg", _file(source, data), size, None, (), size)
         original, readable = shown.decoded(data)
         source, data = source if readable is data else readable, readable
     else:
@@ -93,9 +100,13 @@ def prepare(
         else:
             image = shown.eight_bit(image, alpha)
             notes.append("laid_on_white")
-    file = source._replace(length=len(data)) if isinstance(source, Span) else data
-    stored = _stored(image, original, data, file, settings, stored_size)
+    stored = _stored(image, original, data, _file(source, data), settings, stored_size)
     return stored._replace(notes=(*notes, *stored.notes), remarks=tuple(remarks))
+
+
+def _file(source: Any, data: bytes) -> bytes | Span:
+    """Reading a file again costs the writer less than receiving its bytes from a process."""
+    return source._replace(length=len(data)) if isinstance(source, Span) else data
 
 
 def _stored(
@@ -120,7 +131,6 @@ def _stored(
             lighter = encode(shown.eight_bit(image), "JPEG", quality=settings.quality)
             if len(lighter) < len(data):
                 return Prepared("jpg", lighter, size, None, (*notes, "encoded_anew"), full)
-        # Reading the file again costs the writer less than receiving its bytes from a process.
         return Prepared("jpg", file, size, None, tuple(notes), full)
 
     image = shown.eight_bit(image)

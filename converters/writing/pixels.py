@@ -1,6 +1,7 @@
 """Decoding an image into the 8-bit pixels that a viewer shows."""
 
 import io
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,26 @@ def decode(data: bytes) -> Image.Image:
 def decoded(data: bytes) -> tuple[Image.Image, bytes]:
     """The image, and its bytes without any metadata that Pillow stumbles over."""
     try:
-        return _loaded(data), data
+        return _loaded(_opened(data), data), data
     except Exception as error:
         if is_bug(error) or (bare := without_metadata(data)) == data:
             raise
-    return _loaded(bare), bare
+    return _loaded(_opened(bare), bare), bare
+
+
+def upright_jpeg_size(data: bytes) -> Size | None:
+    """The size of a JPEG that is whole and needs no turning, or else None.
+
+    Decoding at an eighth of the size reads every byte too, and takes two thirds of the time.
+    """
+    with suppress(Exception):  # `decoded` then tells the cause
+        image = _opened(data)
+        if image.format in JPEG_FORMATS and orientation(image) == 1:
+            size = image.height, image.width
+            image.draft(None, (1, 1))
+            _loaded(image, data)
+            return size
+    return None
 
 
 def orientation(image: Image.Image) -> int:
@@ -109,7 +125,7 @@ def remarks_on_depth(values: np.ndarray, white: int) -> list[str]:
     return ["deep image", *["few bits"] * bool(is_dim)]
 
 
-def _loaded(data: bytes) -> Image.Image:
+def _opened(data: bytes) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(data))
     except UnidentifiedImageError:
@@ -121,6 +137,10 @@ def _loaded(data: bytes) -> Image.Image:
         raise SourceError(
             f"it has {image.width:,} × {image.height:,} pixels, over the limit of {limits.PIXELS:,}"
         )
+    return image
+
+
+def _loaded(image: Image.Image, data: bytes) -> Image.Image:
     image.load()
     if ImageFile.LOAD_TRUNCATED_IMAGES and image.format in JPEG_FORMATS:
         # Training scripts often set this flag for the whole process, and `load` then pads.

@@ -159,7 +159,7 @@ def test_a_programming_error_is_not_reported_as_a_bad_sample(tmp_path, monkeypat
         dp.convert(Slipping(range(40)))
     monkeypatch.setattr("dali_pipes.converters.writing.images.shrunk_size", fail)
     with pytest.raises(error, match="a slip"):
-        dp.convert("folder", write(tmp_path, {"a/a.jpg": encoded()}))
+        dp.convert("folder", write(tmp_path, {"a/a.jpg": encoded()}), short_side=4)
 
 
 def test_what_a_parser_raises_on_bad_bytes_is_no_programming_error():

@@ -13,6 +13,7 @@ from torchvision import datasets
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
+from dali_pipes.converters.writing.pixels import upright_jpeg_size
 from tests.helpers import encoded, images_of, jpeg_files, noise, pixels_of, python, said, write
 
 
@@ -236,3 +237,24 @@ def test_a_large_photo_sets_off_no_warning_of_pillows(monkeypatch):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert dp.Dataset(dp.convert([(encoded(), 0)], on_error="raise"))[0][0].size == (24, 20)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_the_quick_check_of_a_jpeg_passes_what_full_decoding_passes(progressive):
+    whole, random = (
+        encoded(noise(40, 56), "JPEG", progressive=progressive),
+        np.random.default_rng(0),
+    )
+    outcomes = set()
+    for number in range(400):
+        data = np.frombuffer(
+            whole[: random.integers(200, len(whole))] if number % 4 == 0 else whole, "u1"
+        ).copy()
+        data[random.integers(200, len(whole), 3) % len(data)] = 255, *random.integers(0, 256, 2)
+        try:
+            expected = np.asarray(Image.open(io.BytesIO(data))).shape[:2]
+        except (OSError, SyntaxError):
+            expected = None
+        assert upright_jpeg_size(data.tobytes()) == expected
+        outcomes.add(expected is None)
+    assert outcomes == {True, False}

@@ -375,3 +375,26 @@ def test_a_broken_yolo_line_is_named(tmp_path, line):
     write(tmp_path, {"labels/orphan.txt": LINE})
     store, warned = said(dp.convert, "yolo", path)
     assert "labels/b.txt, line 3," in store.skipped[0].reason and "orphan.txt" in warned
+
+
+def test_two_spellings_of_an_objects_class_are_pointed_out(tmp_path):
+    files = {"a.xml": xml("Emu"), "b.xml": xml("emu."), "a.jpg": PHOTO, "b.jpg": PHOTO}
+    store, warned = said(dp.convert, "voc-detection", write(tmp_path, files))
+    assert len(store.classes) == 3 and "both 'Emu' and 'emu.'" in warned
+
+
+def test_a_shape_without_a_label_is_no_class(tmp_path):
+    shape = {"label": None, "points": [[2, 2], [20, 4], [8, 18]]}
+    write(tmp_path, {"a.json": labelme([shape]), "a.jpg": PHOTO})
+    with pytest.raises(dp.SourceError, match="shape 1, has the class ''"):
+        dp.convert("labelme", tmp_path, on_error="raise")
+
+
+def test_a_stray_line_in_a_label_map_is_no_class(tmp_path):
+    files = {
+        "labelmap.txt": "My classes\nroad:128,0,0::",
+        "images/a.jpg": PHOTO,
+        "masks/a.jpg": PHOTO,
+    }
+    with pytest.raises(dp.SourceError, match=r"labelmap\.txt, line 1,"):
+        dp.convert("mask-folder", write(tmp_path, files))
