@@ -121,6 +121,8 @@ def test_output_types(tiny, dtype, channels_last):
 
 @pytest.mark.parametrize("name", JOINT)
 def test_targets_on_the_gpu(scenes, name):
+    if name == "bend" and DEVICE == "cuda":
+        pytest.importorskip("nvidia.npp", reason="ElasticTransform needs the extra 'elastic'")
     options = {"transforms": JOINT[name], "target_keys": "all"}
     cpu, gpu = (samples_of(scenes, **side, **options) for side in SIDES)
     for (_, (objects, mask)), (_, (on_gpu, gpu_mask)) in zip(cpu, gpu, strict=True):
