@@ -38,8 +38,10 @@ def from_hugging_face(
     box_format: str | None = None,
     exif: str = "apply",
 ) -> Source:
+    others = []
     if isinstance(dataset, dict):
         split = splits.choose(split, list(map(str, dataset)), "The DatasetDict")
+        others = [own for name, own in dataset.items() if name != split]
         dataset = dataset[split]
     features: Any = dataset.features or {}
     undeclared = {
@@ -63,7 +65,9 @@ def from_hugging_face(
     for name in [name for name in features if name not in (*used, *own, *records)]:
         remarks.add(name, ["columns" + ", unless fields= names their kind" * (name in pictures)])
     boxed = next((n for n in records if n not in kinds and _has_boxes(features[n])), None)
-    reader = None if boxed is None else _box_reader(plain, image, boxed, box_format, classes)
+    reader = (
+        None if boxed is None else _box_reader(plain, others, image, boxed, box_format, classes)
+    )
     if boxed is None and box_format is not None:
         raise OptionError(
             f"box_format needs a column of objects, but there is {listing(features)}."
@@ -153,8 +157,10 @@ def _has_boxes(feature: Any) -> bool:
 
 
 def _box_reader(
-    dataset: Any, image: str, name: str, box_format: str | None, classes: Any
+    dataset: Any, others: list[Any], image: str, name: str, box_format: str | None, classes: Any
 ) -> box_records.BoxReader:
+    """Classes that are plain text are numbered together with those of the other splits."""
+
     def objects(row: Mapping[str, Any]) -> box_records.Records:
         return box_records.records_in(row[name]) or ()
 
@@ -165,9 +171,15 @@ def _box_reader(
             [(objects(r), size_of(_file(r[image]))) for r in head], where
         )
     keys = _inner(dataset.features[name])
-    names = classes or getattr(_inner(keys.get(box_records.class_key(keys))), "names", ())
+    category = _inner(keys.get(box_records.class_key(keys)))
+    names, more = classes or getattr(category, "names", ()), set()
+    if not names and "string" in getattr(category, "dtype", ""):
+        for other in (own for own in others if name in (own.features or ())):
+            more |= box_records.classes_in(
+                map(objects, other.with_format(None).select_columns([name]))
+            )
     records = (record for row in dataset.select_columns([name]) for record in objects(row))
-    return box_records.BoxReader.like(records, box_format, where, names=names)
+    return box_records.BoxReader.like(records, box_format, where, more_classes=more, names=names)
 
 
 def _column(features: Any, among: Any, given: str | None, kind: str, option: str) -> str | None:

@@ -241,3 +241,17 @@ def test_a_column_of_objects(tmp_path, form):
     first, _ = targets_of(store, target_keys="area")
     assert first["boxes"].tolist() == [[8, 6, 40, 30], [32, 24, 64, 48]]
     assert (first["labels"].tolist(), first["area"].tolist(), warned) == ([1, 0], [768, 768], "")
+
+
+def test_the_splits_of_a_dataset_dict_number_their_objects_classes_alike():
+    import datasets
+
+    def split(*names):
+        objects = [{"bbox": [[1, 2, 8, 9]], "category": [name]} for name in names]
+        columns = {"image": [{"bytes": PHOTO}] * len(names), "objects": objects}
+        return datasets.Dataset.from_dict(columns).cast_column("image", datasets.Image())
+
+    both = datasets.DatasetDict(train=split("cat", "dog"), validation=split("dog"))
+    train, val = (dp.convert(both, split=name, box_format="xywh") for name in ("train", "val"))
+    assert train.classes == val.classes == ["__background__", "cat", "dog"]
+    assert targets_of(val)[0]["labels"].tolist() == [2]

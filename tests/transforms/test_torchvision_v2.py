@@ -59,7 +59,7 @@ def test_each_export_is_supported_or_refused_for_a_reason(name):
         assert len(translated(transform, "float32")) == (name == "Compose")
 
 
-def test_arguments_that_used_to_be_ignored(photos):
+def test_no_argument_is_ignored(photos):
     with pytest.raises(dp.OptionError, match="labels_getter=None"):
         translated(v2.SanitizeBoundingBoxes(labels_getter=None), "float32")
     assert "not called" in said(translated, v2.SanitizeBoundingBoxes(labels_getter=len), "uint8")[1]
