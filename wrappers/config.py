@@ -100,8 +100,8 @@ class Config:
             branch = self._fused(following(graph, kind, own.spec), own)
             reading = StoreReading(own, (), objects, crowd)
             rasters[kind.name] = CompiledPipeline(reading, branch, None, self.seed)
-        tiles = any(isinstance(node.op, ops.Mosaic) for node in walk(graph.nodes))
-        masks = [replace(mask, widened=tiles and mask.is_regions) for mask in targets.masks]
+        mosaic = any(isinstance(node.op, ops.Mosaic) for node in walk(graph.nodes))
+        masks = [replace(mask, widened=mosaic and mask.is_regions) for mask in targets.masks]
         reading = StoreReading(decoder, masks, targets.spatial, crowd)
         graph = self._fused(with_partners(graph), decoder)
         return CompiledPipeline(reading, graph, self.parts, self.seed, rasters, mix)

@@ -91,7 +91,7 @@ def kinetics(request: Request, *, num_classes: Any = "400", **video: Any) -> Sou
     """Kinetics 400, 600 or 700, in class folders or flat beside their CSV files."""
     one_of("num_classes", str(num_classes), ("400", "600", "700"))
     root, how = request.existing_root(), settings(**video)
-    if splits.canonical(root.name) in ("train", "val", "test"):
+    if splits.is_split(root.name):
         root, wanted = root.parent, request.split or root.name
     else:
         wanted = request.split or "train"

@@ -67,12 +67,7 @@ def _shards(request: Request) -> list[Path]:
     words = {
         shard: set(shard.name.replace("_", "-").replace(".", "-").split("-")) for shard in shards
     }
-    named = {
-        word
-        for own in words.values()
-        for word in own
-        if splits.canonical(word) in ("train", "val", "test")
-    }
+    named = {word for own in words.values() for word in own if splits.is_split(word)}
     split = splits.choose(request.split, named, root)
     return [shard for shard in shards if split in words[shard]]
 

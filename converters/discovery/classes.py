@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dali_pipes.converters.formats import pickles, text
+from dali_pipes.converters.formats import delimited, pickles, text
 from dali_pipes.errors import OptionError, SourceError, listing, one_of, warn
 
 #: Labels past this are far more likely ids or typing errors, and each costs a class name.
@@ -94,7 +94,7 @@ def warn_of_twins(names: Iterable[str], where: object) -> None:
     """For names that people have typed, and that differ only in letter case or punctuation."""
     spellings: dict[str, str] = {}
     for name in sorted(names):
-        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
+        letters = delimited.title(unicodedata.normalize("NFKC", name))
         if (twin := spellings.setdefault(letters or name, name)) != name:
             warn(f"{where} has both {twin!r} and {name!r}, which count as two classes.")
             return

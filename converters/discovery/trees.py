@@ -124,7 +124,7 @@ def _tree(
 def _is_wrapped(tree: Tree) -> bool:
     if len(tree.folders) != 1 or not all(entry.folders for entry in tree.entries):
         return False
-    is_split = splits.canonical(*tree.folders) in ("train", "val", "test")
+    is_split = splits.is_split(*tree.folders)
     return is_split or any(len(entry.folders) > 1 for entry in tree.entries)
 
 

@@ -73,8 +73,7 @@ class Coordinates:
         matrices = np.where(active[:, None, None], matrices, np.eye(3))
         if self.matrices is not None:
             self.matrices = matrices @ self.matrices
-        self.boxes.map(lambda samples, xy: _mapped(matrices[samples], xy))
-        for points in self.points.values():
+        for points in (self.boxes, *self.points.values()):
             half = 0.5 * (mirrors and not points.is_boxes)
             points.xy = points.xy + half
             points.map(lambda samples, xy: _mapped(matrices[samples], xy))

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,7 +60,7 @@ class CompiledPipeline:
         random = BatchRng.at(self._seed, steps[0].epoch, positions)
         rows, frames = self.clips.cut(rows, random) if self.clips else (rows, None)
         rows, corners = self._tiling.cut(rows) if self._tiling else (rows, None)
-        partners = None if steps[0].order is None else partial(steps[0].order.partners, positions)
+        partners = None if steps[0].order is None else steps[0].order.partners
         return self.plan_rows(rows, random, trace, frames, corners=corners, draw_partners=partners)
 
     def packs(self, num_threads: int) -> int:

@@ -80,8 +80,8 @@ class Order:
         wrapped = positions % self.length
         return wrapped if self.rows is None else self.rows[wrapped // self.stride].astype(np.int64)
 
-    def partners(self, positions: np.ndarray, random: BatchRng) -> np.ndarray:
-        """A random row for each position. It is one of the epoch's, and so never a held-out one."""
+    def partners(self, random: BatchRng) -> np.ndarray:
+        """A random row for each sample. It is one of the epoch's, and so never a held-out one."""
         return self.at(random.integers(0, self.length))
 
     def count(self, sharding: Sharding, position: int = 0) -> int:

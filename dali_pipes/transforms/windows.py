@@ -8,10 +8,10 @@ import numpy as np
 
 from dali_pipes.fields import Size
 from dali_pipes.ir import ImageSpec, ops
-from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms import arguments
 from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.containers import Views
+from dali_pipes.transforms.detection import PadToBatch
 from dali_pipes.transforms.geometry import CenterCrop, RandomHorizontalFlip, RandomVerticalFlip
 
 
@@ -51,12 +51,8 @@ class Tiles(Transform):
         def window(corners: Any, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return corners, np.minimum(sizes, size)
 
-        def margins(random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return np.zeros_like(sizes), size - sizes
-
         crop = ops.Crop(window, size if fits else None, draws_from="tiles")
-        pad = ops.Pad(margins, arguments.fill_for(self, spec), "constant", size, to_batch=True)
-        return [crop] if fits else [crop, pad]
+        return [crop] if fits else [crop, *PadToBatch(size=size, fill=self.fill).to_ops(spec)]
 
 
 def tiling_of(recipe: Sequence[Transform]) -> tuple[Size, Size] | None:

@@ -31,12 +31,15 @@ def same_shape(
 
 
 @_compiled
+def _shape(shapes: Any, number: int) -> tuple[int, int, int]:
+    height, width, channels = carray(at_address(shapes[number]), 3, np.int64)
+    return height, width, channels
+
+
+@_compiled
 def _images(outputs: Any, inputs: Any, shapes: Any) -> tuple[np.ndarray, np.ndarray]:
-    height, width, channels = carray(at_address(shapes[0]), 3, np.int64)
-    shape = height, width, channels
-    return carray(at_address(outputs[0]), shape, np.uint8), carray(
-        at_address(inputs[0]), shape, np.uint8
-    )
+    out = carray(at_address(outputs[0]), _shape(shapes, 0), np.uint8)
+    return out, carray(at_address(inputs[0]), out.shape, np.uint8)
 
 
 @_compiled
@@ -67,12 +70,6 @@ def remap_bilinear(
     outputs: Any, _shapes: Any, _ranks: Any, _count: int, inputs: Any, shapes: Any, _r: Any, _c: int
 ) -> None:
     _remap(outputs, inputs, shapes, False)
-
-
-@_compiled
-def _shape(shapes: Any, number: int) -> tuple[int, int, int]:
-    height, width, channels = carray(at_address(shapes[number]), 3, np.int64)
-    return height, width, channels
 
 
 @_compiled
