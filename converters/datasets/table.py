@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -72,9 +72,7 @@ def csv(
     for number, cells in table.rows:
         if not cells[files]:
             raise SourceError(f"{table.place(number)} names no image.")
-    sibling = table_files.training_path(path)
-    training = sibling and table_files.read(sibling, request, path_column, missing)
-    training = training if training and training.titles == table.titles else None
+    training = cache(partial(_training, table, request, path_column, missing))
     labelling = Labelling.of(class_map, class_order)
 
     asked = box_columns is not None or box_format is not None
@@ -92,7 +90,7 @@ def csv(
         elif labels:
             _check_label(table, files, labels[0])
             columns["label"] = table_classes.classes(
-                table, labels[0], label_separator, labelling, training, labels[0] in declared
+                table, labels[0], label_separator, labelling, training(), labels[0] in declared
             )
         elif not main:
             columns["label"] = (
@@ -105,7 +103,7 @@ def csv(
     for at, name in names.items():
         if kinds.get(at) == "label":
             own = Labelling.of(None, class_order)
-            columns[name] = table_classes.classes(table, at, None, own, training, True)
+            columns[name] = table_classes.classes(table, at, None, own, training(), True)
         else:
             columns[name] = _column(table, at, kinds.get(at), root, at in main)
     if len(labels) == 1 and labels[0] in declared:
@@ -118,8 +116,9 @@ def csv(
     targets: list[Any] = [{name: own[row] for name, (_, own) in columns.items()} for row in rows]
     further = [value for own in targets for value in own.values() if isinstance(value, Path)]
     if boxes:
-        trained = training and table_boxes.find(
-            training, files, box_columns, label_column, True, declared
+        sibling = training()
+        trained = sibling and table_boxes.find(
+            sibling, files, box_columns, label_column, True, declared
         )
         reader = _box_reader(
             boxes, trained or None, dict(zip(rows, images, strict=True)), box_format, labelling
@@ -148,6 +147,15 @@ def csv(
     )
     alias = table.names[labels[0]] if len(labels) == 1 else "label"
     return replace(source, label_column=None if alias == "label" else alias, columns=list(fields))
+
+
+def _training(
+    table: Table, request: Request, path_column: Any, missing: Collection[str]
+) -> Table | None:
+    """The training table beside this one. Only a table with classes needs it."""
+    path = table_files.training_path(table.path)
+    found = path and table_files.read(path, request, path_column, missing)
+    return found if found and found.titles == table.titles else None
 
 
 def _check_label(table: Table, files: int, at: int) -> None:

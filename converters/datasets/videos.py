@@ -213,7 +213,7 @@ def _in_folders(root: Path, split: str | None, labelling: Labelling, how: VideoS
         trees.walk(root, _is_video_name), root, labelling, training, True
     )
     labels = (
-        labelling.labels(tree.folders)
+        labelling.labels(tree.folders, training)
         if objection
         else checked_labels(tree, root, labelling, training)
     )

@@ -255,3 +255,8 @@ def test_the_splits_of_a_dataset_dict_number_their_objects_classes_alike():
     train, val = (dp.convert(both, split=name, box_format="xywh") for name in ("train", "val"))
     assert train.classes == val.classes == ["__background__", "cat", "dog"]
     assert targets_of(val)[0]["labels"].tolist() == [2]
+
+
+def test_a_table_without_classes_does_not_read_the_training_table(tmp_path):
+    write(tmp_path, {"train.csv": 'file,price\n0.jpg,"1.5'})
+    assert values(table(tmp_path, "price", ["1.5", "2.5"], "val.csv")[0]) == [1.5, 2.5]

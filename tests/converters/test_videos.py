@@ -234,3 +234,13 @@ def test_a_bad_audio_packet_costs_no_video(tmp_path):
     store = dp.convert("video-folder", tmp_path, on_error="raise")
     ((_, (sound,)),) = epoch(store, frames_per_clip=10, target="audio")
     assert sound.shape == (1, 8000) and sound[0, -2000:].std() > 0.3
+
+
+def test_a_store_of_a_layout_that_is_now_refused_is_still_reused(tmp_path, monkeypatch):
+    for name in ("train/cat/v.mp4", "val/train/v.mp4", "val/test/v.mp4"):
+        write_video(tmp_path / name, numbered(2))
+    with monkeypatch.context() as earlier:
+        earlier.setattr("dali_pipes.converters.discovery.class_folders.objection", lambda *_: None)
+        store = dp.convert("video-folder", tmp_path, split="val")
+    with pytest.warns(dp.DaliPipesWarning, match="is reused, but its labels are in doubt"):
+        assert dp.convert("video-folder", tmp_path, split="val").path == store.path
