@@ -35,7 +35,7 @@ def decoded(data: bytes) -> tuple[Image.Image, bytes]:
 def upright_jpeg_size(data: bytes) -> Size | None:
     """The size of a JPEG that is whole and needs no turning, or else None.
 
-    Decoding at an eighth of the size reads every byte too, and takes two thirds of the time.
+    Decoding at an eighth of the size reads every byte too, and takes about 70% of the time.
     """
     with suppress(Exception):  # `decoded` then tells the cause
         image = _opened(data)
