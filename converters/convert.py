@@ -75,7 +75,7 @@ def convert(
         alpha: `"white"` lays transparent images on white, and `"drop"` ignores their alpha. The
             default is `"white"`, except for torchvision's dataset objects, which drop it.
         workers: How many images are decoded at once. By default, one for each core.
-        executor: Decodes in place of this machine's own workers.
+        executor: Decodes in place of this machine's own workers, and writes the shards.
         overwrite: Convert even if `out` holds a store, and then replace it.
         shard_size: In bytes. A conversion that stops goes on from its last finished shard.
         storage_options: For fsspec, where `out` is a URL.

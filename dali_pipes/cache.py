@@ -1,10 +1,14 @@
 """The user's cache folder, and the lock by which processes take turns at a folder."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+#: What `flock` gives on Lustre without that mount option, and on NFS without its lock service.
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 def cache_folder() -> Path:
@@ -16,18 +20,35 @@ def cache_folder() -> Path:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Lock a folder. Unlike with `filelock`, the lock file is deleted, so waiters must retry."""
+    """Lock a folder or a file. The lock file is deleted afterwards, so waiters must retry.
+
+    Without `flock` it is a lease, which its holder renews and which others take once it has lapsed.
+    """
     folder.parent.mkdir(parents=True, exist_ok=True)
     path = folder.with_name(f".{folder.name}.lock")
     while True:
         with path.open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            if _is_at(file.fileno(), path):
-                try:
-                    yield
-                finally:
-                    path.unlink()
-                return
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    continue
+            except OSError as error:
+                if error.errno in _NO_FLOCK:
+                    break
+                if error.errno in (errno.ENOENT, errno.ESTALE):  # its last holder has deleted it
+                    continue
+                raise
+            try:
+                yield
+            finally:
+                path.unlink(missing_ok=True)
+                fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough after a fork
+            return
+    from filelock import SoftFileLease
+
+    path.unlink(missing_ok=True)
+    with SoftFileLease(path.with_suffix(".lease"), lease_duration=60):
+        yield
 
 
 def flush(path: Path) -> None:
@@ -37,10 +58,3 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def _is_at(descriptor: int, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    except FileNotFoundError:
-        return False

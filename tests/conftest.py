@@ -12,8 +12,10 @@ from hypothesis import HealthCheck, settings
 from PIL import Image
 
 import dali_pipes as dp
+from dali_pipes import retries
 from dali_pipes.tools import generated
 from tests import clips, helpers, native
+from tests.servers import FaultyServer, s3_server, serving
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or it asks the internet for its latest version
 settings.register_profile(
@@ -37,6 +39,11 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("DALI_PIPES_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture(scope="session")
@@ -139,7 +146,20 @@ def server(tmp_path):
     folder.mkdir()
     web = ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder))
     web.folder, web.url, web.requests = folder, f"http://127.0.0.1:{web.server_port}", []
-    threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
-    yield web
-    web.shutdown()
-    web.server_close()
+    with serving(web):
+        yield web
+
+
+@pytest.fixture
+def web(tmp_path_factory):
+    """A server with ranges and faults. `at(path)` is the URL of any test's temporary file."""
+    with serving(FaultyServer(tmp_path_factory.getbasetemp())) as web:
+        web.at = lambda path: f"{web.url}/{path.resolve().relative_to(web.folder)}"
+        yield web
+        web.stopped.set()
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    with s3_server(monkeypatch) as s3:
+        yield s3

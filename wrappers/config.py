@@ -19,6 +19,7 @@ from dali_pipes.graph.reading import StoreReading
 from dali_pipes.ir import OpGraph, following, fuse, ops, walk, with_partners, without
 from dali_pipes.sampling import Clips, Parts, Schedule, Sharding
 from dali_pipes.store import DataSource
+from dali_pipes.store.stream import StreamReader
 from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.fitting import box_format_of, check_targets
 from dali_pipes.transforms.lowering import lower
@@ -43,6 +44,8 @@ class Config:
     """`Loader` documents the settings that have the names of its arguments."""
 
     source: DataSource
+    #: Those of its stores that are streamed.
+    streams: Sequence[StreamReader]
     schedule: Schedule
     #: The clips or tiles, where samples are those.
     parts: Parts | None

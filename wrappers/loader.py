@@ -18,6 +18,7 @@ from dali_pipes.fields.boxes import BOX_FORMATS
 from dali_pipes.sampling import Clips, Cursor, Parts, Progress, ShuffleSchedule, Tiling
 from dali_pipes.sampling.schedule import check_position
 from dali_pipes.store import CHANNELS, DataSource, Store, as_store
+from dali_pipes.store.stream import StreamReader
 from dali_pipes.store.views import checked_rows
 from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.compat.from_torchvision import translated
@@ -29,6 +30,7 @@ from dali_pipes.wrappers.passes import Passes
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.boxes import BoxStyle
 from dali_pipes.wrappers.runtime.prefetcher import Prefetcher
+from dali_pipes.wrappers.runtime.read_ahead import check_cache
 from dali_pipes.wrappers.runtime.targets import Targets, output_places
 from dali_pipes.wrappers.runtime.timeline import Timeline
 from dali_pipes.wrappers.samplers import schedule_for
@@ -57,7 +59,8 @@ class Loader:
             field's name, or `"image"` (`"video"`) for the images.
         batch_transform: Called on each finished batch, off the training thread. What it returns
             is delivered, with its tensors moved to the device.
-        shuffle: Overrides what `train` says about the order.
+        shuffle: Overrides what `train` says about the order. `"blocks"` shuffles so that the store
+            is read in long runs, and is what training on a streamed store does by default.
         drop_last: Leave out a last global batch that is not full.
         sampler: Any torch sampler, in place of `shuffle`.
         batch_sampler: Any torch batch sampler, in place of `batch_size`, `shuffle` and `sampler`.
@@ -110,7 +113,7 @@ class Loader:
         target_transform: Callable[[Any], Any] | None = None,
         output: Mapping[str, str] | None = None,
         batch_transform: Callable[[Any], Any] | None = None,
-        shuffle: bool | None = None,
+        shuffle: bool | str | None = None,
         drop_last: bool = False,
         sampler: Any = None,
         batch_sampler: Any = None,
@@ -159,6 +162,7 @@ class Loader:
         if batch_sampler is not None and batch_size is not None:
             raise OptionError("batch_sampler and batch_size both decide the batches; drop one.")
         self._batch_sampler = batch_sampler
+        streams = [reader for reader in self._store.readers if isinstance(reader, StreamReader)]
         schedule = schedule_for(
             source,
             parts,
@@ -169,6 +173,7 @@ class Loader:
             batch_sampler,
             repeats,
             seed,
+            bool(streams),
         )
         if even_batches and (batch_sampler is not None or schedule.shard):
             raise OptionError("even_batches cannot fill batches that a sampler makes or shards.")
@@ -193,6 +198,7 @@ class Loader:
         #: The settings, frozen. It serves dali-pipes' own tools, and is not part of the API.
         self.frozen_config = Config(
             source=source,
+            streams=streams,
             schedule=schedule,
             parts=parts,
             transforms=(),
@@ -222,6 +228,7 @@ class Loader:
             raise OptionError(f"mode is for 8-bit images, but {source.title} holds dense values.")
         if world_size is not None or rank is None:
             self.frozen_config.sharding()
+            check_cache(self.frozen_config)
         # A sampler may leave out the images that a crop cannot fit, so they are not checked ahead.
         self._checks_sizes = isinstance(schedule, ShuffleSchedule) and schedule.epoch_length > 0
         self._progress, self._stats, self._timeline = Progress(), Stats(), Timeline()

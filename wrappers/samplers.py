@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from dali_pipes.errors import OptionError, whole_number
+from dali_pipes.errors import OptionError, one_of, whole_number
 from dali_pipes.sampling import (
     BatchOrder,
+    Blocks,
     Cursor,
     MixSchedule,
     Order,
@@ -33,20 +34,23 @@ def schedule_for(
     parts: Parts | None,
     indices: np.ndarray | None,
     train: bool,
-    shuffle: bool | None,
+    shuffle: bool | str | None,
     sampler: Any,
     batch_sampler: Any,
     repeats: int,
     seed: int,
+    streams: bool,
 ) -> Schedule:
     """The schedule that these arguments of `Loader` ask for. With `parts`, it orders those."""
     rows = parts.of_rows(indices) if parts and indices is not None else indices
     length, repeats = len(parts or source), whole_number("repeats", repeats)
     mixture = source.mixture() if train else None
+    if isinstance(shuffle, str):
+        one_of("shuffle", shuffle, (True, False, "blocks"))
     orders = {
         "sampler": sampler is not None,
         "batch_sampler": batch_sampler is not None,
-        "shuffle=True": shuffle and not mixture,
+        f"shuffle={shuffle!r}": shuffle and not mixture,
         "the weights of concat": mixture,
     }
     if len(given := [name for name, is_given in orders.items() if is_given]) > 1:
@@ -56,10 +60,12 @@ def schedule_for(
     if batch_sampler is not None:
         return BatchSamplerSchedule(batch_sampler, length, rows, repeats, seed)
     shuffles = bool(train if shuffle is None else shuffle)
+    by_blocks = shuffle == "blocks" or (shuffle is None and train and streams)
+    blocks = Blocks.of(source, parts) if by_blocks else None
     if mixture is None:
-        return ShuffleSchedule(length, rows, repeats, shuffles, seed)
+        return ShuffleSchedule(length, rows, repeats, shuffles, seed, blocks=blocks)
     mixture = mixture._replace(parts=mixture.parts[parts.rows()]) if parts else mixture
-    return MixSchedule(length, rows, repeats, shuffles, seed, mixture)
+    return MixSchedule(length, rows, repeats, shuffles, seed, mixture, blocks=blocks)
 
 
 @dataclass(frozen=True, eq=False)

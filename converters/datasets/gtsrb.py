@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dali_pipes.converters.discovery import layouts, splits, trees
-from dali_pipes.converters.discovery.downloads import Download, first_file, unpack_into
+from dali_pipes.converters.discovery.downloads import Download, alone_at, first_file, unpack_into
 from dali_pipes.converters.formats import delimited, text
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import SourceError, warn
@@ -33,7 +33,8 @@ def gtsrb(request: Request) -> Source:
     entries = trees.walk(folder).entries
     places = [root.parent, root, folder]
     if split == "test" and request.download and not first_file(places, [_TRUTH]):
-        unpack_into(request, DOWNLOADS[split][1], root.parent.parent, f"{root} lacks {_TRUTH}.")
+        with alone_at(request, top := root.parent.parent):
+            unpack_into(request, DOWNLOADS[split][1], top, f"{root} lacks {_TRUTH}.")
     if split == "train":
         labels = {e.name: _label(e.folders[0], folder / e.folders[0]) for e in entries if e.folders}
     elif truth := first_file(places, [_TRUTH]):

@@ -1,16 +1,20 @@
 """Finding a dataset's published files, and fetching them with checksums."""
 
-import logging
+import hashlib
+import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from dali_pipes.cache import cache_folder
+from dali_pipes.cache import cache_folder, locked
 from dali_pipes.converters.formats import archives
 from dali_pipes.converters.source import Request
 from dali_pipes.errors import SourceError
 from dali_pipes.progress import progress
+from dali_pipes.retries import retried
 
 
 @dataclass(frozen=True)
@@ -33,33 +37,34 @@ def first_file(folders: Iterable[Path], names: Iterable[str]) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
+@contextmanager
+def alone_at(request: Request, root: Path) -> Iterator[None]:
+    """Keep other ranks from looking at a root while one may be unpacking into it."""
+    may_change = request.download and (not root.exists() or os.access(root, os.W_OK))
+    with locked(root / "download") if may_change else nullcontext():
+        yield
+
+
 def obtain(request: Request, download: Download, folder: Path, missing: str) -> Path:
-    """Fetch a file that was not found, or explain with `missing` why conversion stops."""
+    """Fetch a file that was not found, or explain with `missing` why conversion stops.
+
+    One process fetches and the rest wait. A transfer that broke off goes on where it stopped.
+    """
     if not request.download:
         raise SourceError(f"{missing} Check root=, or pass download=True to fetch it.")
-    import pooch  # imports `requests`, which is slow
+    path = folder / download.url.rpartition("/")[2]
+    arriving = path.with_name(f".{path.name}.partial")
 
-    name = download.url.rpartition("/")[2]
-    logger = pooch.get_logger()
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        with progress(f"Downloading {name}", None, in_bytes=True) as advance:
-            fetch = pooch.HTTPDownloader(progressbar=_Bar(advance), chunk_size=1 << 20, timeout=60)
-            return Path(
-                pooch.retrieve(download.url, download.checksum, name, folder, downloader=fetch)
-            )
-    except ValueError as error:
-        raise SourceError(
-            f"{download.url} arrived with the wrong checksum and was discarded; try again. {error}"
-        ) from None
-    except OSError as error:
-        raise SourceError(
-            f"{download.url} could not be downloaded: {error}. "
-            f"Try again, or put the file into {folder} yourself."
-        ) from None
-    finally:
-        logger.setLevel(level)
+    def refusal(what: str) -> SourceError:
+        return SourceError(
+            f"Downloading {download.url} {what}. Try again, or put the file into {folder} yourself."
+        )
+
+    with locked(path):
+        if not (path.exists() and _is_intact(path, download)):
+            retried(partial(_fetch, download, arriving), refusal)
+            arriving.replace(path)
+    return path
 
 
 def unpack_into(request: Request, download: Download, root: Path, missing: str) -> None:
@@ -83,18 +88,38 @@ def _merge(source: Path, target: Path) -> None:
             _merge(item, target / item.name)
 
 
-class _Bar:
-    """The part of tqdm's interface that pooch drives."""
+def _fetch(download: Download, path: Path) -> None:
+    """Complete the file at `path`."""
+    import requests  # which is slow
 
-    total: int | None = None
+    start = path.stat().st_size if path.exists() else 0
+    headers = {"Accept-Encoding": "identity", **({"Range": f"bytes={start}-"} if start else {})}
+    with requests.get(download.url, headers=headers, stream=True, timeout=60) as reply:
+        status = reply.status_code
+        if status in (401, 403, 404, 410):
+            raise PermissionError(f"the server answered {status} {reply.reason}")
+        start = start if status in (206, 416) else 0
+        if status != 416:  # which says that no byte is left
+            reply.raise_for_status()
+            total = start + int(reply.headers.get("Content-Length", 0)) or None
+            title = f"Downloading {download.url.rpartition('/')[2]}"
+            with path.open("ab" if start else "wb") as file, progress(title, total, True) as step:
+                step(start)
+                for piece in reply.iter_content(1 << 16):
+                    step(file.write(piece))
+    if not _is_intact(path, download):
+        path.unlink()
+        if start:  # the earlier bytes may be at fault
+            return _fetch(download, path)
+        raise SourceError(
+            f"{download.url} arrived with the wrong checksum and was discarded; try again."
+        )
 
-    def __init__(self, advance: Callable[[int, int | None], None]) -> None:
-        self._advance = advance
 
-    def update(self, amount: int) -> None:
-        self._advance(amount, self.total or None)
-
-    def reset(self) -> None:
-        """pooch rewinds a finished bar to fill it exactly; ours is about to vanish."""
-
-    close = reset
+def _is_intact(path: Path, download: Download) -> bool:
+    algorithm, _, expected = download.checksum.partition(":")
+    digest = hashlib.new(algorithm, usedforsecurity=False)
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest() == expected

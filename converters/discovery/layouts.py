@@ -1,11 +1,12 @@
 """What converters of datasets with a fixed folder layout have in common."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from dali_pipes.converters.discovery import splits
-from dali_pipes.converters.discovery.downloads import Download, download_root, unpack_into
+from dali_pipes.converters.discovery.downloads import Download, alone_at, download_root, unpack_into
 from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.formats.archives import is_clutter
 from dali_pipes.converters.remarks import Tally
@@ -24,14 +25,15 @@ def locate(request: Request, inside: str, marker: str, downloads: Sequence[Downl
         raise SourceError(f"{request.name} cannot be downloaded here; get it from {downloads}.")
     root = request.existing_root() if by_hand else download_root(request)
     parts = Path(inside).parts
-    for start in range(len(parts) + 1):
-        if (folder := root.joinpath(*parts[start:])).joinpath(marker).exists():
-            return folder
     missing = f"{request.name} needs {root / inside / marker}, which does not exist."
-    if isinstance(downloads, str):
-        raise SourceError(f"{missing} Check root=, or get the dataset from {downloads}.")
-    for download in downloads:
-        unpack_into(request, download, root, missing)
+    with nullcontext() if by_hand else alone_at(request, root):
+        for start in range(len(parts) + 1):
+            if (folder := root.joinpath(*parts[start:])).joinpath(marker).exists():
+                return folder
+        if isinstance(downloads, str):
+            raise SourceError(f"{missing} Check root=, or get the dataset from {downloads}.")
+        for download in downloads:
+            unpack_into(request, download, root, missing)
     if not (root / inside / marker).exists():
         raise SourceError(f"{missing} The downloaded archives did not hold it.")
     return root / inside

@@ -1,6 +1,7 @@
 """A conversion's state at the end of a shard, from which it goes on after a crash."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -27,6 +28,7 @@ class Checkpoint(msgspec.Struct):
     #: The fields, with what the first sample has settled about them.
     settled: dict[str, Field] = {}
     remarks: Tally = msgspec.field(default_factory=Tally)
+    indexes: dict[str, Checksum] = {}
 
 
 def path_for(folder: Path) -> Path:
@@ -43,8 +45,11 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
     arriving.replace(path_for(folder))
 
 
-def restore(folder: Path, key: str | None) -> Checkpoint | None:
-    """The checkpoint for `key`, if its files are there. All other files in `folder` go."""
+def restore(folder: Path, key: str | None, elsewhere: Mapping[str, int]) -> Checkpoint | None:
+    """The checkpoint for `key`, if its files are there. All other files in `folder` go.
+
+    `elsewhere` holds the sizes of files that workers have written to a URL.
+    """
     try:
         found = msgspec.convert(json.loads(path_for(folder).read_text()), Checkpoint)
         if not (folder / "image.npy").exists():  # the images have turned out to differ in size
@@ -53,7 +58,8 @@ def restore(folder: Path, key: str | None) -> Checkpoint | None:
         for name, shard in found.shards.items():
             least |= {name: shard.size, **{name[:-3] + own: 1 for own in ("idx", "crc")}}
         fits = found.key == key and all(
-            (folder / n).stat().st_size >= size for n, size in least.items()
+            (elsewhere.get(name) or (folder / name).stat().st_size) >= size
+            for name, size in least.items()
         )
     except (OSError, ValueError, msgspec.ValidationError):
         fits = False

@@ -9,15 +9,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from dali_pipes.cache import cache_folder, locked
 from dali_pipes.converters.source import Contents, Source
 from dali_pipes.converters.writing import reuse, staging, writer
+from dali_pipes.converters.writing.depot import Depot, UnreachableError
 from dali_pipes.converters.writing.image_writer import ImageWriter
 from dali_pipes.errors import SourceError, StoreError, listing, warn
 from dali_pipes.progress import tell
 from dali_pipes.store import Store, manifest
 from dali_pipes.store.manifest import Manifest, Origin
 from dali_pipes.store.remote import Remote
+from dali_pipes.store.store import store_of
+from dali_pipes.store.stream import DeferredReader
 
 
 @dataclass(frozen=True)
@@ -42,14 +47,12 @@ class Conversion:
 
         # Checked before the lock, so that a finished store also opens on a read-only disk.
         if reusable():
-            return self._reuse(place)
+            return self._reuse(Store(place))
         with staging.workspace(place) as space:
             if reusable():  # another process converted while this one waited
-                return self._reuse(place)
-            if found.objection:
-                raise SourceError(found.objection)
-            contents = found.read(space.scratch)
-            new = _writer_for(contents).write(space, contents, self.job, origin, self.options)
+                return self._reuse(Store(place))
+            new = self._write(space, Depot(space.built, space.scratch))
+            space.finish()
             if found.files is None and out is None:
                 place = _default_place(origin, [self.options, new.identity, repr(new.fields)])
                 place = (not self.overwrite and self._earlier_store(place, new)) or place
@@ -61,25 +64,64 @@ class Conversion:
         return Store(place)
 
     def at_url(self, remote: Remote) -> Store:
-        """Convert in the cache and upload. The result stays there as this machine's copy."""
+        """Convert in the cache and upload. What was written there stays as this machine's copy."""
         local = _default_place(self.origin, [remote.url])
         with locked(local.with_name(f"{local.name}-upload")):
             if (old := remote.manifest()) is None:
                 remote.check_free()
             kept = None if self.overwrite else old
             if not (kept and self._matches(kept, remote.url)):
-                # What a failed upload left here is used again, if it is still the same.
-                stale = manifest.is_store(local) and (
-                    self.found.files is None or bool(self._difference(manifest.read(local)))
-                )
-                new = replace(self, overwrite=stale).in_folder(local).manifest
-                if not (kept and self._matches(kept, remote.url, new)):
-                    remote.upload(local)
-                    if not (copy := remote.copy_of(new)).exists():
-                        copy.parent.mkdir(exist_ok=True)
-                        local.rename(copy)
-                shutil.rmtree(local, ignore_errors=True)
-        return self._reuse(remote.fetch())
+                if self._workers_write:
+                    self._through_workers(remote, local, old)
+                else:
+                    self._through_cache(remote, local, old, kept)
+        new = remote.opened()
+        if self._workers_write and new.shards:
+            return self._reuse(store_of(DeferredReader(remote, new)))
+        return self._reuse(Store(remote.fetch(new)))
+
+    @property
+    def _workers_write(self) -> bool:
+        """The samples of a dataset object are in the caller's hands anyway."""
+        return self.job.executor is not None and self.found.files is not None
+
+    def _write(self, space: staging.Workspace, depot: Depot | None) -> Manifest:
+        if self.found.objection:
+            raise SourceError(self.found.objection)
+        contents = self.found.read(space.scratch)
+        job = replace(self.job, depot=depot if self._workers_write else None)
+        try:
+            return _writer_for(contents).write(space, contents, job, self.origin, self.options)
+        except UnreachableError as error:
+            warn(f"A worker cannot reach out=, so this process writes the shards: {error}")
+        space.clear_scratch()
+        return self._write(space, None)
+
+    def _through_workers(self, remote: Remote, local: Path, old: Manifest | None) -> None:
+        """A store that replaces another goes into a subfolder, until its manifest switches over."""
+        subfolder = _digest([old.folder, old.identity]) if old else None
+        with staging.workspace(local) as space:
+            depot = Depot(space.built, space.scratch, remote.url, remote.options, subfolder)
+            new = self._write(space, depot)
+            remote.upload(space.built, msgspec.structs.replace(new, folder=subfolder), old)
+            space.finish()
+            (space.built / manifest.FILENAME).unlink()
+            _keep_as_copy(space.built, remote.copy_of(new))
+        _summarize(new)
+
+    def _through_cache(
+        self, remote: Remote, local: Path, old: Manifest | None, kept: Manifest | None
+    ) -> None:
+        # What a failed upload left here is used again, if it is still the same.
+        stale = manifest.is_store(local) and (
+            self.found.files is None or bool(self._difference(manifest.read(local)))
+        )
+        new = replace(self, overwrite=stale).in_folder(local).manifest
+        if not (kept and self._matches(kept, remote.url, new)):
+            subfolder = old and (old.folder if old.files == new.files else new.identity)
+            remote.upload(local, msgspec.structs.replace(new, folder=subfolder), old)
+            _keep_as_copy(local, remote.copy_of(new))
+        shutil.rmtree(local, ignore_errors=True)
 
     def _place_in_cache(self) -> Path:
         """It goes by all that the store depends on. The first release left the files out."""
@@ -109,21 +151,23 @@ class Conversion:
                     return other
         return None
 
-    def _reuse(self, place: Path) -> Store:
-        store = Store(place)
+    def _reuse(self, store: Store) -> Store:
         if store.skipped and self.job.on_error == "raise":
             first = store.skipped[0]
             raise SourceError(f"{first.filename} cannot be read: {first.reason}.")
         if self.found.objection:
-            warn(f"{store.path} is reused, but its labels are in doubt. {self.found.objection}")
+            warn(
+                f"{store.source.title} is reused, but its labels are in doubt. "
+                f"{self.found.objection}"
+            )
         self._warn_of_missing(store)
         return store
 
     def _warn_of_missing(self, store: Store) -> None:
         if missing := [name for name in self.found.columns or () if name not in store.fields]:
             warn(
-                f"{store.path} was converted before the columns {listing(missing)} were kept; pass "
-                "overwrite=True to get them."
+                f"{store.source.title} was converted before the columns {listing(missing)} "
+                "were kept; pass overwrite=True to get them."
             )
 
     def _matches(self, old: Manifest, where: object, new: Manifest | None = None) -> bool:
@@ -135,6 +179,12 @@ class Conversion:
                 "replace it, or choose another out=."
             )
         return new is not None or self.found.files is not None
+
+
+def _keep_as_copy(folder: Path, copy: Path) -> None:
+    with locked(copy):
+        if not copy.exists():
+            folder.rename(copy)
 
 
 def _summarize(new: Manifest) -> None:

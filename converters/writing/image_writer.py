@@ -14,6 +14,7 @@ from dali_pipes.converters.columns import RECORD
 from dali_pipes.converters.remarks import REMARKS
 from dali_pipes.converters.source import Block, Sample, Stated
 from dali_pipes.converters.writing import records
+from dali_pipes.converters.writing.depot import Spool
 from dali_pipes.converters.writing.field_files import FieldFiles, naming
 from dali_pipes.converters.writing.images import Prepared, Settings, prepare, shrunk_size
 from dali_pipes.converters.writing.pixels import same_shape
@@ -114,7 +115,7 @@ def _unpacked(blocks: list[Block], axes: str) -> Iterator[Sample]:
 
 
 def _prepare(
-    fields: Mapping[str, Field], settings: Settings, sample: Sample
+    fields: Mapping[str, Field], settings: Settings, sample: Sample, spool: Spool
 ) -> tuple[Prepared, EncodedSample]:
     files, targets, stated = FieldFiles(settings), sample.targets, None
     if isinstance(targets, Stated):
@@ -148,7 +149,8 @@ def _prepare(
         encoded.remarks += targets.get(REMARKS, ())
         if RECORD in targets:
             records.add(targets[RECORD], encoded)
-    return image, encoded
+    encoded.files = {stem: (form, spool.keep(data)) for stem, (form, data) in encoded.files.items()}
+    return image._replace(data=spool.keep(image.data)), encoded
 
 
 def _prepare_dense(values: np.ndarray, short_side: int | None) -> tuple[Prepared, EncodedSample]:

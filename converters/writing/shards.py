@@ -3,12 +3,12 @@
 import hashlib
 import os
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO
 
 from dali_pipes.converters.source import Span
-from dali_pipes.store.manifest import BLOCK, Checksum, block_sums
+from dali_pipes.store.manifest import BLOCK, Checksum, block_sums, checksum
 
 _WRITE_BEHIND = 8 << 20
 
@@ -16,9 +16,11 @@ _WRITE_BEHIND = 8 << 20
 class ShardWriter:
     """Shards depend on their samples alone: members carry no time, owner or source name."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, first: int = 0) -> None:
+        #: Of the finished shards, and of their `.idx` and `.crc` files.
         self.checksums: dict[str, Checksum] = {}
-        self._folder = folder
+        self.indexes: dict[str, Checksum] = {}
+        self._folder, self._first = folder, first
         self._file: IO[bytes] | None = None
         self._digest = hashlib.sha256()
         self._size = 0
@@ -31,6 +33,11 @@ class ShardWriter:
         """The current shard's size in bytes."""
         return self._size
 
+    @property
+    def number(self) -> int:
+        """The current shard's number."""
+        return self._first + len(self.checksums)
+
     def add(self, row: int, members: Mapping[str, bytes | Span]) -> dict[str, tuple[int, int, int]]:
         """Write one sample's members by extension, and give each one's (shard, offset, length)."""
         places, entries = {}, []
@@ -38,7 +45,7 @@ class ShardWriter:
             info = tarfile.TarInfo(f"{row:09d}.{extension}")
             info.size = data.length if isinstance(data, Span) else len(data)
             self._write(info.tobuf(tarfile.USTAR_FORMAT))
-            places[extension] = (len(self.checksums), self._size, info.size)
+            places[extension] = (self.number, self._size, info.size)
             entries.append(f"{extension} {self._size} {info.size} {info.name}")
             for piece in data.pieces() if isinstance(data, Span) else [data]:
                 self._write(piece)
@@ -46,8 +53,12 @@ class ShardWriter:
         self._index.append(" ".join(entries))
         return places
 
-    def finish(self) -> None:
-        """End the current shard."""
+    def release(self, data: Span) -> None:
+        """Give up a scratch file whose bytes have all been added."""
+        os.unlink(data.path)
+
+    def finish(self, then: Callable[[], None] | None = None) -> None:
+        """End the current shard. `then` is called once it and all before it are written."""
         if self._file is None:
             return
         self._write(bytes(2 * tarfile.BLOCKSIZE))
@@ -59,13 +70,18 @@ class ShardWriter:
         self._sums, self._rest = bytearray(), b""
         self.checksums[path.name] = Checksum(self._size, self._digest.hexdigest())
         self._digest, self._size, self._index = hashlib.sha256(), 0, []
+        self.indexes |= {own.name: checksum(own) for own in map(path.with_suffix, (".idx", ".crc"))}
+        if then:
+            then()
+
+    def wait(self) -> None:
+        """Return once all finished shards are written."""
 
     def discard(self) -> None:
         self.finish()
-        for name in self.checksums:
-            for suffix in (".tar", ".idx", ".crc"):
-                (self._folder / name).with_suffix(suffix).unlink()
-        self.checksums = {}
+        for name in (name for number in range(self.number) for name in shard_files(number)):
+            (self._folder / name).unlink()
+        self.checksums, self.indexes = {}, {}
 
     def close(self) -> None:
         file, self._file = self._file, None
@@ -73,7 +89,7 @@ class ShardWriter:
             file.close()
 
     def _path(self) -> Path:
-        return self._folder / f"shard-{len(self.checksums):06d}.tar"
+        return self._folder / shard_files(self.number)[0]
 
     def _write(self, data: bytes) -> None:
         if self._file is None:
@@ -89,3 +105,7 @@ class ShardWriter:
             # The kernel starts to write now, so that the shard's `fsync` keeps no worker waiting.
             start = max(self._size - 2 * _WRITE_BEHIND, 0)
             os.posix_fadvise(self._file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+
+
+def shard_files(number: int) -> list[str]:
+    return [f"shard-{number:06d}.{extension}" for extension in ("tar", "idx", "crc")]

@@ -30,6 +30,14 @@ class Workspace:
         self.built, self.scratch = self._folder / "store", self._folder / "scratch"
         self._replaced = self._folder / "replaced"
 
+    def clear_scratch(self) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self.scratch.mkdir(exist_ok=True)
+
+    def finish(self) -> None:
+        """Nothing is left to go on from."""
+        checkpoints.path_for(self.built).unlink(missing_ok=True)
+
     def publish(self, out: Path) -> None:
         """Replace `out` by the finished store."""
         for path in (*self.built.iterdir(), self.built):
@@ -56,7 +64,7 @@ def workspace(out: Path) -> Iterator[Workspace]:
         try:
             space.tidy()
             space.built.mkdir(parents=True, exist_ok=True)
-            space.scratch.mkdir()
+            space.clear_scratch()
             yield space
         finally:
             space.tidy()

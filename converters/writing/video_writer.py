@@ -5,12 +5,13 @@ import os
 import shutil
 from collections.abc import Generator
 from functools import partial
-from pathlib import Path
+from typing import cast
 
 import numpy as np
 from rich.filesize import decimal
 
 from dali_pipes.converters.source import Sample, Span, StoredVideo, VideoSettings
+from dali_pipes.converters.writing.depot import Spool
 from dali_pipes.converters.writing.video_encoding import prepare
 from dali_pipes.converters.writing.writer import Writer
 from dali_pipes.errors import OptionError
@@ -30,7 +31,7 @@ class VideoWriter(Writer):
         video = self.contents.video
         assert video
         video = video._replace(quality=self.job.settings.quality or video.quality)
-        work = partial(_prepare, video, self.job.settings.short_side, self.scratch)
+        work = partial(_prepare, video, self.job.settings.short_side)
         yield from self._each(self.contents.samples, work, self._add_video)
 
     def _settle(self) -> Storage:
@@ -41,7 +42,8 @@ class VideoWriter(Writer):
         starts = video.pictures.length - np.cumsum(lengths[::-1])[::-1]
         members = {"ivf": video.pictures}
         if self._settle() == "frames":
-            spans = map(partial(Span, video.pictures.path), starts.tolist(), video.lengths)
+            offsets = (video.pictures.offset + starts).tolist()
+            spans = map(partial(Span, video.pictures.path), offsets, video.lengths)
             members = {f"{number:06d}.jpg": span for number, span in enumerate(spans)}
         fixed = {"label": np.asarray(sample.targets["label"], np.int64)}
         if "audio" in self.contents.fields:
@@ -49,7 +51,7 @@ class VideoWriter(Writer):
             fixed["audio.channels"] = np.asarray(video.channels, np.int64)
         sound = {"wav": video.sound} if video.sound else {}
         places = self._add_row(sample.name, video.size, video.original, members | sound, fixed)
-        os.unlink(video.pictures.path)
+        self.shards.release(video.pictures)
 
         frames = np.array([places[name] for name in members], np.int64)
         if "ivf" in members:
@@ -84,6 +86,8 @@ class VideoWriter(Writer):
 
 
 def _prepare(
-    settings: VideoSettings, short_side: int | None, scratch: Path, sample: Sample
+    settings: VideoSettings, short_side: int | None, sample: Sample, spool: Spool
 ) -> StoredVideo:
-    return prepare(sample.image.path, settings, short_side, scratch)
+    video = prepare(sample.image.path, settings, short_side, spool.folder)
+    pictures, sound = (own and spool.keep(own) for own in (video.pictures, video.sound))
+    return video._replace(pictures=cast(Span, pictures), sound=cast(Span | None, sound))

@@ -3,75 +3,80 @@
 import ctypes
 import errno
 import itertools
-import os
 import signal
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
 from PIL import Image
 
 from dali_pipes.converters.source import Sample, Span
-from dali_pipes.errors import BUGS, SourceError, ignore_pillow_warnings, is_bug
+from dali_pipes.converters.writing.depot import Spool
+from dali_pipes.errors import BUGS, DaliPipesError, SourceError, ignore_pillow_warnings, is_bug
 
 _Result = TypeVar("_Result")
 
 ATTEMPTS = 3
 #: How many images, or videos, go to a worker at once.
 CHUNK = {False: 32, True: 1}
+#: A task on a cluster costs the caller milliseconds, so there it has up to this many files.
+_LARGEST_CHUNK = 512
 #: For fewer images, or videos, starting processes takes longer than it saves.
 WORTH_PROCESSES = {False: 1000, True: 20}
 
 
 def prepared(
-    prepare: Callable[[Sample], _Result],
+    prepare: Callable[[Sample, Spool], _Result],
     samples: Iterable[Sample],
     length: int | None,
     videos: bool,
-    workers: int | None,
+    workers: int,
     executor: Executor | None,
+    spool: Callable[[], AbstractContextManager[Spool]],
 ) -> Iterator[tuple[Sample, _Result | str]]:
     """Each sample with its stored form, or with the reason why it has none."""
-    workers = workers or max(len(os.sched_getaffinity(0)), 16 if executor else 1)
     many = length is None or length >= WORTH_PROCESSES[videos]
-    remaining, work = iter(samples), partial(_prepare_all, prepare, _pillow_plugins())
-    pending: deque[tuple[list[Sample], Future[list[_Result | str]]]] = deque()
+    remaining, work = iter(samples), partial(_prepare_all, prepare, spool, _pillow_plugins())
+    size, pending = CHUNK[videos], deque[tuple[list[Sample], Future[list[_Result | str]]]]()
+    largest = min(_LARGEST_CHUNK, (length or 0) // (8 * workers)) if executor and not videos else 0
     with ExitStack() as stack:
         try:
             while True:
                 while len(pending) < 4 * workers and (
-                    chunk := list(itertools.islice(remaining, CHUNK[videos]))
+                    chunk := list(itertools.islice(remaining, size))
                 ):
                     on_disk = isinstance(chunk[0].image, Span)
+                    size = max(size, largest * on_disk)
                     executor = executor or stack.enter_context(_pool(workers, many and on_disk))
-                    pending.append((chunk, executor.submit(work, chunk)))
+                    with naming_a_death(pending[0][0][0].name if pending else chunk[0].name):
+                        pending.append((chunk, submit(executor, partial(work, chunk))))
                 if not pending:
                     return
                 assert executor
                 chunk, future = pending[0]
-                again = partial(executor.submit, work, chunk)
-                yield from zip(chunk, _result(future, again), strict=True)
+                with naming_a_death(chunk[0].name):
+                    results = result(future, partial(submit, executor, partial(work, chunk)))
+                yield from zip(chunk, results, strict=True)
                 pending.popleft()
-        except BrokenExecutor as error:
-            near = f" at or after {pending[0][0][0].name}" if pending else ""
-            raise SourceError(
-                f"A conversion worker died{near} ({str(error).strip()[:120]}); "
-                "run the same command again, with fewer workers, to go on."
-            ) from error
         finally:
             for _, future in pending:
                 future.cancel()
 
 
-def _result(future: Future[_Result], again: Callable[[], Future[_Result]]) -> _Result:
+def submit(executor: Executor, task: Callable[[], _Result]) -> Future[_Result]:
+    return executor.submit(_run, _Task(task))
+
+
+def result(future: Future[_Result], again: Callable[[], Future[_Result]]) -> _Result:
     """A bad sample is a result. Other errors may be the executor's, as when Dask loses a task."""
     for _ in range(ATTEMPTS - 1):
         try:
             return future.result()
-        except (BrokenExecutor, MemoryError, OSError, *BUGS):
+        except (BrokenExecutor, DaliPipesError, MemoryError, OSError, *BUGS):
             raise
         except Exception:
             future = again()
@@ -79,6 +84,31 @@ def _result(future: Future[_Result], again: Callable[[], Future[_Result]]) -> _R
         return future.result()
     except Exception as error:
         raise BrokenExecutor(repr(error)) from error
+
+
+@contextmanager
+def naming_a_death(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenExecutor as error:
+        raise SourceError(
+            f"A conversion worker died at or after {name} ({str(error).strip()[:120]}); "
+            "run the same command again, with fewer workers, to go on."
+        ) from error
+
+
+class _Task:
+    """Hides the samples from Dask, which would search and hash them at the caller's expense."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self.function = function
+
+    def __dask_tokenize__(self) -> str:
+        return uuid.uuid4().hex
+
+
+def _run(task: _Task) -> Any:
+    return task.function()
 
 
 def _pool(workers: int, processes: bool) -> Executor:
@@ -109,21 +139,27 @@ def _pillow_plugins() -> dict[str, Any]:
 
 
 def _prepare_all(
-    prepare: Callable[[Sample], _Result], plugins: dict[str, Any], samples: list[Sample]
+    prepare: Callable[[Sample, Spool], _Result],
+    spool: Callable[[], AbstractContextManager[Spool]],
+    plugins: dict[str, Any],
+    samples: list[Sample],
 ) -> list[_Result | str]:
     ignore_pillow_warnings()
     for name in plugins.keys() - Image.OPEN.keys():
         Image.register_open(name, *plugins[name])
-    results: list[_Result | str] = []
-    for sample in samples:
-        try:
-            results.append(prepare(sample))
-        except MemoryError:
+    with spool() as opened:
+        return [_attempt(prepare, sample, opened) for sample in samples]
+
+
+def _attempt(
+    prepare: Callable[[Sample, Spool], _Result], sample: Sample, spool: Spool
+) -> _Result | str:
+    try:
+        return prepare(sample, spool)
+    except MemoryError:
+        raise
+    except Exception as error:  # decoders raise all sorts on bad bytes
+        disk_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        if disk_full or is_bug(error):  # no fault of the file
             raise
-        except Exception as error:  # decoders raise all sorts on bad bytes
-            disk_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-            if disk_full or is_bug(error):  # no fault of the file
-                raise
-            reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
-            results.append(reason.rstrip("."))
-    return results
+        return (getattr(error, "strerror", None) or str(error) or type(error).__name__).rstrip(".")

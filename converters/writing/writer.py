@@ -1,5 +1,6 @@
 """What writing a store of images and one of videos have in common."""
 
+import copy
 import hashlib
 import itertools
 import logging
@@ -8,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeVar
@@ -21,9 +22,12 @@ from dali_pipes.converters.source import Contents, Sample, Span
 from dali_pipes.converters.writing import checkpoints, records, workers
 from dali_pipes.converters.writing.checkpoints import Checkpoint
 from dali_pipes.converters.writing.columns import Columns
+from dali_pipes.converters.writing.depot import Depot, Spool
 from dali_pipes.converters.writing.images import Settings
 from dali_pipes.converters.writing.shards import ShardWriter
 from dali_pipes.converters.writing.staging import Workspace
+from dali_pipes.converters.writing.worker_shards import WorkerShards
+from dali_pipes.cores import usable_cores
 from dali_pipes.errors import SourceError
 from dali_pipes.fields import Field
 from dali_pipes.progress import progress
@@ -43,6 +47,12 @@ class Job:
     workers: int | None
     executor: Executor | None
     shard_size: int
+    #: Set where the executor's workers write the shards.
+    depot: Depot | None = None
+
+    @property
+    def at_once(self) -> int:
+        return self.workers or max(usable_cores(), 16 if self.executor else 1)
 
 
 class Writer(ABC):
@@ -76,8 +86,11 @@ class Writer(ABC):
         self.contents, self.job, self.key = contents, job, key
         self.columns = Columns(self.folder, stack)
         self.shards = ShardWriter(self.folder)
+        if job.depot and job.executor:
+            stack.enter_context(job.depot.opened())
+            self.shards = WorkerShards(job.depot, job.executor, job.at_once)
         stack.callback(self.shards.close)
-        self.length = self.taken = 0
+        self.length = self.taken = self._saved = 0
         self.axes: Literal["HWC", "WHC"] = "HWC"
         self.sizes: set[tuple[int, int]] = set()
         self.counts: Counter[str] = Counter()
@@ -98,14 +111,21 @@ class Writer(ABC):
     def _each(
         self,
         samples: Iterable[Sample],
-        prepare: Callable[[Sample], _Result],
+        prepare: Callable[[Sample, Spool], _Result],
         add: Callable[[Sample, _Result], str | None],
     ) -> Iterator[int]:
         """`prepare` runs on the workers, and `add` here, in order. Either may refuse a sample."""
         in_a_row, job, contents = 0, self.job, self.contents
         samples = itertools.islice(samples, self.taken, None)
+        spool: Any = job.depot.spool if job.depot else partial(nullcontext, Spool(self.scratch))
         for sample, result in workers.prepared(
-            prepare, samples, contents.length, bool(contents.video), job.workers, job.executor
+            prepare,
+            samples,
+            contents.length,
+            bool(contents.video),
+            job.at_once,
+            job.executor,
+            spool,
         ):
             reason = result if isinstance(result, str) else add(sample, result)
             in_a_row = in_a_row + 1 if reason else 0
@@ -117,26 +137,34 @@ class Writer(ABC):
             yield 1
 
     def _end_shard(self) -> None:
-        self.shards.finish()
-        if self.key:
-            own = (self.taken, self.length, self.sizes, self.counts, self.wide, self.skipped)
-            state = Checkpoint(
-                self.key,
-                *own,
-                self.shards.checksums,
-                self.columns.states(),
-                self.fields,
-                self.remarks,
-            )
+        """A checkpoint lists all shards, so those of a very large store come 1% apart."""
+        self.sizes, number = set(self._extremes()), self.shards.number
+        if not self.key or (self.job.depot and number < 1.01 * self._saved):
+            return self.shards.finish()
+        self._saved = number
+        own = (self.taken, self.length, self.sizes, self.counts, self.wide, self.skipped[:0])
+        state = Checkpoint(self.key, *own, {}, self.columns.states(), self.fields, self.remarks)
+        state, skipped = copy.deepcopy(state), len(self.skipped)
+
+        def save() -> None:
+            state.shards, state.indexes = self.shards.checksums, self.shards.indexes
+            state.skipped = self.skipped[:skipped]
             checkpoints.save(self.folder, state)
 
+        self.shards.finish(save)
+
+    def _extremes(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        heights, widths = zip(*self.sizes, strict=True)
+        return (min(heights), min(widths)), (max(heights), max(widths))
+
     def _resume(self) -> bool:
-        if (state := checkpoints.restore(self.folder, self.key)) is None:
+        elsewhere = self.job.depot.sizes() if self.job.depot else {}
+        if (state := checkpoints.restore(self.folder, self.key, elsewhere)) is None:
             return False
         self.taken, self.length = state.taken, state.length
         self.sizes, self.wide = state.sizes, state.wide
         self.counts, self.skipped = Counter(state.counts), state.skipped
-        self.shards.checksums = state.shards
+        self.shards.checksums, self.shards.indexes = state.shards, state.indexes
         self.fields |= state.settled
         self.remarks = state.remarks
         self.columns.reopen(state.columns)
@@ -178,6 +206,7 @@ class Writer(ABC):
             raise SourceError(f"{where} is empty: there is no sample to convert.")
         storage = self._settle()
         self.shards.finish()
+        self.shards.wait()
         if self.contents.records is not None:
             self.fields |= records.write_columns(self.columns, self.contents, self.length)
         self.columns.finish()
@@ -185,13 +214,15 @@ class Writer(ABC):
             with (self.folder / "image.npy").open("rb") as file:
                 pieces = iter(partial(file.read, 64 * manifest.BLOCK), b"")
                 (self.folder / "image.crc").write_bytes(b"".join(map(manifest.block_sums, pieces)))
-        heights, widths = zip(*self.sizes, strict=True)
-        smallest, largest = (min(heights), min(widths)), (max(heights), max(widths))
+        files = self.shards.checksums | self.shards.indexes
+        files |= {
+            p.name: manifest.checksum(p) for p in self.folder.iterdir() if p.name not in files
+        }
         fields = {
             name: msgspec.structs.replace(field, wide=name in self.wide)
             for name, field in self.fields.items()
         }
-        images = Images(storage, self.axes, self.contents.mode, smallest, largest)
+        images = Images(storage, self.axes, self.contents.mode, *self._extremes())
         written = Manifest(
             version=manifest.version_for(fields, images),
             length=self.length,
@@ -204,13 +235,9 @@ class Writer(ABC):
             counts=dict(sorted(self.counts.items())),
             skipped=self.skipped,
             shards=list(self.shards.checksums),
-            files={
-                path.name: self.shards.checksums.get(path.name) or manifest.checksum(path)
-                for path in sorted(self.folder.iterdir())
-            },
+            files=dict(sorted(files.items())),
         )
         manifest.write(self.folder, written)
-        checkpoints.path_for(self.folder).unlink(missing_ok=True)
         return written
 
     def _skip(self, name: str, reason: str, in_a_row: int) -> None:

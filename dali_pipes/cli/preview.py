@@ -7,7 +7,7 @@ from typer import Option
 
 from dali_pipes.cli.output import Device, plain
 from dali_pipes.cli.recipes import USUAL, Targets, parse_recipe
-from dali_pipes.cli.stores import StorePath
+from dali_pipes.cli.stores import StorePath, Stream
 
 
 def preview(
@@ -17,12 +17,13 @@ def preview(
     transforms: Annotated[str, Option(help=f"A recipe, such as '{USUAL}'.")] = "",
     target: Targets = None,
     seed: Annotated[int, Option(help="Chooses the samples and the random parameters.")] = 0,
+    stream: Stream = False,
     device: Device = "auto",
 ) -> None:
     """Save a grid of samples with their targets, as the loader delivers them."""
     from dali_pipes.store import Store
 
-    opened, recipe = Store(store), parse_recipe(transforms)
+    opened, recipe = Store(store, stream=stream), parse_recipe(transforms)
     from dali_pipes.tools.preview.grid import save_preview
 
     save_preview(opened, out, count, target, transforms=recipe, seed=seed, device=device)

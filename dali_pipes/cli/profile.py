@@ -9,7 +9,7 @@ from typer import Option
 
 from dali_pipes.cli.output import AsJson, Device, plain, print_json
 from dali_pipes.cli.recipes import Targets, Train, Transforms, recipe_for
-from dali_pipes.cli.stores import StorePath
+from dali_pipes.cli.stores import StorePath, Stream
 
 
 def profile(
@@ -27,13 +27,14 @@ def profile(
     tune: Annotated[bool, Option("--tune", help="Try settings, and print the best.")] = False,
     html: Annotated[Path | None, Option(help="Also write a report with charts.")] = None,
     trace: Annotated[Path | None, Option(help="Also write a trace for Perfetto.")] = None,
+    stream: Stream = False,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Time each stage of loading a store, name the bottleneck, and say what to change."""
     import dali_pipes as dp
 
-    opened = dp.Store(store)
+    opened = dp.Store(store, stream=stream)
     images = opened.manifest.images
     options: dict[str, Any] = {
         "transforms": recipe_for(opened, transforms, train),

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dali_pipes.store import Store
 
 StorePath = Annotated[str, Argument(help="The store's folder or URL.")]
+Stream = Annotated[bool, Option("--stream", help="Fetch only what is needed from a URL.")]
 _SKIPPED_SHOWN = 10
 
 
@@ -53,7 +54,7 @@ def convert(
     workers: Annotated[int | None, Option(help="Default: one for each core.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing store.")] = False,
     shard_size: Annotated[int, Option(help="In bytes.")] = 256 << 20,
-    dask: Annotated[str | None, Option(help="A Dask scheduler's address, to decode there.")] = None,
+    dask: Annotated[str | None, Option(help="A Dask scheduler's address, to work there.")] = None,
     variant: Annotated[str | None, Option(help="EMNIST's variant.")] = None,
     class_map: Annotated[Path | None, Option(help="A .txt, .json or .pkl class list.")] = None,
     option: Annotated[
@@ -100,23 +101,24 @@ def info(
     quick: Annotated[
         bool, Option("--quick", help="Do not count boxes and pixels, which reads every mask.")
     ] = False,
+    stream: Stream = False,
     as_json: AsJson = False,
 ) -> None:
     """Describe a store, and count its samples, boxes and pixels by class."""
     from dali_pipes.store import Store
     from dali_pipes.tools.class_counts import by_class
 
-    opened = Store(store)
+    opened = Store(store, stream=stream)
     _describe(opened, as_json, {} if quick else by_class(opened.source))
 
 
-def verify(store: StorePath) -> None:
+def verify(store: StorePath, stream: Stream = False) -> None:
     """Check the checksum of every file in a store."""
     from dali_pipes.store import Store
 
-    opened = Store(store)
+    opened = Store(store, stream=stream)
     opened.verify()
-    print(f"All {len(opened.manifest.files)} files of {plain(opened.path)} are intact.")
+    print(f"All {len(opened.manifest.files)} files of {plain(opened.source.title)} are intact.")
 
 
 def _dask_client(address: str) -> Any:
@@ -153,7 +155,7 @@ def _describe(store: "Store", as_json: bool, tables: dict[str, list[dict[str, An
     if as_json:
         return print_json(
             {
-                "path": str(store.path),
+                "path": store.source.title,
                 "format_version": manifest.version,
                 "source": manifest.source.name,
                 "split": manifest.source.split,
@@ -177,7 +179,7 @@ def _describe(store: "Store", as_json: bool, tables: dict[str, list[dict[str, An
     tallies = [f"{count:,} {name}" for count, name in by_size]
     tallies = [*tallies[:4], "...", *tallies[-3:]] if len(tallies) > 8 else tallies
     rows = [
-        ("Store", store.path),
+        ("Store", store.source.title),
         ("Source", " ".join(filter(None, [manifest.source.name, manifest.source.split]))),
         ("Samples", f"{len(store):,}"),
         (

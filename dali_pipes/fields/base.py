@@ -57,8 +57,8 @@ class EncodedSample:
 
     def __init__(self, original: Size, stored: Size) -> None:
         self.original, self.stored = original, stored
-        #: A file's extension and bytes, by `Kind.stem`.
-        self.files: dict[str, tuple[str, bytes]] = {}
+        #: A file's extension and bytes, by `Kind.stem`. The writer may put their place instead.
+        self.files: dict[str, tuple[str, Any]] = {}
         #: By field name: the attributes of `Field` that the data decides. All samples must agree.
         self.traits: dict[str, dict[str, Any]] = {}
         #: By column name: one row of a fixed shape, and any number of rows.
@@ -245,6 +245,12 @@ class Kind:
     def load_points(self, source: ColumnReader, rows: np.ndarray) -> dict[str, PointSet]:
         """Points for geometry to move, by their names in `Coordinates.points`."""
         return {}
+
+    def places(
+        self, source: ColumnReader, rows: np.ndarray, frames: np.ndarray | None
+    ) -> np.ndarray:
+        """Each (shard, offset, length) that `read` will ask for, to be fetched ahead."""
+        return np.zeros((0, 3), np.int64)
 
     def read(self, batch: Batch) -> Any:
         """The field's part of a batch."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dali_pipes.fields.base import Batch, Canvas, Kind
+from dali_pipes.fields.base import Batch, Canvas, ColumnReader, Kind
 
 
 class Video(Kind):
@@ -16,21 +16,28 @@ class Audio(Kind):
 
     is_metadata = True
 
-    def read(self, batch: Batch) -> Any:
-        assert batch.frames is not None
-        source, sounds = batch.source, []
+    def places(
+        self, source: ColumnReader, rows: np.ndarray, frames: np.ndarray | None
+    ) -> np.ndarray:
+        assert frames is not None
         columns = (f"{self.name}.channels", f"{self.name}.place", "sample_rate")
-        rows = zip(*(source.read_column(name, batch.rows) for name in columns), strict=True)
-        for row, frames, (channels, place, rate) in zip(
-            batch.rows, batch.frames, rows, strict=True
-        ):
-            (shard, offset, length), channels = place, max(channels, 1)
-            times = source.read_row("video.times", row)[[frames[0], frames[-1] + 1]]
-            start, stop = np.minimum(np.rint(times * rate).astype(np.int64) * channels * 2, length)
-            (data,) = source.read_bytes(np.array([[shard, offset + start, stop - start]]))
-            planes = data.view("<i2").reshape(-1, channels).T
-            sounds.append(batch.tensor(np.ascontiguousarray(planes, np.float32) / 32768))
-        return sounds
+        channels, places, rates = (source.read_column(name, rows) for name in columns)
+        times = [
+            source.read_row("video.times", row)[[own[0], own[-1] + 1]]
+            for row, own in zip(rows, frames, strict=True)
+        ]
+        samples = np.rint(np.array(times) * rates[:, None]).astype(np.int64)
+        starts, stops = np.minimum(samples * channels[:, None] * 2, places[:, 2:]).T
+        return np.column_stack([places[:, 0], places[:, 1] + starts, stops - starts])
+
+    def read(self, batch: Batch) -> Any:
+        source = batch.source
+        files = source.read_bytes(self.places(source, batch.rows, batch.frames))
+        channels = source.read_column(f"{self.name}.channels", batch.rows).clip(1)
+        planes = (
+            data.view("<i2").reshape(-1, n).T for data, n in zip(files, channels, strict=True)
+        )
+        return [batch.tensor(np.ascontiguousarray(own, np.float32) / 32768) for own in planes]
 
     def draw(self, value: Any, canvas: Canvas) -> None:
         canvas.caption(f"{value.shape[1]:,} samples of sound")

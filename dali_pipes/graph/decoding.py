@@ -64,21 +64,32 @@ class ImageDecoder:
         sizes = self.source.read_sizes(rows) * self._field.scale
         return sizes[:, ::-1] if self.sideways else sizes
 
+    def places(self, rows: np.ndarray, frames: np.ndarray | None) -> np.ndarray:
+        """Where the images lie, or each frame, or each VP9 clip from its key frame on."""
+        if frames is None:
+            return self.source.read_column(f"{self._stem}.place", rows)
+        places = []
+        for row, own in zip(rows, frames, strict=True):
+            stored = self.source.read_row("video.place", row)
+            if self.storage == "vp9":
+                shard, start, _ = stored[own[0] // ivf.GROUP * ivf.GROUP]
+                places.append(np.array([[shard, start, stored[own[-1], 1:].sum() - start]]))
+            else:
+                places.append(stored[own])
+        return np.concatenate(places)
+
     def plan(self, batch: BatchParams) -> dict[str, Any]:
         source, rows, frames = self.source, batch.sample_rows, batch.frames
         if self.storage == "array":
             return {"images": source.read_column("image", rows)}
         if frames is None:
             files = source.read_files(self._stem, rows)
-        elif self.storage == "vp9":
-            firsts = frames[:, :1] // ivf.GROUP * ivf.GROUP
-            clips = list(map(self._excerpt, rows, firsts[:, 0], frames[:, -1]))
-            return {"clips": clips, "frames": (frames - firsts).astype(np.int32)}
         else:
-            places = [
-                source.read_row("video.place", r)[f] for r, f in zip(rows, frames, strict=True)
-            ]
-            files = source.read_bytes(np.concatenate(places))
+            files = source.read_bytes(self.places(rows, frames))
+        if frames is not None and self.storage == "vp9":
+            frames = frames - frames[:, :1] // ivf.GROUP * ivf.GROUP
+            clips = list(map(_ivf_file, files, self.sizes(rows).tolist(), frames[:, -1] + 1))
+            return {"clips": clips, "frames": frames.astype(np.int32)}
         if self.storage == "raw":  # a PPM file ends with its bare pixels
             files = [
                 file[-height * width * 3 :].reshape(height, width, 3)
@@ -101,17 +112,6 @@ class ImageDecoder:
         narrow = self.storage == "dense" and not self._field.wide
         return fn.cast(images, dtype=types.FLOAT) if narrow else images
 
-    def _excerpt(self, row: int, first: int, last: int) -> np.ndarray:
-        """An IVF file of a video's frames from a key frame on."""
-        places = self.source.read_row("video.place", row)
-        shard, start, _ = places[first]
-        (frames,) = self.source.read_bytes(
-            np.array([[shard, start, places[last, 1:].sum() - start]])
-        )
-        height, width = self.sizes(np.array([row]))[0].tolist()
-        header = np.frombuffer(ivf.header(width, height, int(last - first + 1)), np.uint8)
-        return np.concatenate([header, frames])
-
 
 @dataclass(frozen=True)
 class MaskDecoder:
@@ -128,6 +128,9 @@ class MaskDecoder:
     @property
     def is_int16(self) -> bool:
         return self.wide or self.widened
+
+    def places(self, source: DataSource, rows: np.ndarray) -> np.ndarray:
+        return source.read_column(f"{self.stem}.place", rows)
 
     def plan(self, source: DataSource, rows: np.ndarray) -> dict[str, Any]:
         inputs: dict[str, Any] = {f"{self.stem}:files": source.read_files(self.stem, rows)}
@@ -149,6 +152,9 @@ class MaskDecoder:
 class OnesDecoder(MaskDecoder):
     """A mask of ones that no store holds. Whatever geometry adds to it is padding."""
 
+    def places(self, source: DataSource, rows: np.ndarray) -> np.ndarray:
+        return np.zeros((0, 3), np.int64)
+
     def plan(self, source: DataSource, rows: np.ndarray) -> dict[str, Any]:
         sizes = source.read_sizes(rows)
         sizes = sizes[:, ::-1] if source.images.axes == "WHC" else sizes
@@ -160,6 +166,12 @@ class OnesDecoder(MaskDecoder):
         if region is None:
             return ones
         return fn.slice(ones, start=region["corner"], shape=region["extent"], axes=[0, 1])
+
+
+def _ivf_file(records: np.ndarray, size: list[int], count: int) -> np.ndarray:
+    return np.concatenate(
+        [np.frombuffer(ivf.header(size[1], size[0], int(count)), np.uint8), records]
+    )
 
 
 def decode(

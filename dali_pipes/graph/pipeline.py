@@ -9,6 +9,7 @@ import numpy as np
 from nvidia.dali import Pipeline
 from nvidia.dali.data_node import DataNode
 
+from dali_pipes.fields import Kind
 from dali_pipes.graph.builder import GraphBuilder
 from dali_pipes.graph.reading import StoreReading
 from dali_pipes.graph.stage import BatchParams, emit_stages, plan_stage
@@ -55,13 +56,17 @@ class CompiledPipeline:
 
     def plan(self, steps: Sequence[Step], trace: Trace = nullcontext) -> BatchParams:
         """One plan for one or several steps of an epoch."""
-        rows = np.concatenate([step.rows for step in steps])
-        positions = np.concatenate([step.positions for step in steps])
-        random = BatchRng.at(self._seed, steps[0].epoch, positions)
-        rows, frames = self.clips.cut(rows, random) if self.clips else (rows, None)
-        rows, corners = self._tiling.cut(rows) if self._tiling else (rows, None)
+        rows, random, frames, corners = self._samples(steps)
         partners = None if steps[0].order is None else steps[0].order.partners
         return self.plan_rows(rows, random, trace, frames, corners=corners, draw_partners=partners)
+
+    def places(self, step: Step, targets: Sequence[Kind]) -> np.ndarray:
+        """Each (shard, offset, length) that a step will read, but for those of any partners."""
+        rows, _, frames, _ = self._samples([step])
+        decoders = [self.decoder, *(raster.decoder for raster in self.rasters.values())]
+        places = [decoder.places(rows, frames) for decoder in decoders]
+        places += [mask.places(self.source, rows) for mask in self.masks]
+        return np.concatenate(places + [kind.places(self.source, rows, frames) for kind in targets])
 
     def packs(self, num_threads: int) -> int:
         """The most DALI samples into which a batch is packed: one a CPU thread. 0 if unpacked."""
@@ -78,7 +83,7 @@ class CompiledPipeline:
             extremes if rows is None else rows[extremes],
             np.zeros((len(extremes), 2), int),
         )
-        self.plan_rows(rows, random, nullcontext, frames, corners=corners)
+        self.plan_rows(rows, random, nullcontext, frames, corners=corners, is_trial=True)
 
     def define(
         self, batch_size: int, num_threads: int, device_id: int | None
@@ -141,3 +146,14 @@ class CompiledPipeline:
         for raster in self.rasters.values():
             batch.inputs |= raster.plan_rows(rows, random, nullcontext, None, **more).inputs
         return batch
+
+    def _samples(
+        self, steps: Sequence[Step]
+    ) -> tuple[np.ndarray, BatchRng, np.ndarray | None, np.ndarray | None]:
+        """The steps' rows and random numbers, with the frames of clips or the corners of tiles."""
+        rows = np.concatenate([step.rows for step in steps])
+        positions = np.concatenate([step.positions for step in steps])
+        random = BatchRng.at(self._seed, steps[0].epoch, positions)
+        rows, frames = self.clips.cut(rows, random) if self.clips else (rows, None)
+        rows, corners = self._tiling.cut(rows) if self._tiling else (rows, None)
+        return rows, random, frames, corners

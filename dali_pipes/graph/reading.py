@@ -36,6 +36,8 @@ class StoreReading:
         return BatchParams(rows, random, sizes, active, coordinates, reading=self, **more)
 
     def read(self, batch: BatchParams) -> None:
+        if batch.is_trial:
+            return
         batch.inputs |= self.decoder.plan(batch)
         for mask in self.masks:
             batch.inputs |= mask.plan(self.decoder.source, batch.rows)
@@ -47,7 +49,7 @@ class StoreReading:
             np.where(batch.active, draw(random.stream("row")), batch.rows) if draw else batch.rows
         )
         partners = self.begin(rows, random, draw_partners=draw, parent_random=batch.random)
-        partners.active = batch.active
+        partners.active, partners.is_trial = batch.active, batch.is_trial
         self.read(partners)
         return partners
 

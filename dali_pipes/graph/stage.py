@@ -56,6 +56,8 @@ class BatchParams:
     draw_partners: Callable[[BatchRng], np.ndarray] | None = None
     #: In a batch of partners, the numbers of the samples that they join.
     parent_random: BatchRng | None = None
+    #: Set where the batch is planned only to check it, so that no file is read.
+    is_trial: bool = False
 
     @property
     def clip_length(self) -> int:

@@ -1,5 +1,6 @@
 """Which samples come when, on which rank, and with which random numbers."""
 
+from dali_pipes.sampling.blocks import Blocks
 from dali_pipes.sampling.clips import Clips
 from dali_pipes.sampling.order import BatchOrder, Order, Sharding, Step
 from dali_pipes.sampling.parts import Parts, Tiling

@@ -3,13 +3,14 @@
 import hashlib
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
 from dali_pipes.errors import OptionError
+from dali_pipes.sampling.blocks import Blocks
 from dali_pipes.sampling.order import Order, Sharding, Step, generator
 from dali_pipes.sampling.progress import Cursor
 from dali_pipes.store import Mixture
@@ -61,6 +62,8 @@ class ShuffleSchedule:
     repeats: int
     shuffle: bool
     seed: int
+    #: Set for a block shuffle.
+    blocks: Blocks | None = field(default=None, kw_only=True)
     shard = None
 
     @property
@@ -73,9 +76,7 @@ class ShuffleSchedule:
         narrow = np.min_scalar_type(self.length)
         rows = np.arange(self.length, dtype=narrow) if self.indices is None else self.indices
         rows = np.tile(rows.astype(narrow, copy=False), self.repeats)
-        if self.shuffle:
-            generator("order", self.seed, epoch).shuffle(rows)
-        return Order(len(rows), rows)
+        return Order(len(rows), self._shuffled(rows, epoch) if self.shuffle else rows)
 
     def count(self, sharding: Sharding, position: int = 0) -> int:
         return sharding.count(self.epoch_length, position)
@@ -93,13 +94,20 @@ class ShuffleSchedule:
 
     def state(self) -> dict[str, Any]:
         return {
-            "shuffle": self.shuffle,
+            "shuffle": "blocks" if self.blocks else self.shuffle,
             "repeats": self.repeats,
             "indices": digest_of(self.indices),
         }
 
     def copy(self) -> "ShuffleSchedule":
         return self
+
+    def _shuffled(self, rows: np.ndarray, epoch: int) -> np.ndarray:
+        random = generator("order", self.seed, epoch)
+        if self.blocks:
+            return self.blocks.shuffled(rows, random)
+        random.shuffle(rows)
+        return rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,9 +133,7 @@ class MixSchedule(ShuffleSchedule):
             if quota
         ]
         rows = np.concatenate(stretches)
-        if self.shuffle:
-            generator("order", self.seed, epoch).shuffle(rows)
-        return Order(len(rows), rows if self.shuffle else np.sort(rows))
+        return Order(len(rows), self._shuffled(rows, epoch) if self.shuffle else np.sort(rows))
 
     def state(self) -> dict[str, Any]:
         return {**super().state(), "weights": self.mixture.weights.tolist()}
@@ -141,7 +147,8 @@ class MixSchedule(ShuffleSchedule):
     @cached_property
     def _circles(self) -> list[np.ndarray]:
         rows = np.arange(self.length) if self.indices is None else self.indices
-        rows = generator("mixture", self.seed).permutation(rows)
+        random = generator("mixture", self.seed)
+        rows = self.blocks.in_runs(rows, random) if self.blocks else random.permutation(rows)
         parts, rows = self.mixture.parts[rows], rows.astype(np.min_scalar_type(self.length))
         return [rows[parts == part] for part in range(len(self._weights))]
 

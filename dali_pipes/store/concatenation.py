@@ -89,10 +89,11 @@ class Concatenation:
         return np.concatenate([part.read_lengths(name) for part in self._parts])
 
     def read_bytes(self, places: np.ndarray) -> list[np.ndarray]:
-        shards, numbers = np.divmod(places[:, 0], len(self._parts))
-        own = np.column_stack([shards, places[:, 1:]])
-        files = {n: iter(self._parts[n].read_bytes(own[numbers == n])) for n in np.unique(numbers)}
-        return [next(files[number]) for number in numbers]
+        files = {number: iter(part.read_bytes(own)) for number, part, own in self._owners(places)}
+        return [next(files[number]) for number in (places[:, 0] % len(self._parts)).tolist()]
+
+    def fetch_ahead(self, places: np.ndarray) -> object:
+        return [part.fetch_ahead(own) for _, part, own in self._owners(places)]
 
     def read_files(self, stem: str, rows: np.ndarray) -> list[np.ndarray]:
         files: list[Any] = [None] * len(rows)
@@ -100,6 +101,13 @@ class Concatenation:
             for place, file in zip(at, self._parts[number].read_files(stem, own), strict=True):
                 files[place] = file
         return files
+
+    def _owners(self, places: np.ndarray) -> Iterator[tuple[int, DataSource, np.ndarray]]:
+        """Each part that has some of the places, with its number and its own form of them."""
+        shards, numbers = np.divmod(places[:, 0], len(self._parts))
+        own = np.column_stack([shards, places[:, 1:]])
+        for number in np.unique(numbers).tolist():
+            yield number, self._parts[number], own[numbers == number]
 
     def _locate(self, row: int) -> tuple[int, int]:
         number = int(np.searchsorted(self._starts, row, "right")) - 1

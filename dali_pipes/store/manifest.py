@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -133,9 +132,11 @@ def checksum(path: Path) -> Checksum:
 
 
 def block_sums(data: bytes | bytearray | memoryview) -> bytes:
+    from imagecodecs import deflate_crc32  # several times as fast as zlib's
+
     view = memoryview(data)
     blocks = (view[start : start + BLOCK] for start in range(0, len(view), BLOCK))
-    return b"".join(zlib.crc32(block).to_bytes(4, "little") for block in blocks)
+    return b"".join(deflate_crc32(block).to_bytes(4, "little") for block in blocks)
 
 
 def dumps(manifest: Manifest) -> bytes:

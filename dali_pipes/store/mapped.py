@@ -39,13 +39,10 @@ class MappedFile:
 
     def column(self, rows: int | None) -> np.ndarray:
         """The read-only array of a `.npy` file, which must have `rows` rows where that is known."""
+        shape, dtype, start = array_header(self.bytes, self.path)
         try:
-            npy.read_magic(header := io.BytesIO(self.bytes[: 1 << 12].tobytes()))
-            shape, _, dtype = npy.read_array_header_1_0(header)
-            values = np.frombuffer(self.bytes, dtype, math.prod(shape), header.tell())
-        except Exception as error:  # NumPy's header parser raises half a dozen types
-            if is_bug(error):
-                raise
+            values = np.frombuffer(self.bytes, dtype, math.prod(shape), start)
+        except (ValueError, OverflowError) as error:
             raise StoreError(f"{self.path} cannot be read: {error}. Convert again.") from None
         if rows is not None and shape[:1] != (rows,):
             raise StoreError(f"{self.path} has shape {shape}, not {rows:,} rows. Convert again.")
@@ -85,6 +82,18 @@ class MappedFile:
             stored = self._sums_file and self._sums_file.bytes.tobytes()
             self._sums = np.frombuffer(stored or block_sums(self.bytes.data), "<u4")
         return self._sums
+
+
+def array_header(data: np.ndarray, path: object) -> tuple[tuple[int, ...], np.dtype, int]:
+    """The shape, the type and the values' offset of the `.npy` file that starts with `data`."""
+    try:
+        npy.read_magic(header := io.BytesIO(data[: 1 << 12].tobytes()))
+        shape, _, dtype = npy.read_array_header_1_0(header)
+    except Exception as error:  # NumPy's header parser raises half a dozen types
+        if is_bug(error):
+            raise
+        raise StoreError(f"{path} cannot be read: {error}. Convert again.") from None
+    return shape, dtype, header.tell()
 
 
 def read_ahead(shards: list[MappedFile], places: np.ndarray) -> list[np.ndarray]:

@@ -1,8 +1,9 @@
 """Reading a store's folder."""
 
 import hashlib
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ import numpy as np
 
 from dali_pipes.errors import OptionError, StoreError, listing
 from dali_pipes.store import bus_errors, manifest
+from dali_pipes.store.manifest import Manifest
 from dali_pipes.store.mapped import MappedFile, check_size, read_ahead, spans
-from dali_pipes.store.remote import Remote, is_url
 
 #: How many files are looked at for each batch, in turns.
 _FILES_A_BATCH = 8
@@ -20,34 +21,36 @@ _WIDER_FACE = {"invalid": "occlusion", "occlusion": "pose", "pose": "invalid"}
 
 
 class StoreReader:
-    """The `DataSource` of a store on disk. It maps the files, and makes no object per sample."""
+    """The `DataSource` of a store on disk. It maps the files, and makes no object per sample.
+
+    For a copy of only `some_files`, the manifest is `found` elsewhere.
+    """
 
     def __init__(
         self,
         path: str | os.PathLike[str],
-        storage_options: Mapping[str, Any] | None = None,
         check_reads: bool = False,
+        found: Manifest | None = None,
+        some_files: Collection[str] = (),
     ) -> None:
-        if is_url(path):
-            try:
-                path = Remote(str(path), storage_options).fetch()
-            except OSError as error:
-                raise StoreError(f"{path} cannot be copied into the cache: {error}.") from error
-        self.path = Path(path).expanduser().absolute()
-        self.manifest = manifest.read(self.path)
+        self._folder = Path(path).expanduser().absolute()
+        self.manifest = found or manifest.read(self._folder)
+        self._here = some_files or self.manifest.files
+        self._subfolder = "" if found else self.manifest.folder or ""
         self.images, self.default_target = self.manifest.images, self.manifest.target
-        self.title, self.fields = str(self.path), self.manifest.fields
+        self.title, self.fields = str(self._folder), self.manifest.fields
         self.refused_targets, column = self.manifest.refused, self.manifest.source.label_column
         self.aliases = {column: self.default_target[0]} if column else {}
         self._check_sizes()
         # Everything is mapped now, so that an open store stays whole if its folder is replaced.
         files: dict[str, MappedFile] = {}
-        for name in sorted(self.manifest.files, key=lambda name: not name.endswith(".crc")):
+        for name in sorted(self._here, key=lambda name: not name.endswith(".crc")):
             if name.endswith((".npy", ".tar", *[".crc"] * check_reads)):
                 sums = files.get(f"{name[:-4]}.crc")
                 files[name] = MappedFile(self._file(name), self.manifest.files[name], sums)
         self._files, self._check_reads, self._turn = list(files.values()), check_reads, 0
-        self._shards, self._array = [files[n] for n in self.manifest.shards], files.get("image.npy")
+        self._shards = [files[name] for name in self.manifest.shards if name in files]
+        self._array = files.get("image.npy")
         self._columns = {}
         for name, file in files.items():
             if name.endswith(".npy"):
@@ -68,6 +71,10 @@ class StoreReader:
         return _reopened, (self.path, self._check_reads, self.digest)
 
     @property
+    def path(self) -> Path:
+        return self._folder
+
+    @property
     def digest(self) -> str:
         """Like `identity`, but also of the fields and their classes."""
         return hashlib.sha256(ascii((self.identity, self.fields)).encode()).hexdigest()
@@ -83,15 +90,9 @@ class StoreReader:
             self._files[self._turn].check_unchanged()
 
     def verify(self) -> None:
-        self._check_sizes()
-        damaged = [
-            name
-            for name, expected in self.manifest.files.items()
-            if manifest.checksum(self._file(name)) != expected
-        ]
-        if damaged:
+        if damaged := self._damaged():
             raise StoreError(
-                f"{self.path} is damaged: the checksum differs for {listing(damaged, 100)}. "
+                f"{self.title} is damaged: the checksum differs for {listing(damaged, 100)}. "
                 "Copy the store again, or convert with overwrite=True."
             )
 
@@ -108,11 +109,12 @@ class StoreReader:
 
     def read_column(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
         if name not in self._columns:
-            raise StoreError(f"{self.path} has no column {name!r}.")
+            if name == "image.place":
+                return self._whole_places(rows)
+            raise StoreError(f"{self.title} has no column {name!r}.")
         column = self._columns[name]
         if self._check_reads and self._array and name == "image" and rows is not None:
-            header, length = len(self._array.bytes) - column.nbytes, column[0].nbytes
-            self._array.check_bytes((header + row * length, length) for row in rows.tolist())
+            self._array.check_bytes(self._whole_places(rows)[:, 1:].tolist())
         return column if rows is None else column.take(rows, 0)
 
     def read_ragged(self, name: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -131,6 +133,9 @@ class StoreReader:
         for shard, offset, length in places.tolist() if self._check_reads else ():
             self._shards[shard].check_bytes([(offset, length)])
         return files
+
+    def fetch_ahead(self, places: np.ndarray) -> object:
+        return None
 
     def read_files(self, stem: str, rows: np.ndarray) -> list[np.ndarray]:
         if stem != "image" or self.images.storage != "array":
@@ -155,13 +160,33 @@ class StoreReader:
         shrunk = self.manifest.counts.get("resized") or self.images.is_video
         if shrunk and self.manifest.options.get("short_side"):
             raise OptionError(
-                f"{self.path} was converted with short_side by a version that did not keep the "
+                f"{self.title} was converted with short_side by a version that did not keep the "
                 "original sizes; convert it again with overwrite=True."
             )
         return self.read_sizes(rows)
 
+    @property
+    def _array_shape(self) -> tuple[int, ...]:
+        return self._columns["image"].shape
+
+    def _whole_places(self, rows: np.ndarray | None) -> np.ndarray:
+        """Where all of each video lies, or each image of an array, whose file counts as shard 0."""
+        rows = np.arange(len(self)) if rows is None else rows.astype(np.int64)
+        if not self.images.is_video:
+            length = math.prod(self._array_shape[1:])
+            header = self.manifest.files["image.npy"].size - length * len(self)
+            return np.asarray(rows[:, None] * [0, length, 0] + [0, header, length])
+        offsets, frames = (self._columns[f"video.place.{own}"] for own in ("offsets", "values"))
+        first, last = frames[offsets[rows]], frames[offsets[rows + 1] - 1]
+        return np.column_stack([first[:, :2], last[:, 1:].sum(1) - first[:, 1]])
+
+    def _damaged(self) -> list[str]:
+        self._check_sizes()
+        listed = self.manifest.files.items()
+        return [name for name, right in listed if manifest.checksum(self._file(name)) != right]
+
     def _file(self, name: str) -> Path:
-        return self.path / self.manifest.place(name)
+        return self._folder / self._subfolder / name
 
     def _rows_of(self, name: str) -> int | None:
         if name.endswith(".values.npy"):
@@ -169,21 +194,26 @@ class StoreReader:
         return len(self) + name.endswith(".offsets.npy")
 
     def _check_sizes(self) -> None:
-        for name, expected in self.manifest.files.items():
+        for name in self._here:
             try:
                 size = (self._file(name)).stat().st_size
             except OSError as error:
                 raise StoreError(
                     f"{self._file(name)} is missing ({error.strerror}); copy the store again."
                 ) from None
-            check_size(self._file(name), size, expected)
+            check_size(self._file(name), size, self.manifest.files[name])
+
+
+def check_same(reader: StoreReader, digest: str) -> StoreReader:
+    """The reader that a pickle has opened again, if it has the same samples."""
+    if reader.digest != digest:
+        raise StoreError(
+            f"{reader.title} has been replaced by a store with other contents since it was opened, "
+            "so this pickle, or this worker process, cannot have the same samples; open the store "
+            "anew."
+        )
+    return reader
 
 
 def _reopened(path: Path, check_reads: bool, digest: str) -> StoreReader:
-    reader = StoreReader(path, None, check_reads)
-    if reader.digest != digest:
-        raise StoreError(
-            f"{path} has been replaced by a store with other contents since it was opened, so this "
-            "pickle, or this worker process, cannot have the same samples; open the store anew."
-        )
-    return reader
+    return check_same(StoreReader(path, check_reads), digest)

@@ -1,10 +1,10 @@
-"""Stores at fsspec URLs, which are read through a copy in the local cache."""
+"""A store's files at an fsspec URL: fetching them whole or in part, and uploading them."""
 
 import contextlib
 import hashlib
+import os
 import re
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -13,14 +13,25 @@ from typing import Any, TypeVar
 import msgspec
 
 from dali_pipes.cache import cache_folder, flush, locked
-from dali_pipes.errors import DaliPipesError, StoreError, is_bug
+from dali_pipes.errors import StoreError, warn
 from dali_pipes.progress import progress
+from dali_pipes.retries import retried
 from dali_pipes.store import manifest
 from dali_pipes.store.manifest import Checksum, Manifest
 
 _Result = TypeVar("_Result")
-ATTEMPTS = 4
-_AT_ONCE = 8
+#: How many requests a stream has under way, and how many whole files move at once.
+CONNECTIONS, _FILES_AT_ONCE = 32, 8
+#: The seconds for which a server may be silent, and those that a small read may take in all.
+SILENCE, DEADLINE = 15, 120
+#: The subfolder in which a conversion's workers leave files for each other.
+SCRATCH = ".partial"
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+#: What an unfinished upload leaves, and the markers with which consoles and Hadoop make folders.
+_HARMLESS = re.compile(
+    rf"(^|/)(shard-\d+\.(tar|idx|crc)|[\w.-]+\.npy|image\.crc|{re.escape(SCRATCH)}/.*)$"
+    r"|/$|_\$folder\$$"
+)
 
 
 def is_url(place: object) -> bool:
@@ -31,112 +42,205 @@ class Remote:
     """A store at a URL. Its manifest is uploaded last, so an unfinished store never opens."""
 
     def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
-        self.url = url.rstrip("/")
-        try:
-            from fsspec.core import url_to_fs
+        self.url, self.options = url.rstrip("/"), dict(options or {})
+        self._connect()
 
-            self._fs, self._root = url_to_fs(self.url, **(options or {}))
-        except (ImportError, ValueError) as error:
-            raise StoreError(
-                f"{url} cannot be opened: {error}. For S3, install the extra 's3'."
-            ) from None
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Remote, (self.url, self.options)
 
-    def manifest(self) -> Manifest | None:
+    def manifest(self, attempts: int | None = None) -> Manifest | None:
         self._fs.invalidate_cache()
         try:
-            data = self._retried(manifest.FILENAME, self._fs.cat_file)
+            data = self._retried(manifest.FILENAME, self._cat, attempts)
         except FileNotFoundError:
             return None
         return manifest.parse(data, self.url)
 
+    def opened(self) -> Manifest:
+        """The manifest. If the server does not answer, the one that it gave last time."""
+        last = cache_folder() / "manifests" / hashlib.sha256(self.url.encode()).hexdigest()[:16]
+        known = manifest.read(last) if manifest.is_store(last) else None
+        try:
+            found = self.manifest(2 if known else None)
+        except StoreError as error:
+            if known is None or not error.__cause__ or isinstance(error.__cause__, PermissionError):
+                raise
+            warn(f"{error} The store is opened as the cache has it.")
+            return known
+        if found is None:
+            raise StoreError(f"{self.url} is not a store: it has no {manifest.FILENAME}.")
+        if found != known:
+            with contextlib.suppress(OSError), locked(last):  # the cache may be read-only
+                last.mkdir(exist_ok=True)
+                manifest.write(last, found)
+        return found
+
+    def sizes(self) -> dict[str, int]:
+        """Every file below the URL, by its name there."""
+        self._fs.invalidate_cache()
+        found = self._retried("", partial(self._fs.find, detail=True))
+        return {path.removeprefix(self._root).lstrip("/"): found[path]["size"] for path in found}
+
     def check_free(self) -> None:
         """Refuse a URL that holds other files than those of an unfinished upload."""
-        for path in self._retried("", self._fs.find):
-            if not re.search(r"(^|/)(shard-\d+\.(tar|idx|crc)|[\w.-]+\.npy|image\.crc)$", path):
+        for name, size in self.sizes().items():
+            if not _HARMLESS.search(name) and (name or size):
                 raise StoreError(
-                    f"{self.url} holds {path} and is not a store; choose another out=."
+                    f"{self.url} holds {name or 'a file'} and is not a store; choose another out=."
                 )
 
-    def fetch(self) -> Path:
-        """The local copy, which the machine's processes share. Whole files survive a failure."""
-        if (found := self.manifest()) is None:
-            raise StoreError(f"{self.url} is not a store: it has no {manifest.FILENAME}.")
+    def read(
+        self, name: str, start: int, stop: int, check: Callable[[bytes], bool] | None = None
+    ) -> bytes:
+        """A range of a file. One that is short, or fails the `check`, is read again."""
+
+        def attempt(path: str) -> bytes:
+            data = self._cat(path, start=start, end=stop)
+            if len(data) > stop - start:
+                raise OSError("the server sends whole files, and streaming needs range requests")
+            if len(data) < stop - start:
+                raise OSError(f"{len(data):,} of the bytes {start:,} to {stop:,} arrived")
+            if check and not check(data):
+                raise OSError(f"the checksum differs for the bytes {start:,} to {stop:,}")
+            return data
+
+        try:
+            return self._retried(name, attempt)
+        except FileNotFoundError:
+            raise self._missing(name) from None
+
+    def fetch(self, found: Manifest, names: Iterable[str] | None = None) -> Path:
+        """The local copy, or only these files of it. The machine's processes share it."""
         folder = self.copy_of(found)
         if (folder / manifest.FILENAME).exists():
             return folder
-        with locked(folder):
-            folder.mkdir(exist_ok=True)
-            missing = {
-                name: entry for name, entry in found.files.items() if not (folder / name).exists()
-            }
-            self._for_all(f"Fetching {self.url}", missing, partial(self._get, found, folder))
-            manifest.write(folder, msgspec.structs.replace(found, folder=None))
+        try:
+            with locked(folder):
+                folder.mkdir(exist_ok=True)
+                missing = {
+                    name: found.files[name].size
+                    for name in (found.files if names is None else names)
+                    if not (folder / name).exists()
+                }
+                _for_all(f"Fetching {self.url}", missing, partial(self._get, found, folder))
+                if names is None:
+                    manifest.write(folder, msgspec.structs.replace(found, folder=None))
+        except OSError as error:
+            raise StoreError(f"{self.url} cannot be copied into the cache: {error}.") from error
         return folder
 
-    def upload(self, folder: Path) -> None:
-        """A store that replaces another goes into a subfolder, until its manifest switches over."""
-        old, new = self.manifest(), manifest.read(folder)
-        if old is not None:
-            new = msgspec.structs.replace(
-                new, folder=old.folder if old.files == new.files else new.identity
-            )
-        self._fs.makedirs(f"{self._root}/{new.folder or ''}".rstrip("/"), exist_ok=True)
+    def download(self, name: str, file: Path, expected: Checksum | None = None) -> None:
+        def attempt(path: str) -> None:
+            self._fs.get_file(path, str(file))
+            if expected and manifest.checksum(file) != expected:
+                raise OSError("its checksum differs from the manifest's")
 
-        def put(name: str) -> None:
-            self._retried(new.place(name), partial(self._fs.put_file, str(folder / name)))
+        try:
+            self._retried(name, attempt)
+        except FileNotFoundError:
+            raise self._missing(name) from None
 
-        if old is None or old.files != new.files:
-            self._for_all(f"Uploading to {self.url}", new.files, put)
+    def put(self, file: Path, name: str) -> None:
+        """Folders are made only if they turn out to be missing, since that may mean a bucket."""
+
+        def attempt(path: str) -> None:
+            try:
+                self._fs.put_file(str(file), path)
+            except FileNotFoundError:
+                self._fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+                self._fs.put_file(str(file), path)
+
+        self._retried(name, attempt)
+
+    def remove(self, name: str, recursive: bool = False) -> None:
+        action = partial(self._fs.rm, recursive=True) if recursive else self._fs.rm_file
+        with contextlib.suppress(FileNotFoundError):
+            self._retried(name, action)
+
+    def upload(self, folder: Path, new: Manifest, old: Manifest | None) -> None:
+        """Send those files of `new` that are in `folder`, and then put it in the place of `old`."""
+        if old is None or (old.files, old.folder) != (new.files, new.folder):
+            here = {name: file.size for name, file in new.files.items() if (folder / name).exists()}
+            title = f"Uploading to {self.url}"
+            _for_all(title, here, lambda name: self.put(folder / name, new.place(name)))
         self._retried(manifest.FILENAME, lambda path: self._fs.pipe_file(path, manifest.dumps(new)))
-        for name in old.files if old and old.folder != new.folder else ():
-            with contextlib.suppress(FileNotFoundError):
-                self._retried(old.place(name) if old else name, self._fs.rm_file)
+        if old and old.folder != new.folder:
+            for name in old.files:
+                self.remove(old.place(name))
 
     @staticmethod
     def copy_of(found: Manifest) -> Path:
         whole = manifest.dumps(msgspec.structs.replace(found, folder=None))
         return cache_folder() / "remote" / hashlib.sha256(whole).hexdigest()[:16]
 
+    @property
+    def _fs(self) -> Any:
+        if self._process != os.getpid():  # fsspec's connections do not survive a fork
+            self._connect()
+        return self._file_system
+
+    def _connect(self) -> None:
+        from fsspec.core import url_to_fs
+
+        protocol = self.url.partition("://")[0].lower()
+        try:
+            options = _with_defaults(protocol, self.options)
+            self._file_system, self._root = url_to_fs(self.url, **options)
+        except (ImportError, ValueError) as error:
+            lacks_extra = isinstance(error, ImportError) and protocol in _EXTRAS
+            advice = f" Install dali-pipes' extra {_EXTRAS[protocol]!r}." if lacks_extra else ""
+            raise StoreError(f"{self.url} cannot be opened: {error}.{advice}") from None
+        self._process = os.getpid()
+
+    def _cat(self, path: str, **span: int) -> bytes:
+        deadline = {"timeout": DEADLINE} if self._fs.async_impl else {}
+        return bytes(self._fs.cat_file(path, **span, **deadline))
+
     def _get(self, found: Manifest, folder: Path, name: str) -> None:
         arriving = folder / f".{name}.partial"
-
-        def get(path: str) -> None:
-            self._fs.get_file(path, str(arriving))
-            if manifest.checksum(arriving) != found.files[name]:
-                raise OSError("its checksum differs from the manifest's")
-
         try:
-            self._retried(found.place(name), get)
+            self.download(found.place(name), arriving, found.files[name])
             flush(arriving)
             arriving.rename(folder / name)
-        except FileNotFoundError:
-            raise StoreError(
-                f"{self.url}/{found.place(name)} is missing; upload the store again."
-            ) from None
         finally:
             arriving.unlink(missing_ok=True)
 
-    def _for_all(
-        self, title: str, files: Mapping[str, Checksum], move: Callable[[str], None]
-    ) -> None:
-        total = sum(entry.size for entry in files.values())
-        with progress(title, total, in_bytes=True) as advance, ThreadPoolExecutor(_AT_ONCE) as pool:
-            for entry, _ in zip(files.values(), pool.map(move, files), strict=True):
-                advance(entry.size)
+    def _missing(self, name: str) -> StoreError:
+        return StoreError(
+            f"{self.url}/{name} is missing; open the store anew if it has been replaced, or else "
+            "upload it again."
+        )
 
-    def _retried(self, name: str, action: Callable[[str], _Result]) -> _Result:
-        attempt = 1
-        while True:
-            try:
-                return action(f"{self._root}/{name}".rstrip("/"))
-            except (DaliPipesError, FileNotFoundError):
-                raise
-            except Exception as error:  # each file system has errors of its own
-                if is_bug(error):
-                    raise
-                if attempt == ATTEMPTS or isinstance(error, PermissionError):
-                    raise StoreError(
-                        f"{self.url}/{name} failed {attempt} times: {error}."
-                    ) from error
-            time.sleep(0.1 * 3**attempt)
-            attempt += 1
+    def _retried(
+        self, name: str, action: Callable[[str], _Result], attempts: int | None = None
+    ) -> _Result:
+        path = f"{self._root}/{name}".rstrip("/")
+        return retried(
+            lambda: action(path), lambda what: StoreError(f"{self.url}/{name} {what}."), attempts
+        )
+
+
+def _with_defaults(protocol: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """aiohttp ends any transfer after 300 s, and botocore keeps only ten connections."""
+    from fsspec.config import conf
+
+    if protocol in ("http", "https"):
+        from aiohttp import ClientTimeout
+
+        timeout = ClientTimeout(total=None, sock_connect=SILENCE, sock_read=SILENCE)
+        key, defaults = "client_kwargs", {"timeout": timeout}
+    elif protocol in ("s3", "s3a"):
+        key, defaults = "config_kwargs", {"max_pool_connections": CONNECTIONS}
+    else:
+        return dict(options)
+    chosen = options.get(key) or conf.get(protocol, {}).get(key, {})
+    return {**options, key: {**defaults, **chosen}}
+
+
+def _for_all(title: str, sizes: Mapping[str, int], move: Callable[[str], None]) -> None:
+    with (
+        progress(title, sum(sizes.values()), in_bytes=True) as advance,
+        ThreadPoolExecutor(_FILES_AT_ONCE) as pool,
+    ):
+        for size, _ in zip(sizes.values(), pool.map(move, sizes), strict=True):
+            advance(size)

@@ -19,7 +19,10 @@ class Mixture(NamedTuple):
 
 
 class DataSource(ColumnReader, Protocol):
-    """Samples by row number. Columns are named as in the store format."""
+    """Samples by row number.
+
+    Columns are named as in the store format, except that every source has `image.place`.
+    """
 
     #: Names the source in messages.
     title: str
@@ -53,6 +56,9 @@ class DataSource(ColumnReader, Protocol):
 
     def read_lengths(self, name: str) -> np.ndarray:
         """The length of every row of a ragged column."""
+
+    def fetch_ahead(self, places: np.ndarray) -> object:
+        """Start to fetch these places, if they are streamed. They are kept while the result is."""
 
     def read_files(self, stem: str, rows: np.ndarray) -> list[np.ndarray]:
         """The bytes of each row's image or mask. Images from an array come as PPM or PGM files."""

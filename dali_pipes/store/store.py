@@ -3,17 +3,21 @@
 import copy
 import os
 from collections.abc import Mapping, Sequence, Sized
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dali_pipes.errors import OptionError
+from dali_pipes.errors import OptionError, whole_number
 from dali_pipes.fields import Array, Field, kind_of
 from dali_pipes.store import splitting
 from dali_pipes.store.concatenation import Concatenation
 from dali_pipes.store.manifest import LABEL, Skipped
 from dali_pipes.store.reader import StoreReader
+from dali_pipes.store.remote import Remote, is_url
 from dali_pipes.store.source import DataSource, kind_in
+from dali_pipes.store.stream import DEFAULT_LIMIT, StreamReader
 from dali_pipes.store.views import Selection
 from dali_pipes.store.with_columns import WithColumns
 
@@ -24,13 +28,15 @@ class Store:
     """A converted dataset. Opening it maps its files and makes no object per sample.
 
     `select`, `split`, `folds`, `with_columns` and `dp.concat` give views. A view is a `Store` too,
-    numbers its own rows from 0, and copies no image. Its `path` is that of its first store.
+    numbers its own rows from 0, and copies no image.
 
     Args:
-        path: The store's folder. A store at an fsspec URL is first fetched into the cache, and
-            the attribute `path` is then that copy.
+        path: The store's folder, or an fsspec URL. Without `stream`, a store at a URL is first
+            fetched whole into the cache.
         storage_options: For fsspec, where `path` is a URL.
         check_reads: Check each sample's bytes against their checksums whenever they are read.
+        stream: Fetch only the columns now, and each sample's bytes shortly before they are needed.
+        cache_limit: The most bytes that streaming keeps on this machine's disk; 20 GiB by default.
 
     Example:
         >>> store = dp.Store("stores/train")
@@ -43,22 +49,43 @@ class Store:
         *,
         storage_options: Mapping[str, Any] | None = None,
         check_reads: bool = False,
+        stream: bool = False,
+        cache_limit: int | None = None,
     ) -> None:
         if not isinstance(path, str | os.PathLike):
             raise OptionError(
                 f"A store or its path is needed, not a {type(path).__name__}; "
                 "make one with dali_pipes.convert."
             )
-        reader = StoreReader(path, storage_options, bool(check_reads))
-        #: What loaders read, and the stores on disk behind it. They serve dali-pipes itself.
+        if cache_limit is not None and not stream:
+            raise OptionError("cache_limit is for streaming; pass stream=True too.")
+        if stream:
+            if not is_url(path):
+                raise OptionError(
+                    f"stream=True needs a URL, not {path}; for a folder, use file://."
+                )
+            limit = DEFAULT_LIMIT if cache_limit is None else cache_limit
+            limit = whole_number("cache_limit", int(limit) if isinstance(limit, float) else limit)
+            reader: StoreReader = StreamReader(Remote(str(path), storage_options), limit)
+        else:
+            if is_url(path):
+                remote = Remote(str(path), storage_options)
+                path = remote.fetch(remote.opened())
+            reader = StoreReader(path, bool(check_reads))
+        #: What loaders read, and the stores behind it. They serve dali-pipes itself.
         self.source: DataSource = reader
-        self.readers, self.path, self.manifest = [reader], reader.path, reader.manifest
+        self.readers, self.manifest = [reader], reader.manifest
 
     def __len__(self) -> int:
         return len(self.source)
 
     def __repr__(self) -> str:
         return f"Store({self.source.title!r}, {len(self):,} samples, fields={list(self.fields)})"
+
+    @cached_property
+    def path(self) -> Path:
+        """Its (first) store's folder. For a URL the cached copy: of a stream, its columns."""
+        return self.readers[0].path
 
     @property
     def fields(self) -> dict[str, Field]:
@@ -229,6 +256,12 @@ def concat(stores: Sequence[Store | str | os.PathLike[str]], weights: Any = None
     return _view(joined, parts)
 
 
+def store_of(reader: StoreReader) -> Store:
+    store = Store.__new__(Store)
+    store.source, store.readers, store.manifest = reader, [reader], reader.manifest
+    return store
+
+
 def as_store(store: Store | str | os.PathLike[str]) -> Store:
     return store if isinstance(store, Store) else Store(store)
 
@@ -243,5 +276,5 @@ def row_in(source: Sized, i: int) -> int:
 def _view(source: DataSource, stores: Sequence[Store]) -> Store:
     view = copy.copy(stores[0])
     view.source = source
-    view.readers = list({r.path: r for store in stores for r in store.readers}.values())
+    view.readers = list({(type(r), r.title): r for store in stores for r in store.readers}.values())
     return view

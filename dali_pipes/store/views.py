@@ -64,6 +64,9 @@ class View:
     def read_bytes(self, places: np.ndarray) -> list[np.ndarray]:
         return self._parent.read_bytes(places)
 
+    def fetch_ahead(self, places: np.ndarray) -> object:
+        return self._parent.fetch_ahead(places)
+
     def read_files(self, stem: str, rows: np.ndarray) -> list[np.ndarray]:
         return self._parent.read_files(stem, self._at(rows))
 

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -16,9 +15,11 @@ import pytest
 from PIL import Image
 
 import dali_pipes as dp
+from dali_pipes.converters.writing.depot import Depot
 from dali_pipes.converters.writing.shards import ShardWriter
 from dali_pipes.errors import is_bug
-from tests.helpers import encoded, noise, python, write
+from tests import clips
+from tests.helpers import encoded, noise, python, said, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::dali_pipes.DaliPipesWarning")
 SHARD = 300_000
@@ -124,26 +125,100 @@ def test_of_several_ranks_one_converts(source, tmp_path):
     assert sum(b"were skipped" in errors for _, errors in outputs) == 1
 
 
-def test_on_a_dask_cluster_that_loses_a_worker(source, tmp_path):
+@pytest.fixture(scope="module")
+def dask():
     from distributed import Client, LocalCluster
 
     options = {
         "host": "127.0.0.1",
         "dashboard_address": None,
         "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+        "env": {"AWS_EC2_METADATA_DISABLED": "true"},
     }
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **options) as cluster,
-        Client(cluster) as client,
+        Client(cluster, set_as_default=False) as client,
     ):
-        victim = next(iter(client.run(os.getpid).values()))
-        process = started(source[0], tmp_path / "out", "--dask", cluster.scheduler_address)
-        assert not psutil.Process(process.pid).children()
-        os.kill(victim, signal.SIGKILL)
-        assert process.poll() is None
-        errors = process.communicate(timeout=100)[1]
+        yield client
+
+
+def test_on_a_dask_cluster_that_loses_a_worker(source, tmp_path, dask):
+    victim = next(iter(dask.run(os.getpid).values()))
+    process = started(source[0], tmp_path / "out", "--dask", dask.scheduler.address)
+    assert not psutil.Process(process.pid).children()
+    os.kill(victim, signal.SIGKILL)
+    assert process.poll() is None
+    errors = process.communicate(timeout=100)[1]
     assert process.returncode == 0, errors
-    assert dp.Store(Path(tmp_path / "out")).manifest == source[1]
+    assert dp.Store(tmp_path / "out").manifest == source[1]
+
+
+@pytest.mark.parametrize("goes_on_there", [True, False])
+def test_a_killed_conversion_on_dask_goes_on(source, tmp_path, dask, goes_on_there):
+    there = ["--dask", dask.scheduler.address]
+    process = started(source[0], tmp_path / "out", *there)
+    process.kill()
+    process.communicate(timeout=30)
+    again = python(*command(source[0], tmp_path / "out", *there * goes_on_there))
+    assert "Continuing after" in again.stderr
+    assert dp.Store(tmp_path / "out").manifest == source[1]
+    dp.Store(tmp_path / "out").verify()
+
+
+@pytest.mark.parametrize("to_s3", [False, True])
+@pytest.mark.parametrize("work", ["copy", "shrink", "video"])
+def test_dask_workers_write_the_same_store_and_the_caller_writes_no_shard(
+    tmp_path, dask, s3, cache, monkeypatch, work, to_s3
+):
+    name, options = "folder", {"shard_size": 30_000, "short_side": 80 if work == "shrink" else None}
+    if work == "video":
+        name = "video-folder"
+        for n in range(5):
+            clips.write_video(tmp_path / f"in/a/{n}.mkv", clips.numbered(9), sound=np.zeros(7000))
+    else:
+        write(tmp_path / "in", {f"a/{n}.jpg": encoded(noise(90, 90 + n)) for n in range(40)})
+    expected = dp.convert(name, tmp_path / "in", tmp_path / "here", **options).manifest
+    monkeypatch.delattr(ShardWriter, "_write")
+    options |= {"out": s3.url, "storage_options": s3.options} if to_s3 else {}
+    store = dp.convert(name, tmp_path / "in", executor=dask.get_executor(), **options)
+    assert store.manifest == expected
+    assert len(expected.shards) > 1
+    if to_s3:
+        assert not list(cache.rglob("*.tar"))
+        assert len(s3.fs.find(s3.url)) == len(expected.files) + 1
+    store.verify()
+
+
+def test_a_stopped_conversion_to_a_url_goes_on_and_replaces_the_old_store(
+    source, tmp_path, monkeypatch
+):
+    options = {"out": f"file://{tmp_path}/out", "shard_size": SHARD, "workers": 1}
+    dp.convert([(noise(4, 4), 0)], **options)
+    with ThreadPoolExecutor(1) as pool:
+        options |= {"executor": pool, "overwrite": True}
+        deliver, delivered = Depot.deliver, []
+
+        def failing_once(depot, file):
+            delivered.append(file.name)
+            if delivered.count("shard-000005.tar") == 1 and file.name == "shard-000005.tar":
+                raise dp.StoreError("the network is down")
+            deliver(depot, file)
+
+        monkeypatch.setattr(Depot, "deliver", failing_once)
+        with pytest.raises(dp.StoreError, match="network is down"):
+            dp.convert("folder", source[0], **options)
+        assert len(dp.Store(tmp_path / "out")) == 1
+        assert dp.convert("folder", source[0], **options).manifest.files == source[1].files
+    assert delivered.count("shard-000002.tar") == 1
+    dp.Store(tmp_path / "out").verify()
+
+
+def test_where_workers_cannot_see_the_destination_the_caller_writes(source, dask):
+    options = {"executor": dask.get_executor(), "shard_size": SHARD}
+    store, warnings = said(dp.convert, "folder", source[0], "memory://only/here", **options)
+    assert "A worker cannot reach out=" in warnings
+    assert store.manifest == source[1]
+    store.verify()
 
 
 @pytest.mark.parametrize("error", [TypeError, AttributeError, NameError, ImportError])

@@ -1,60 +1,21 @@
 """Stores on an S3 server that the tests start on loopback."""
 
 import os
-import threading
-import uuid
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import fsspec
 import pytest
-from moto.server import DomainDispatcherApplication, create_backend_app
-from werkzeug.serving import make_server
 
 import dali_pipes as dp
+from dali_pipes import retries
 from dali_pipes.store import remote
 from tests.helpers import jpeg_files, pixels_of, write
-
-
-class Flaky:
-    """Notes the shards that are fetched, and cuts off the first `drops` in mid-body."""
-
-    def __init__(self):
-        self.app, self.fetched, self.drops = DomainDispatcherApplication(create_backend_app), [], 0
-
-    def __call__(self, environ, start_response):
-        body = b"".join(self.app(environ, start_response))
-        if environ["REQUEST_METHOD"] == "GET" and environ["PATH_INFO"].endswith(".tar"):
-            self.fetched.append(environ["PATH_INFO"])
-            if self.drops:
-                self.drops -= 1
-                yield body[: len(body) // 2]
-                environ["werkzeug.socket"].shutdown(2)
-                return
-        yield body
-
-
-@pytest.fixture
-def s3(monkeypatch):
-    flaky = Flaky()
-    server = make_server("127.0.0.1", 0, flaky, threaded=True)
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    options = {"key": "test", "secret": "test", "endpoint_url": f"http://127.0.0.1:{server.port}"}
-    monkeypatch.setitem(fsspec.config.conf, "s3", options)
-    flaky.fs, bucket = fsspec.filesystem("s3"), uuid.uuid4().hex
-    flaky.fs.mkdir(bucket)
-    flaky.url = f"s3://{bucket}/store"
-    yield flaky
-    server.shutdown()
+from tests.servers import another_machine
 
 
 @pytest.fixture
 def root(tmp_path):
     return write(tmp_path / "in", jpeg_files("a/1.jpg", "b/2.jpg"))
-
-
-def another_machine(monkeypatch, tmp_path):
-    monkeypatch.setenv("DALI_PIPES_CACHE", str(tmp_path / uuid.uuid4().hex))
 
 
 def test_convert_to_a_url_and_load_elsewhere_through_a_dropped_connection(
@@ -102,7 +63,7 @@ def fail_for_a_subfolder(dumps):
 
 
 def test_damage_and_foreign_files_are_refused(s3, jpegs, root, cache, monkeypatch):
-    monkeypatch.setattr(remote, "ATTEMPTS", 2)
+    monkeypatch.setattr(retries, "ATTEMPTS", 2)
     s3.fs.pipe(f"{s3.url}/notes.txt", b"mine")
     with pytest.raises(dp.DaliPipesError, match="no manifest"):
         dp.Store(s3.url)
@@ -114,3 +75,28 @@ def test_damage_and_foreign_files_are_refused(s3, jpegs, root, cache, monkeypatc
         dp.Store(s3.url)
     (copy,) = (cache / "remote").iterdir()
     assert not {"manifest.json", "shard-000000.tar"} & set(os.listdir(copy))
+
+
+def test_a_folder_marker_does_not_occupy_a_url(s3, root):
+    bucket = s3.url.split("/")[2]
+    for key in ("store/", "store/_$folder$"):
+        s3.fs.call_s3("put_object", Bucket=bucket, Key=key, Body=b"")
+    assert len(dp.convert("folder", root, s3.url)) == 2
+
+
+def test_a_missing_bucket_is_named(s3, root):
+    with pytest.raises(dp.DaliPipesError, match=r"s3://no-such-bucket/store.*does not exist"):
+        dp.convert("folder", root, "s3://no-such-bucket/store")
+
+
+def test_streaming_from_s3_through_dropped_connections(s3, jpegs):
+    s3.fs.put(str(jpegs.path), s3.url, recursive=True)
+    s3.drops, crop = 2, {"transforms": [dp.transforms.CenterCrop(20)]}
+    assert (pixels_of(dp.Store(s3.url, stream=True), **crop) == pixels_of(jpegs, **crop)).all()
+    assert not s3.drops
+
+
+def test_the_extra_for_google_cloud_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gcsfs", None)
+    with pytest.raises(dp.StoreError, match="extra 'gcs'"):
+        dp.Store("gs://bucket/store")

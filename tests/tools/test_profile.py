@@ -93,6 +93,7 @@ def test_a_slow_target_transform_is_named(tiny, pause):
 
 def test_large_photos_get_the_advice_to_shrink_them_and_to_use_all_cores(photos, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda process: set(range(6)))
+    monkeypatch.setattr("os.cpu_count", lambda: 6)
     recipe = [T.RandomResizedCrop(112), T.RandomHorizontalFlip(), T.Normalize([0.5], [0.2])]
     report = profiled(photos, transforms=recipe, num_threads=1)
     assert "short_side=128" in report.verdict.advice[0]

@@ -43,7 +43,8 @@ def test_each_tensor_gets_its_own_part_of_the_copy():
 
 @pytest.mark.parametrize(("cores", "threads"), [(96, (96, 16)), (6, (6, 6))])
 def test_a_gpu_gets_at_most_16_threads(monkeypatch, cores, threads):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores))
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(cores)))
+    monkeypatch.setattr("os.cpu_count", lambda: cores)
     assert tuple(devices.default_threads(torch.device(d)) for d in ("cpu", "cuda")) == threads
 
 

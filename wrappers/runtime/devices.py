@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from nvidia.dali import backend
 
+from dali_pipes import cores
 from dali_pipes.errors import OptionError, whole_number
 
 
@@ -82,8 +83,12 @@ def default_threads(device: torch.device) -> int:
 
 def own_cores() -> int:
     """This process's share of the cores that it may use."""
-    cores = len(os.sched_getaffinity(0))
-    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    return cores.share_of_cores(*_world_and_gpus())
+
+
+def local_ranks() -> int:
+    """How many ranks run on this machine."""
+    return cores.local_ranks(*_world_and_gpus())
 
 
 def prepare_thread(device: torch.device) -> None:
@@ -103,6 +108,12 @@ def release_memory(device: torch.device) -> None:
     """DALI keeps a closed pipeline's GPU memory in a pool, where torch cannot use it."""
     if device.type == "cuda":
         backend.ReleaseUnusedMemory()
+
+
+def _world_and_gpus() -> tuple[int, int]:
+    """Lightning sets `WORLD_SIZE` before its ranks join."""
+    world_size = max(rank_and_world(None, None)[1], int(os.environ.get("WORLD_SIZE") or 1))
+    return world_size, torch.cuda.device_count() if world_size > 1 else 0
 
 
 @functools.cache

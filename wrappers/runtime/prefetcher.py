@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 from typing import Any
@@ -16,9 +16,11 @@ from dali_pipes.graph.runner import Runner
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.sampling import Cursor, Sharding, Step, Steps
 from dali_pipes.store import bus_errors
+from dali_pipes.store.fetcher import gives_up
 from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.collator import Collator, record_stream
+from dali_pipes.wrappers.runtime.read_ahead import read_ahead
 from dali_pipes.wrappers.runtime.timeline import Timeline
 from dali_pipes.wrappers.runtime.video import clip_decoder, decode_clips
 
@@ -50,7 +52,10 @@ class Prefetcher:
         """The step at the cursor with its batch, or the error that making it raised."""
         expected, self._expected = self._expected, None  # and stays so after an error or Ctrl-C
         if expected != (steps, sharding, cursor):
-            self._start(grouped(steps.steps(sharding, cursor), self.config))
+            coming = steps.steps(sharding, cursor)
+            if self.config.streams:  # which fetch nothing for an epoch that may never come
+                coming = itertools.islice(coming, steps.count(sharding, cursor.position))
+            self._start(grouped(coming, self.config))
         if not self._taken:
             result = self._ready.get()
             if isinstance(result, BaseException):
@@ -60,7 +65,8 @@ class Prefetcher:
         step, batch = self._taken.popleft()
         more = steps.count(sharding, step.stop)
         cursor = Cursor(step.epoch, step.stop) if more else Cursor(step.epoch + 1)
-        self._expected = steps, sharding, cursor
+        if more or not self.config.streams:
+            self._expected = steps, sharding, cursor
         record_stream(batch, self.config.device)
         return step, batch
 
@@ -74,7 +80,7 @@ class Prefetcher:
         """For a forked child, which has neither the thread nor DALI's."""
         self._thread = self._resources = None
 
-    def _start(self, groups: Iterator[Sequence[Step]]) -> None:
+    def _start(self, groups: Generator[Sequence[Step], None, None]) -> None:
         self._stop()
         self._stopping = self._closing = False
         # Simple queues, because unlike locks they are safe in finalizers and under Ctrl-C.
@@ -103,12 +109,15 @@ class Prefetcher:
                 thread.join()
             self._ready = SimpleQueue()
 
-    def _run(self, groups: Iterator[Sequence[Step]], ready: "SimpleQueue[Any]") -> None:
+    def _run(
+        self, groups: Generator[Sequence[Step], None, None], ready: "SimpleQueue[Any]"
+    ) -> None:
         with self._running:
             if self._thread is not threading.current_thread():  # stopped before it began
                 return ready.put(RuntimeError(_CLOSED))
             try:
                 devices.prepare_thread(self.config.device)
+                gives_up.set(lambda: self._stopping)
                 if self._resources is None:
                     self._build()
                 try:
@@ -120,6 +129,7 @@ class Prefetcher:
                 with suppress(Exception):  # after a CUDA error, closing fails as well
                     self._release()  # an error ends a DALI pipeline for good
                 ready.put(error)
+            groups.close()
             if self._closing:
                 self._release()
                 ready.put(RuntimeError(_CLOSED))
@@ -176,9 +186,10 @@ class Prefetcher:
             resources.close()
 
 
-def grouped(steps: Iterator[Step], config: Config) -> Iterator[list[Step]]:
+def grouped(steps: Iterator[Step], config: Config) -> Generator[list[Step], None, None]:
     """The steps that pass through DALI as one. No group spans two epochs."""
     size = config.group_size
+    steps = read_ahead(steps, config) if config.streams else steps
     for _, epoch in itertools.groupby(steps, lambda step: step.epoch):
         while group := list(itertools.islice(epoch, size)):
             yield group

@@ -4,7 +4,6 @@ python -m dali_pipes.tools.bench.conversion PHOTOS
 """
 
 import io
-import os
 import statistics
 import subprocess
 import sys
@@ -16,6 +15,8 @@ from pathlib import Path
 import numpy as np
 import scipy.io
 from PIL import Image
+
+from dali_pipes.cores import usable_cores
 
 CONVERT = """
 import sys, time, dali_pipes as dp
@@ -47,7 +48,7 @@ def decode(path: Path) -> None:
 
 def decode_all(root: Path) -> float:
     start = time.perf_counter()
-    with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with ProcessPoolExecutor(usable_cores()) as pool:
         list(pool.map(decode, sorted(root.glob("*/*")), chunksize=64))
     return time.perf_counter() - start
 

@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from dali_pipes.cores import usable_cores
 from dali_pipes.errors import DaliPipesError, OptionError, one_of
 from dali_pipes.tools.bench.racing import race
 from dali_pipes.tools.bench.workloads import BASELINE, LIMIT, OPTIONAL, OURS, PEERS, WORKLOADS
@@ -54,7 +55,7 @@ def run(
             contenders[OURS] |= conversion
             results.append({**details, "contenders": contenders})
     machine = {
-        "cores": len(os.sched_getaffinity(0)),
+        "cores": usable_cores(),
         "python": platform.python_version(),
         **{package: version(package) for package in ("torch", "torchvision", "pillow")},
     }

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dali_pipes.cores import usable_cores
 from dali_pipes.errors import DaliPipesError
 from dali_pipes.store import Store
 from dali_pipes.tools.bench.contenders import CONTENDERS
@@ -110,7 +111,7 @@ def main(contender: str, job: dict[str, Any]) -> None:
         store,
         np.tile(np.arange(len(store)), 1 if job["cold"] else math.ceil(EPOCH / len(store))),
         with_index(torch.device(job["device"])),
-        len(os.sched_getaffinity(0)),
+        usable_cores(),
         Path(job["scratch"]),
     )
     sys.stdin.readline()

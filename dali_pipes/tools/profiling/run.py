@@ -54,7 +54,7 @@ def profile(
             stages = thread.submit(time_stages, *arguments).result()
         ceiling = host_ceiling(config, loop.unread(), min(loop.count, 15))
     return Profile(
-        store=str(loader.store.path),
+        store=loader.store.readers[0].title,
         device=str(config.device),
         batch_size=config.batch_size,
         num_threads=config.threads,

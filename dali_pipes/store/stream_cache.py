@@ -1,0 +1,173 @@
+"""The disk cache of streamed bytes, which all of a machine's processes share.
+
+Each entry is a file that holds one range of a shard. An SQLite table lists the entries, and room is
+reserved in it before a byte is written, so the cache never outgrows its limit. An entry ends with a
+checksum. One that a killed process left unfinished, or that the disk has damaged, is fetched again.
+"""
+
+import ctypes
+import fcntl
+import os
+import sqlite3
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dali_pipes.cache import locked
+from dali_pipes.errors import StoreError
+from dali_pipes.store import bus_errors
+
+#: The most bytes in an entry, and so in one request.
+LONGEST = 4 << 20
+#: What an entry takes beside its bytes: a disk block for its checksum, and its row and name.
+_OVERHEAD = 4096 + 256
+#: What the empty table takes.
+BASE_SIZE = 64 << 10
+_SCHEMA = f"""
+PRAGMA synchronous = OFF;
+CREATE TABLE IF NOT EXISTS entries (file, start, stop, used, PRIMARY KEY (file, start))
+    WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS by_use ON entries (used);
+CREATE TABLE IF NOT EXISTS total AS SELECT {BASE_SIZE} AS size;
+CREATE TRIGGER IF NOT EXISTS added AFTER INSERT ON entries
+    BEGIN UPDATE total SET size = size + new.stop - new.start + {_OVERHEAD}; END;
+CREATE TRIGGER IF NOT EXISTS removed AFTER DELETE ON entries
+    BEGIN UPDATE total SET size = size - (old.stop - old.start + {_OVERHEAD}); END;
+"""
+
+
+class Range(NamedTuple):
+    """Bytes of a file, which goes by its checksum, so that copies of a store share entries."""
+
+    file: str
+    start: int
+    stop: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.file}-{self.start}-{self.stop}"
+
+
+class StreamCache:
+    def __init__(self, folder: Path, limit: int) -> None:
+        self.folder, self.limit = folder, limit
+        self._maps: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+    def reserve(self, wanted: Iterable[Range]) -> list[Range]:
+        """Entries that cover these ranges, in their order. Those unused for longest make room."""
+        with self._naming_the_cache(), locked(self.folder):
+            self.folder.mkdir(exist_ok=True)
+            wanted = list(wanted)
+            try:
+                entries, evicted = self._update_table(wanted)
+            except sqlite3.OperationalError:
+                raise
+            except sqlite3.DatabaseError:  # it is not synced, so a power cut can damage it
+                for path in self.folder.iterdir():
+                    path.unlink()
+                entries, evicted = self._update_table(wanted)
+            for entry in entries.keys() - evicted:
+                os.close(os.open(f"{self.folder}/{entry.name}", os.O_CREAT | os.O_WRONLY, 0o666))
+        return list(entries)
+
+    def load(self, entry: Range, fetch: Callable[[], bytes]) -> np.ndarray:
+        """An entry's bytes, which stay valid if it is evicted. One process fills it."""
+        length = entry.stop - entry.start
+        with self._naming_the_cache(), self._opened(entry) as file:
+            if file is None:  # evicted before it was filled
+                return np.frombuffer(fetch(), np.uint8)
+            memory = bus_errors.guarded_map(file, length)
+            self._maps[ctypes.addressof(memory)] = memory
+            stored = os.pread(file, 4, length)
+            if len(stored) < 4 or stored != _checksum(entry, memory):
+                os.lseek(file, 0, os.SEEK_SET)
+                with open(file, "wb", closefd=False) as writer:
+                    writer.write(data := fetch())
+                    writer.write(_checksum(entry, data))
+        values = np.frombuffer(memory, np.uint8)
+        values.flags.writeable = False
+        return values
+
+    def check_unchanged(self) -> None:
+        if any(address in self._maps for address in bus_errors.cut.copy()):
+            raise StoreError(f"A file in {self.folder} was cut short while it was being read.")
+
+    def _update_table(self, wanted: list[Range]) -> tuple[dict[Range, None], set[Range]]:
+        """The entries, and all that are evicted. No file is ever without its row."""
+        address = f"{(self.folder / 'entries.sqlite').as_uri()}?nolock=1"  # `locked` is the lock
+        with closing(sqlite3.connect(address, uri=True)) as table, table:
+            table.executescript(_SCHEMA)
+            now, entries = time.time(), dict[Range, None]()
+            for span in wanted:
+                for entry in _covering(table, span):
+                    entries[entry] = None
+                    table.execute(
+                        "INSERT INTO entries VALUES (?, ?, ?, ?) "
+                        "ON CONFLICT (file, start) DO UPDATE SET used = excluded.used",
+                        (*entry, now),
+                    )
+            excess = table.execute("SELECT size FROM total").fetchone()[0] - self.limit
+            evicted = set()
+            with closing(
+                table.execute("SELECT file, start, stop FROM entries ORDER BY used")
+            ) as old:
+                while excess > 0 and (row := old.fetchone()):
+                    evicted.add(entry := Range(*row))
+                    excess -= entry.stop - entry.start + _OVERHEAD
+                    with suppress(FileNotFoundError):
+                        os.unlink(f"{self.folder}/{entry.name}")
+            table.executemany("DELETE FROM entries WHERE (file, start, stop) = (?, ?, ?)", evicted)
+        return entries, evicted
+
+    @contextmanager
+    def _opened(self, entry: Range) -> Iterator[int | None]:
+        try:
+            file = os.open(f"{self.folder}/{entry.name}", os.O_RDWR)
+        except FileNotFoundError:
+            yield None
+            return
+        try:
+            with suppress(OSError):  # without locks, two processes may write the same bytes
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield file
+        finally:
+            with suppress(OSError):  # the map would keep the lock
+                fcntl.flock(file, fcntl.LOCK_UN)
+            os.close(file)
+
+    @contextmanager
+    def _naming_the_cache(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.OperationalError) as error:
+            raise StoreError(
+                f"The cache {self.folder} cannot be written: {error}. Lower cache_limit, or set "
+                "DALI_PIPES_CACHE to a folder on a local disk with room."
+            ) from error
+
+
+def _covering(table: sqlite3.Connection, span: Range) -> Iterator[Range]:
+    """The entries that overlap a range, and new ones for its gaps."""
+    file, at, end = span
+    overlapping = table.execute(
+        "SELECT start, stop FROM entries WHERE file = ? AND start > ? AND start < ? AND stop > ? "
+        "ORDER BY start",
+        (file, at - LONGEST, end, at),
+    ).fetchall()
+    for start, stop in [*overlapping, (end, end)]:
+        for first in range(at, start, LONGEST):
+            yield Range(file, first, min(first + LONGEST, start))
+        if start < stop:
+            yield Range(file, start, stop)
+        at = stop
+
+
+def _checksum(entry: Range, data: Any) -> bytes:
+    from imagecodecs import deflate_crc32  # several times as fast as zlib's
+
+    return int(deflate_crc32(data, deflate_crc32(entry.name.encode()))).to_bytes(4, "little")

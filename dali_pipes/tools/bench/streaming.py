@@ -1,0 +1,153 @@
+"""ImageNet training from a server that adds 30 ms to each request, against LitData and WebDataset.
+
+python -m dali_pipes.tools.bench.streaming PHOTOS [--threads N] [--contender NAME]
+
+Each turn is a new process with an empty cache. It warms up on a small copy of the data, and then
+times one whole epoch, from opening the dataset on.
+"""
+
+import argparse
+import io
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dali_pipes as dp
+from dali_pipes.cores import usable_cores
+from dali_pipes.tools.bench.conversion import linked
+from dali_pipes.tools.bench.workloads import CROP_SIDE, MEAN, STD
+
+_BATCH, _DELAY, _SHARD, _WARM_UP = 64, 0.03, 64 << 20, 1200
+_CONTENDERS = ("local", "http", "s3", "litdata", "webdataset")
+_KEYS = {"aws_access_key_id": "bench", "aws_secret_access_key": "bench", "region_name": "us-east-1"}
+
+
+def _ours(place: str, threads: int, **options: Any) -> Iterable[Any]:
+    T = dp.transforms
+    recipe = [T.RandomResizedCrop(CROP_SIDE), T.RandomHorizontalFlip(), T.Normalize(MEAN, STD)]
+    store = dp.Store(place, **options)
+    settings: dict[str, Any] = {"transforms": recipe, "device": "cpu", "num_threads": threads}
+    return dp.Loader(store, _BATCH, train=True, shuffle="blocks", **settings)
+
+
+def _decoded(recipe: Any, sample: Any) -> tuple[Any, int]:
+    import torch
+    from torchvision.io import decode_image
+
+    file = torch.frombuffer(bytearray(sample["jpg"]), dtype=torch.uint8)
+    return recipe(decode_image(file, mode="RGB")), int(sample["cls"])
+
+
+def _loader(name: str, url: str, folder: Path, size: str, cores: int) -> Iterable[Any]:
+    """The peers use torchvision's fastest recipe: v2 on uint8 tensors."""
+    import torch
+    from torchvision.transforms import v2
+
+    steps = [v2.RandomResizedCrop(CROP_SIDE), v2.RandomHorizontalFlip()]
+    steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, inplace=True)]
+    decode, store = partial(_decoded, v2.Compose(steps)), f"{size}/store"
+    s3 = {"endpoint_url": url, **_KEYS}
+    if name == "local":
+        return _ours(str(folder / store), cores)
+    if name == "http":
+        return _ours(f"{url}/{store}", cores, stream=True)
+    if name == "s3":
+        return _ours(f"s3://{store}", cores, stream=True, storage_options={"client_kwargs": s3})
+    if name == "litdata":
+        import litdata
+
+        dataset = litdata.StreamingDataset(
+            f"s3://{size}/litdata",
+            cache_dir=f"{os.environ['DALI_PIPES_CACHE']}/{size}",
+            shuffle=True,
+            storage_options=s3,
+            transform=decode,
+        )
+        return litdata.StreamingDataLoader(dataset, batch_size=_BATCH, num_workers=cores)
+    import webdataset
+
+    shards = [f"{url}/{store}/{path.name}" for path in sorted((folder / store).glob("*.tar"))]
+    samples = webdataset.WebDataset(shards, shardshuffle=len(shards), empty_check=False)
+    return torch.utils.data.DataLoader(samples.shuffle(1000).map(decode), _BATCH, num_workers=cores)
+
+
+def _turn(name: str, url: str, folder: str, threads: int) -> dict[str, float]:
+    for size in ("small", "large"):
+        start, first, count = time.perf_counter(), 0.0, 0
+        for images, _ in _loader(name, url, Path(folder), size, threads):
+            first, count = first or time.perf_counter() - start, count + len(images)
+    return {"count": count, "rate": count / (time.perf_counter() - start), "first": first}
+
+
+def _prepare(photos: Path, folder: Path, count: int, for_litdata: bool) -> None:
+    files = linked(folder / "files", sorted(photos.absolute().glob("*/*")), count)
+    store = dp.convert("folder", files, folder / "store", shard_size=_SHARD, exif="ignore")
+    if for_litdata:
+        from litdata.streaming import Cache
+
+        (folder / "litdata").mkdir()
+        cache = Cache(str(folder / "litdata"), chunk_bytes=_SHARD)
+        for row, (file, label) in enumerate(iter(dp.Dataset(store, load_bytes=True))):
+            cache[row] = {"jpg": file, "cls": int(label)}
+        cache.done()
+        cache.merge()
+
+
+def main(
+    photos: Path, count: int, rounds: int, threads: int, names: list[str], scratch: Path
+) -> None:
+    for size, length in (("small", _WARM_UP), ("large", count)):
+        _prepare(photos, scratch / size, length, "litdata" in names)
+    os.sync()
+    module = [sys.executable, "-m"]
+    serve = [*module, "dali_pipes.tools.bench.slow_server", str(scratch), str(_DELAY)]
+    turns: dict[str, list[dict[str, float]]] = {name: [] for name in names}
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = (server.stdout or io.StringIO()).readline().strip()
+            for name in names * rounds:
+                job = json.dumps([name, url, str(scratch), threads])
+                command = [*module, "dali_pipes.tools.bench.streaming", "", "--turn", job]
+                env = {**os.environ, "DALI_PIPES_CACHE": str(scratch / "cache")}
+                env |= {"AWS_EC2_METADATA_DISABLED": "true", "LITDATA_DISABLE_VERSION_CHECK": "1"}
+                turn = json.loads(subprocess.check_output(command, env=env).splitlines()[-1])
+                if turn["count"] != count:
+                    raise dp.DaliPipesError(f"{name} gave {turn['count']:,} of {count:,} samples.")
+                turns[name].append(turn)
+                shutil.rmtree(scratch / "cache", ignore_errors=True)
+        finally:
+            server.kill()
+    for name, own in turns.items():
+        ratios = [a["rate"] / b["rate"] for a, b in zip(own, turns[names[0]], strict=True)]
+        rate, first = (statistics.median(turn[key] for turn in own) for key in ("rate", "first"))
+        print(
+            f"{name}: {rate:,.0f} a second, first batch after {first:.2f} s, "
+            f"{statistics.median(ratios):.2f} of {names[0]} "
+            f"({min(ratios):.2f} to {max(ratios):.2f})"
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--photos", type=int, default=32_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--threads", type=int, default=usable_cores())
+    parser.add_argument("--contender", action="append", choices=_CONTENDERS)
+    parser.add_argument("--turn", type=json.loads, help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if given.turn:
+        print(json.dumps(_turn(*given.turn)))
+    else:
+        with tempfile.TemporaryDirectory() as temporary:
+            chosen = given.contender or list(_CONTENDERS)
+            main(given.folder, given.photos, given.rounds, given.threads, chosen, Path(temporary))

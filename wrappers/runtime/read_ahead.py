@@ -1,0 +1,89 @@
+"""Telling a streamed store which bytes the coming steps will read.
+
+The steps are taken in stretches, and one stretch is fetched while the one before it is used. The
+longer a stretch, the longer its runs of bytes, and the fewer the requests. The first ones are
+short, so that the first batch waits for little more than its own samples.
+"""
+
+import itertools
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from dali_pipes.sampling import ShuffleSchedule, Step
+from dali_pipes.store.fetcher import runs
+from dali_pipes.wrappers.config import Config
+from dali_pipes.wrappers.runtime import devices
+
+_FIRST_STEPS, _GROWTH = 4, 4
+#: The most bytes in a stretch of all ranks together, unless that leaves a rank less than the least.
+_MOST_BYTES, _LEAST_BYTES = 4 << 30, 256 << 20
+#: Each run is a memory map, of which Linux allows a process 65,530.
+_MOST_RUNS = 8192
+#: The stretches that the cache holds for each rank: two, and the one that they share blocks with.
+_HELD = 3
+#: With less than this for each lane of a block shuffle, requests would be too many to keep up.
+_LEAST_RUN = 256 << 10
+
+
+class _Stretch(NamedTuple):
+    steps: list[Step]
+    #: Keeps the bytes.
+    held: object
+
+
+def read_ahead(steps: Iterator[Step], config: Config) -> Iterator[Step]:
+    """The same steps. Closing the iterator drops whatever has not been fetched yet."""
+    world_size = config.sharding().world_size
+    room = min(stream.room for stream in config.streams) // (_HELD * _ranks_here(config))
+    most = min(max(_MOST_BYTES // world_size, _LEAST_BYTES), room)
+    listed: list[tuple[Step, np.ndarray]] = []
+
+    def stretch(count: int) -> _Stretch:
+        more = itertools.islice(steps, max(count - len(listed), 0))
+        listed.extend((step, config.pipeline.places(step, config.targets.kinds)) for step in more)
+        if not (count := min(count, len(listed))):
+            return _Stretch([], None)
+        while True:
+            places = np.concatenate([places for _, places in listed[:count]])
+            _, starts, stops = runs(places).T
+            excess = max((stops - starts).sum() / max(most, 1), len(starts) / _MOST_RUNS)
+            if excess <= 1 or count == 1:
+                break
+            count = max(int(count / excess * 0.95), 1)
+        chosen, listed[:count] = listed[:count], []
+        return _Stretch([step for step, _ in chosen], config.source.fetch_ahead(places))
+
+    with ThreadPoolExecutor(1, "dali-pipes read-ahead") as helper:
+        current = stretch(_FIRST_STEPS)
+        yield from current.steps
+        current = stretch(2 * _FIRST_STEPS)
+        wait = _FIRST_STEPS  # so that a look at the first batch fetches little
+        while current.steps:
+            yield from current.steps[:wait]
+            coming = helper.submit(stretch, _GROWTH * len(current.steps))
+            yield from current.steps[wait:]
+            current, wait = coming.result(), 0
+
+
+def check_cache(config: Config) -> None:
+    """Refuse a `cache_limit` within which the order cannot be read ahead."""
+    sharding, schedule = config.sharding(), config.schedule
+    blocks = schedule.blocks if isinstance(schedule, ShuffleSchedule) else None
+    share = _ranks_here(config) / sharding.world_size
+    for stream in config.streams:
+        sample_bytes = stream.size / len(stream)
+        if clips := config.clips:
+            sample_bytes *= min(clips.frames / stream.read_lengths("video.place").mean(), 1)
+        stretch, purpose = sample_bytes * config.batch_size * _ranks_here(config), "these batches"
+        if blocks:
+            count, purpose = schedule.epoch_length, "the block shuffle"
+            run = min(blocks.block_length(count) * blocks.sample_bytes / 12, _LEAST_RUN)
+            stretch = max(stretch, blocks.lanes(count) * run * share)
+        stream.check_room(int(min(_HELD * stretch, stream.size)), purpose)
+
+
+def _ranks_here(config: Config) -> int:
+    return min(devices.local_ranks(), config.sharding().world_size)
