@@ -29,6 +29,7 @@ from dali_pipes.tools.bench.workloads import CROP_SIDE, MEAN, STD
 _BATCH, _DELAY, _SHARD, _WARM_UP = 64, 0.03, 64 << 20, 1200
 _CONTENDERS = ("local", "http", "s3", "litdata", "webdataset")
 _KEYS = {"aws_access_key_id": "bench", "aws_secret_access_key": "bench", "region_name": "us-east-1"}
+_LOOPBACK_ONLY = {"AWS_EC2_METADATA_DISABLED": "true", "LITDATA_DISABLE_VERSION_CHECK": "1"}
 
 
 def _ours(place: str, threads: int, **options: Any) -> Iterable[Any]:
@@ -65,6 +66,8 @@ def _loader(name: str, url: str, folder: Path, size: str, cores: int) -> Iterabl
     if name == "litdata":
         import litdata
 
+        # Its fast S3 client takes only HTTPS, and no argument says otherwise.
+        vars(litdata.streaming.downloader)["_OBSTORE_CLIENT_OPTIONS"]["allow_http"] = True
         dataset = litdata.StreamingDataset(
             f"s3://{size}/litdata",
             cache_dir=f"{os.environ['DALI_PIPES_CACHE']}/{size}",
@@ -118,7 +121,7 @@ def main(
                 job = json.dumps([name, url, str(scratch), threads])
                 command = [*module, "dali_pipes.tools.bench.streaming", "", "--turn", job]
                 env = {**os.environ, "DALI_PIPES_CACHE": str(scratch / "cache")}
-                env |= {"AWS_EC2_METADATA_DISABLED": "true", "LITDATA_DISABLE_VERSION_CHECK": "1"}
+                env |= _LOOPBACK_ONLY
                 turn = json.loads(subprocess.check_output(command, env=env).splitlines()[-1])
                 if turn["count"] != count:
                     raise dp.DaliPipesError(f"{name} gave {turn['count']:,} of {count:,} samples.")
