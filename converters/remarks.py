@@ -48,6 +48,12 @@ _DOUBTS = {
         "mask with ids",
         1,
     ),
+    "hdr": _Doubt(
+        "Videos are HDR, and are not tone-mapped, so their frames look pale; convert them to SDR "
+        "first, as FFmpeg's tonemap filter does"
+    ),
+    "damaged sound": _Doubt("Videos have sound that cannot be decoded, which is silent there"),
+    "ends early": _Doubt("Videos end before their listed end times, and are kept as they are"),
     "repeated key": _Doubt("Keys stand more than once in a shard, and are a sample each time"),
 }
 

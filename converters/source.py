@@ -1,5 +1,6 @@
 """What a converter is given and what it returns."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from dali_pipes.converters import limits
-from dali_pipes.converters.formats.names import is_image_name, is_raster_name
+from dali_pipes.converters.formats.names import is_image_name, is_raster_name, is_video_name
 from dali_pipes.converters.remarks import Tally
 from dali_pipes.errors import OptionError, SourceError
 from dali_pipes.fields import Field, Size
@@ -25,9 +26,12 @@ class Request:
     download: bool
     #: The kinds that the user has named, by field.
     fields: Mapping[str, str] = field(default_factory=dict)
+    of_videos: bool = False
 
     def is_image(self, name: str) -> bool:
-        """Whether a file of this name can be a main image."""
+        """Whether a file of this name can be a main image, or a video where those are wanted."""
+        if self.of_videos:
+            return is_video_name(name)
         return is_raster_name(name) if "image" in self.fields else is_image_name(name)
 
     def existing_root(self) -> Path:
@@ -83,10 +87,10 @@ class Stated(NamedTuple):
 class Sample(NamedTuple):
     """An image and its targets by field name.
 
-    The image is a `Span`, a `MaybeFile`, encoded bytes, a PIL image or a `H×W×C` uint8 array. The
-    targets may be a picklable function of the image's (height, width), which a worker calls.
-    They may be wrapped in `Stated`. Either may be the exception that kept the converter from
-    getting it.
+    The image is a `Span`, a `MaybeFile`, encoded bytes, a PIL image or a `H×W×C` uint8 array, or
+    else it is a `VideoInput`. The targets may be a picklable function of the image's (height,
+    width), which a worker calls. They may be wrapped in `Stated`. Either may be the exception that
+    kept the converter from getting it.
     """
 
     name: str
@@ -111,21 +115,19 @@ class VideoSettings(NamedTuple):
     quality: int = 90
 
 
-class StoredVideo(NamedTuple):
-    """A converted video in a scratch file. `pictures` ends with the frames, of these `lengths`.
+class VideoInput(NamedTuple):
+    """A video file, or a folder with the `frames` of one, of which it has `fps` a second."""
 
-    `times` holds when each frame starts, and when the last one ends.
-    """
+    path: str
+    #: The seconds to keep, counted from the first frame.
+    start: float = 0
+    end: float = math.inf
+    frames: Sequence[str] = ()
+    fps: float = 0
 
-    pictures: Span
-    lengths: list[int]
-    size: tuple[int, int]
-    times: np.ndarray
-    sound: Span | None
-    sample_rate: int
-    channels: int
-    #: The upright size before `short_side`.
-    original: tuple[int, int]
+    @property
+    def files(self) -> list[str]:
+        return [os.path.join(self.path, name) for name in self.frames] or [self.path]
 
 
 @dataclass(frozen=True)

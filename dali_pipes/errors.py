@@ -1,12 +1,14 @@
 """The errors and warnings that users can cause, and the checks that raise them."""
 
 import inspect
+import math
 import operator
 import os
 import traceback
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from numbers import Real
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -79,6 +81,15 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     names = [os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def positive_number(name: str, value: object) -> float | None:
+    """An optional argument, such as a rate."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise OptionError(f"{name} is {value!r}; use a positive number.")
+    return float(value)
 
 
 def one_of(name: str, value: _T, choices: Collection[Any]) -> _T:

@@ -122,13 +122,20 @@ def scenes(stores):
     return dp.convert(native.scenes(), out=stores / "scenes")
 
 
-@pytest.fixture(scope="session", params=["jpeg", "vp9"])
+@pytest.fixture(scope="session", params=["jpeg", "vp9", "source"])
 def videos(stores, request):
     """Videos of 40, 3 and 20 numbered frames, in each stored form."""
     root = stores / f"{request.param}-files"
     for label, count in enumerate((40, 3, 20)):
         clips.write_video(root / f"{label}/v.mp4", clips.numbered(count))
     return dp.convert("video-folder", root, stores / request.param, codec=request.param)
+
+
+@pytest.fixture(scope="session")
+def forms(stores):
+    """Videos of many codecs and containers, kept as their own packets."""
+    root = clips.write_forms(stores / "form-files")
+    return dp.convert("video-folder", root, stores / "forms", codec="source", on_error="raise")
 
 
 @pytest.fixture

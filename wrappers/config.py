@@ -68,6 +68,7 @@ class Config:
     prefetch: int
     hw_decoder_load: float | None
     region_decoding: bool
+    use_nvdec: bool
     #: For dict batches: each key's place among the targets, or None for the image.
     output: Mapping[str, int | None] | None
     batch_transform: Callable[[Any], Any] | None
@@ -87,8 +88,8 @@ class Config:
 
     def compile(self, backend: Backend) -> CompiledPipeline:
         """Lower the transforms to operations, fuse them, and compile them for a back end."""
-        decoder, targets = ImageDecoder(self.source, self.channels, backend), self.targets
-        graph = self._lowered
+        decoder = ImageDecoder(self.source, self.channels, backend, use_nvdec=self.use_nvdec)
+        graph, targets = self._lowered, self.targets
         for node in walk(graph.nodes) if targets.spatial else ():
             check_still(node, backend.device)
         mix = next((node.op for node in walk(graph.nodes) if isinstance(node.op, ops.Mix)), None)

@@ -14,7 +14,10 @@ from dali_pipes.errors import OptionError, StoreError, one_of, warn, without_pil
 from dali_pipes.fields import Field, load_coordinates
 from dali_pipes.fields.rasters import dense_values
 from dali_pipes.graph.decoding import OnesDecoder
+from dali_pipes.sampling import BatchRng, Clips
 from dali_pipes.store import CHANNELS, Store, as_store, bus_errors, row_in
+from dali_pipes.store.videos import clip_places, coded_clip
+from dali_pipes.video.tracks import need_pyav
 from dali_pipes.wrappers.runtime.target_reader import TargetReader
 from dali_pipes.wrappers.runtime.targets import Targets, sample_of
 
@@ -25,6 +28,8 @@ _MOVING = re.compile(
 
 class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
     """Single `(image, target)` samples, for debugging and for arbitrary Python transforms.
+
+    A video comes as a `T×C×H×W` uint8 tensor, or with `backend="numpy"` as `T×H×W×C`.
 
     Args:
         store: A `Store`, or its path.
@@ -40,6 +45,8 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
             moves pixels, so that masks, boxes and points move too.
         tv_tensors: Give boxes, masks and points as torchvision's `tv_tensors`, which its v2
             transforms move.
+        clips: For videos: a dict of `Loader`'s arguments that choose frames, such as
+            `{"segments": 8}`. Items are then its clips in evaluation. By default, whole videos.
 
     Example:
         >>> image, label = dp.Dataset("stores/train")[0]
@@ -58,11 +65,17 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         target_keys: Sequence[str] | Mapping[str, str] | None = None,
         transforms: Callable[[Any, Any], tuple[Any, Any]] | None = None,
         tv_tensors: bool = False,
+        clips: Mapping[str, float] | None = None,
     ) -> None:
         self.store = as_store(store)
         self._source = source = self.store.source
-        if self._source.images.is_video:
-            raise OptionError(f"{source.title} holds videos, which only Loader cuts into clips.")
+        for name in clips or ():
+            one_of("A key of clips", name, Clips.OPTIONS)
+        self._clips = Clips.of(source, False, **clips) if clips else None
+        if source.images.is_video and load_bytes:
+            raise OptionError(f"load_bytes is for images, but {source.title} holds videos.")
+        if source.images.is_video and source.images.storage != "frames":
+            need_pyav(f"A Dataset of {source.title}")
         self.transform, self.target_transform = transform, target_transform
         self.classes = self.store.classes
         self._mode = one_of("mode", mode or self._source.images.mode, CHANNELS)
@@ -78,14 +91,19 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
             )
 
     def __len__(self) -> int:
-        return len(self.store)
+        return len(self.store if self._clips is None else self._clips)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        rows = np.array([row_in(self.store, index)])
+        rows, frames = self._located(index)
         self._source.check_unchanged()
         try:
-            image = self._bytes(rows) if self._load_bytes else self._delivered(self._image(rows))
-            target = self._target(rows)
+            if frames is not None:
+                image = self._video(rows[0], frames[0])
+            else:
+                image = (
+                    self._bytes(rows) if self._load_bytes else self._delivered(self._image(rows))
+                )
+            target = self._target(rows, frames)
         finally:
             if bus_errors.cut:
                 self._source.check_unchanged()
@@ -101,7 +119,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
             basename: Give only the file's own name.
             absolute: Give its whole path.
         """
-        return self.store.filename(i, basename, absolute)
+        return self.store.filename(self._located(i)[0][0], basename, absolute)
 
     def filenames(self, basename: bool = False, absolute: bool = False) -> list[str]:
         """The `filename` of every sample.
@@ -110,9 +128,36 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
             basename: Give only each file's own name.
             absolute: Give whole paths.
         """
-        return self.store.filenames(basename, absolute)
+        names = self.store.filenames(basename, absolute)
+        return names if self._clips is None else [names[row] for row in self._clips.rows()]
 
-    def _target(self, rows: np.ndarray) -> Any:
+    def _located(self, index: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """An item's row, and for video its frames, each as a batch of one."""
+        numbers = np.array([row_in(self, index)])
+        if self._clips is not None:
+            return self._clips.cut(numbers, BatchRng.at(0, 0, numbers))
+        if not self._source.images.is_video:
+            return numbers, None
+        return numbers, np.arange(len(self._source.read_row("video.place", numbers[0])))[None]
+
+    def _video(self, row: int, frames: np.ndarray) -> Any:
+        source = self._source
+        if source.images.storage == "frames":
+            files = source.read_bytes(clip_places(source, row, frames))
+            images = [self._opened(file, row) for file in files]
+        else:
+            images = list(map(Image.fromarray, coded_clip(source, row, frames).decode()))
+        video = np.stack([np.atleast_3d(np.asarray(one.convert(self._mode))) for one in images])
+        if self._backend == "numpy":
+            return video
+        tensor = torch.from_numpy(video).permute(0, 3, 1, 2)
+        if self._tv_tensors:
+            from torchvision import tv_tensors
+
+            return tv_tensors.Video(tensor)
+        return tensor
+
+    def _target(self, rows: np.ndarray, frames: np.ndarray | None) -> Any:
         targets, source, sizes = self._targets, self._source, self._source.read_sizes(rows)
         outputs: dict[str, Any] = {}
         for mask in targets.masks:
@@ -127,7 +172,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
                 image = self._decoded(kind.stem, rows).convert(self._mode)
                 outputs[kind.name] = [self._delivered(image)]
         coordinates = load_coordinates(targets.spatial, source, rows)
-        batch = targets.read(TargetReader(source, rows, coordinates, outputs, sizes))
+        batch = targets.read(TargetReader(source, rows, coordinates, outputs, sizes, frames))
         if self._tv_tensors:
             from torchvision import tv_tensors
 
@@ -161,13 +206,16 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         return dense_values(file, height, width, field.shape[0]).astype(np.float32)
 
     def _decoded(self, stem: str, rows: np.ndarray) -> Image.Image:
+        return self._opened(self._source.read_files(stem, rows)[0], rows[0])
+
+    def _opened(self, file: np.ndarray, row: int) -> Image.Image:
         try:
             with without_pillow_warnings():
-                image = Image.open(io.BytesIO(self._source.read_files(stem, rows)[0].tobytes()))
+                image = Image.open(io.BytesIO(file.tobytes()))
             image.load()
             return image
         except (OSError, SyntaxError, ValueError) as error:
             raise StoreError(
-                f"{self.store.filename(rows[0])} in {self._source.title} cannot be decoded "
+                f"{self.store.filename(row)} in {self._source.title} cannot be decoded "
                 f"({error}); Store.verify() names the damaged files."
             ) from error

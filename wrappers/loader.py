@@ -23,6 +23,7 @@ from dali_pipes.store.views import checked_rows
 from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.compat.from_torchvision import translated
 from dali_pipes.transforms.windows import tiling_of
+from dali_pipes.video.tracks import need_pyav
 from dali_pipes.wrappers.agreement import check_agreement, loader_name
 from dali_pipes.wrappers.attributes import NoEffectError, RankSampler, dataset_of
 from dali_pipes.wrappers.config import GRAPH_TYPES, Config
@@ -90,6 +91,10 @@ class Loader:
         step_between_clips: In evaluation, start a clip every n frames. By default they adjoin.
         clips_per_video: That many clips of each video, in evaluation evenly spaced.
         output_format: `"TCHW"`, or `"CTHW"` as torchvision's video models take it.
+        segments: Take one frame from each of this many equal parts of the video: a random one in
+            training, and otherwise the middle one.
+        frame_rate: Count frames by time, as if each video had this many a second.
+        video_decoder: `"auto"` uses a GPU's NVDEC where it can, and `"cpu"` never.
 
     Example:
         >>> recipe = [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
@@ -138,6 +143,9 @@ class Loader:
         step_between_clips: int | None = None,
         clips_per_video: int | None = None,
         output_format: str = "TCHW",
+        segments: int | None = None,
+        frame_rate: float | None = None,
+        video_decoder: str = "auto",
     ) -> None:
         self._store = as_store(store)
         source = self._store.source
@@ -157,6 +165,8 @@ class Loader:
             frame_stride=frame_stride,
             step_between_clips=step_between_clips,
             clips_per_video=clips_per_video,
+            segments=segments,
+            frame_rate=frame_rate,
         )
         self._indices = None if indices is None else checked_rows("indices", indices, len(source))
         if batch_sampler is not None and batch_size is not None:
@@ -219,6 +229,7 @@ class Loader:
             prefetch=whole_number("prefetch", prefetch),
             hw_decoder_load=devices.checked_decoder_load(hw_decoder_load),
             region_decoding=bool(region_decoding),
+            use_nvdec=one_of("video_decoder", video_decoder, ("auto", "cpu")) == "auto",
             output=places,
             batch_transform=batch_transform,
             even_batches=bool(even_batches),
@@ -471,13 +482,13 @@ def _translated(
 
 
 def _parts(
-    source: DataSource, recipe: Sequence[Transform], train: bool, **options: int | None
+    source: DataSource, recipe: Sequence[Transform], train: bool, **options: float | None
 ) -> Parts | None:
     tiles = tiling_of(recipe)
-    if source.images.is_video:
-        if tiles:
-            raise OptionError(f"Tiles is for images, but {source.title} holds videos.")
-        return Clips.of(source.read_lengths("video.place"), train, **options)
-    if given := [name for name, value in options.items() if value is not None]:
-        raise OptionError(f"{given[0]} is for videos, but {source.title} holds images.")
+    if source.images.is_video and tiles:
+        raise OptionError(f"Tiles is for images, but {source.title} holds videos.")
+    if source.images.storage == "packets":
+        need_pyav(f"Loading {source.title}")
+    if source.images.is_video or any(value is not None for value in options.values()):
+        return Clips.of(source, train, **options)
     return tiles and Tiling(source.read_sizes(), *tiles)

@@ -1,11 +1,8 @@
 """UCF101, HMDB51, Kinetics, and any videos in class folders."""
 
-import importlib.util
-import math
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -26,22 +23,27 @@ from dali_pipes.converters.discovery.classes import (
 from dali_pipes.converters.discovery.downloads import first_file
 from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.formats import delimited, text
+from dali_pipes.converters.formats.names import VIDEO_EXTENSIONS, is_video_name
 from dali_pipes.converters.remarks import Tally
-from dali_pipes.converters.source import Contents, Request, Source, VideoSettings
+from dali_pipes.converters.source import (
+    Contents,
+    Request,
+    Sample,
+    Source,
+    VideoInput,
+    VideoSettings,
+)
 from dali_pipes.errors import (
-    DaliPipesError,
     OptionError,
     SourceError,
     listing,
     one_of,
+    positive_number,
     whole_number,
 )
 from dali_pipes.fields import Field
+from dali_pipes.video.tracks import need_pyav
 
-EXTENSIONS = (
-    *(".mp4", ".avi", ".mkv", ".webm", ".mov", ".m4v", ".mpg", ".mpeg"),
-    *(".ts", ".flv", ".wmv", ".ogv", ".3gp"),
-)
 _SORTED = Labelling(None, "sorted")
 
 
@@ -53,25 +55,27 @@ def settings(
     sample_rate: int | None = None,
 ) -> VideoSettings:
     """The options that all video converters share."""
-    if importlib.util.find_spec("av") is None:
-        raise DaliPipesError("Reading videos needs PyAV: install dali-pipes' extra 'video'.")
-    if frame_rate is not None and not (isinstance(frame_rate, Real) and 0 < frame_rate < math.inf):
-        raise OptionError(f"frame_rate is {frame_rate!r}; use a positive number.")
+    need_pyav("Reading videos")
+    if codec == "source" and frame_rate is not None:
+        raise OptionError(
+            "codec='source' keeps every frame, so it takes frame_rate=None; pass the rate to the "
+            "Loader."
+        )
     return VideoSettings(
-        one_of("codec", codec, ("jpeg", "vp9")),
-        None if frame_rate is None else float(frame_rate),
+        one_of("codec", codec, ("jpeg", "source", "h264", "vp9")),
+        positive_number("frame_rate", frame_rate),
         bool(audio),
         None if sample_rate is None else whole_number("sample_rate", sample_rate),
     )
 
 
-def _with_settings(converter: Callable[..., Source]) -> Callable[..., Source]:
+def with_settings(converter: Callable[..., Source]) -> Callable[..., Source]:
     """Tell the catalog that the converter's `**video` takes the options of `settings`."""
     vars(converter)["more_options"] = settings
     return converter
 
 
-@_with_settings
+@with_settings
 def video_folder(
     request: Request,
     *,
@@ -86,7 +90,7 @@ def video_folder(
     return _in_folders(root, split, labelling, settings(**video))
 
 
-@_with_settings
+@with_settings
 def kinetics(request: Request, *, num_classes: Any = "400", **video: Any) -> Source:
     """Kinetics 400, 600 or 700, in class folders or flat beside their CSV files."""
     one_of("num_classes", str(num_classes), ("400", "600", "700"))
@@ -101,7 +105,7 @@ def kinetics(request: Request, *, num_classes: Any = "400", **video: Any) -> Sou
     found = {
         name: first_file([root / "annotations", root], [f"{name}.csv"]) for name in (split, "train")
     }
-    tree = trees.walk(root / split, _is_video_name)
+    tree = trees.walk(root / split, is_video_name)
     is_flat = 2 * sum(not entry.folders for entry in tree.entries) >= len(tree.entries)
     if (table := found[split]) is None or not is_flat:
         return _in_folders(root / split, split, _SORTED, how)
@@ -118,7 +122,7 @@ def kinetics(request: Request, *, num_classes: Any = "400", **video: Any) -> Sou
     return source_of(root / split, split, videos, names_by_label(labels), how, [table], left_out)
 
 
-@_with_settings
+@with_settings
 def ucf101(
     request: Request,
     *,
@@ -136,7 +140,7 @@ def ucf101(
     return _by_list(root, split, names, lists, [path], fold, settings(**video))
 
 
-@_with_settings
+@with_settings
 def hmdb51(
     request: Request,
     *,
@@ -173,58 +177,88 @@ def source_of(
     **reuse_key: Any,
 ) -> Source:
     """`videos` are file names below `root`, with their labels."""
-    present, absent = [], []
-    for name, label in videos:
-        if (path := on_disk(root / name)).exists():
-            present.append(layouts.sample_of(root, path, {"label": label}))
-        else:
-            absent.append(name)
+    fields = {"label": Field("label", class_names(names))}
+    listed = [(VideoInput(str(on_disk(root / name))), {"label": label}) for name, label in videos]
+    return videos_source(root, split, fields, listed, how, lists, remarks, **reuse_key)
+
+
+def videos_source(
+    root: Path,
+    split: str | None,
+    fields: Mapping[str, Field],
+    videos: Sequence[tuple[VideoInput, Mapping[str, Any]]],
+    how: VideoSettings,
+    lists: Collection[Path] = (),
+    remarks: Tally | None = None,
+    main: Sequence[str] = (),
+    **reuse_key: Any,
+) -> Source:
+    """A source of videos with their targets, of which the `main` ones are the default."""
+    present, absent = list[Sample](), list[Sample]()
+    for video, targets in videos:
+        sample = Sample(video.path.removeprefix(f"{root}/"), video, targets)
+        (present if os.path.exists(video.path) else absent).append(sample)
     if not present:
         what = "no videos"
         if absent:
-            what = f"none of the {len(absent):,} listed videos, such as {absent[0]}"
-        raise SourceError(f"{root} holds {what} (files that end in {listing(EXTENSIONS, 5)}).")
-    fields = {"label": Field("label", class_names(names))}
+            what = f"none of the {len(absent):,} listed videos, such as {absent[0].name}"
+        raise SourceError(
+            f"{root} holds {what} (files that end in {listing(VIDEO_EXTENSIONS, 5)}); folders of "
+            "images convert as 'frame-folder'."
+        )
+    classes = fields["label"].classes if "label" in fields else ()
     if how.audio:
-        fields |= {"audio": Field("audio"), "sample_rate": integers()}
-    left_out = [(name, "it is listed, but the file is not there") for name in absent]
+        keeps_packets = how.codec in ("source", "h264") and how.sample_rate is None
+        sound = Field("coded_audio" if keeps_packets else "audio")
+        fields = {**fields, "audio": sound, "sample_rate": integers()}
     contents = Contents(
         fields,
         present,
         length=len(present),
+        target=main,
         video=how,
-        left_out=left_out,
+        left_out=[(sample.name, "it is listed, but the file is not there") for sample in absent],
         remarks=remarks or Tally(),
     )
-    files = [*(sample.image.path for sample in present), *lists]
-    reuse_key = {**how._asdict(), "classes": fields["label"].classes, **reuse_key}
+    files = [*(file for sample in present for file in sample.image.files), *lists]
+    reuse_key = {**how._asdict(), "classes": classes, **reuse_key}
     return Source(root, split, files, lambda _: contents, reuse_key)
 
 
-def _is_video_name(name: str) -> bool:
-    return name.lower().endswith(EXTENSIONS)
-
-
-def _in_folders(root: Path, split: str | None, labelling: Labelling, how: VideoSettings) -> Source:
-    if not root.is_dir():
-        raise SourceError(f"{root} is a file, not a folder of videos.")
+def in_class_folders(
+    root: Path,
+    split: str | None,
+    labelling: Labelling,
+    how: VideoSettings,
+    tree: trees.Tree,
+    video_of: Callable[[str], VideoInput],
+    **reuse_key: Any,
+) -> Source:
+    """The tree's entries are videos, which `video_of` gives by name."""
     training = training_classes(root)
-    tree, _, objection = classified(
-        trees.walk(root, _is_video_name), root, labelling, training, True
-    )
+    tree, _, objection = classified(tree, root, labelling, training, True)
     labels = (
         labelling.labels(tree.folders, training)
         if objection
         else checked_labels(tree, root, labelling, training)
     )
     videos = [
-        (name, labels[folders[0]] if folders else -1)
+        (video_of(name), {"label": labels[folders[0]] if folders else -1})
         for name, folders, _ in tree.entries
         if not folders or folders[0] in labels
     ]
-    left_out, names = Tally.of_files(entry.name for entry in tree.others), names_by_label(labels)
-    found = source_of(root, split, videos, names, how, (), left_out, **labelling.reuse_key)
+    fields = {"label": Field("label", class_names(names_by_label(labels)))}
+    left_out = Tally.of_files(entry.name for entry in tree.others)
+    reuse_key |= labelling.reuse_key
+    found = videos_source(root, split, fields, videos, how, (), left_out, **reuse_key)
     return replace(found, objection=objection)
+
+
+def _in_folders(root: Path, split: str | None, labelling: Labelling, how: VideoSettings) -> Source:
+    if not root.is_dir():
+        raise SourceError(f"{root} is a file, not a folder of videos.")
+    tree = trees.walk(root, is_video_name)
+    return in_class_folders(root, split, labelling, how, tree, lambda n: VideoInput(str(root / n)))
 
 
 def _layout(

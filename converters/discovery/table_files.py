@@ -12,6 +12,7 @@ from dali_pipes.converters.source import Request
 from dali_pipes.errors import SourceError, listing
 
 _PATHS = ("path", "filepath", "filename", "file", "imagepath", "imagename", "image", "img")
+_VIDEO_PATHS = (*_PATHS[:4], "videopath", "videoname", "video", "videoid", "clip", "framedir")
 _IDS = ("imageid", "imgid", "idcode", "id")
 _SUFFIXES = {"csv": (".csv", ".tsv"), "parquet": (".parquet",), "jsonl": (".jsonl", ".ndjson")}
 
@@ -41,7 +42,7 @@ def read(path: Path, request: Request, path_column: Any, missing: Collection[str
     elif isinstance(path_column, str):
         table = delimited.read(path, [delimited.title(path_column)], request.is_image)
     else:
-        table = delimited.read(path, _PATHS + _IDS, request.is_image)
+        table = delimited.read(path, _titles(request) + _IDS, request.is_image)
     for row, (_, cells) in enumerate(table.rows if missing else ()):
         for at in [at for at, cell in enumerate(cells) if cell in missing]:
             cells[at] = ""
@@ -54,7 +55,8 @@ def path_column(table: Table, declared: Collection[int], request: Request) -> in
     first = enumerate(table.rows[0][1])
     by_content = [at for at, cell in first if request.is_image(cell) and at not in declared]
     by_title, by_id = (
-        [table.titles.index(n) for n in own if n in table.titles] for own in (_PATHS, _IDS)
+        [table.titles.index(n) for n in own if n in table.titles]
+        for own in (_titles(request), _IDS)
     )
     both = [at for at in by_title if at in by_content]
     if len(candidates := both or by_content or by_title or by_id[:1]) != 1:
@@ -77,12 +79,16 @@ def training_path(path: Path) -> Path | None:
     return None
 
 
+def _titles(request: Request) -> tuple[str, ...]:
+    return _VIDEO_PATHS if request.of_videos else _PATHS
+
+
 def _tables_in(folder: Path, name: str) -> dict[str, Path]:
     files = [
         p for p in sorted(folder.glob("[!.]*")) if p.suffix.lower() in sum(_SUFFIXES.values(), ())
     ]
     files = [path for path in files if "submission" not in path.name.lower()] or files
-    for wanted in (_SUFFIXES[name], *_SUFFIXES.values()):  # the named format comes first
+    for wanted in (_SUFFIXES.get(name, ()), *_SUFFIXES.values()):  # the named format comes first
         if found := {path.stem: path for path in files if path.suffix.lower() in wanted}:
             return found
     return {}

@@ -20,15 +20,16 @@ _BOOKKEEPING = re.compile(
 
 
 def main_columns(
-    table: Table, given: Any, files: int, kinds: Mapping[int, str], has_classes: bool
+    table: Table, given: Any, keys: list[int], kinds: Mapping[int, str], has_classes: bool
 ) -> tuple[list[int], list[int]]:
     """The columns that make the label, or else those that are the main target as they stand.
 
-    `kinds` are the declared ones by column. `has_classes` is set if an option is about classes.
+    `keys` are the columns that name a row's file, and `kinds` the declared ones by column.
+    `has_classes` is set if an option is about classes.
     """
     if given is None:
         given = [at for at, kind in kinds.items() if kind == "label"][:1] or None
-    labels = _label_columns(table, given, files, kinds, has_classes)
+    labels = _label_columns(table, given, keys, kinds, has_classes)
     if len(labels) == 1 and not has_classes:
         (at,) = labels
         if at not in kinds and (line := _free_text(table, at)):
@@ -41,7 +42,7 @@ def main_columns(
         return (labels, []) if kind == "label" else ([], labels)
     if labels:
         return labels, []
-    main = _candidates(table, [files])
+    main = _candidates(table, keys)
     if main and has_classes:
         raise SourceError(
             f"No column of {table.path} is known to hold classes; pass label_column=."
@@ -61,13 +62,13 @@ def _candidates(table: Table, taken: Collection[int]) -> list[int]:
 
 
 def _label_columns(
-    table: Table, given: Any, files: int, declared: Collection[int], has_classes: bool
+    table: Table, given: Any, keys: list[int], declared: Collection[int], has_classes: bool
 ) -> list[int]:
     """The column of classes, or those with a flag or a share for each class. There may be none."""
     if given is not None:
         names = given if isinstance(given, list | tuple) else [given]
         return [table.column(name) for name in names]
-    others = _candidates(table, [files, *declared])
+    others = _candidates(table, [*keys, *declared])
     named = titled_label(table, others)
     if len(named) == 1:
         return named

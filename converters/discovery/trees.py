@@ -62,7 +62,7 @@ def walk(root: Path, wanted: Callable[[str], bool] = is_image_name) -> Tree:
     tree = Tree([], set(map(normalized, names)))
     for folder, folders in places:
         prefix = f"{folder.relative_to(root)}/" if folders else ""
-        for file in _names(folder):
+        for file in file_names(folder):
             entry = Entry(prefix + file, folders, Span(os.path.join(folder, file)))
             (tree.entries if wanted(file) else tree.others).append(entry)
     return tree
@@ -132,7 +132,7 @@ def _ignored(item: os.DirEntry[str]) -> bool:
     return is_clutter(item.name) or manifest.is_store(Path(item.path))
 
 
-def _names(folder: Path) -> list[str]:
+def file_names(folder: Path) -> list[str]:
     with os.scandir(folder) as found:
         return sorted(
             item.name

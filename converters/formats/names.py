@@ -7,6 +7,10 @@ EXTENSIONS = (
 )
 #: The files that only the kind `dense` reads.
 DENSE_EXTENSIONS = (".npy", ".npz", ".flo", ".pfm")
+VIDEO_EXTENSIONS = (
+    *(".mp4", ".avi", ".mkv", ".webm", ".mov", ".m4v", ".mpg", ".mpeg"),
+    *(".ts", ".flv", ".wmv", ".ogv", ".3gp"),
+)
 
 
 def is_image_name(name: str) -> bool:
@@ -20,3 +24,7 @@ def is_raster_name(name: str) -> bool:
 def is_list_name(name: str) -> bool:
     """Whether it may be a text file that lists images with their labels."""
     return name.lower().endswith((".csv", ".tsv", ".txt", ".json", ".jsonl", ".xml"))
+
+
+def is_video_name(name: str) -> bool:
+    return name.lower().endswith(VIDEO_EXTENSIONS)

@@ -1,121 +1,164 @@
-"""One video as it will be stored. Its bytes wait in a scratch file, however long it is."""
+"""Encoding a video's frames anew. The bytes go to a scratch file, however long it is."""
 
+import io
 import itertools
-import tempfile
-import wave
+import os
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
-from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import av
+import msgspec
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from dali_pipes.converters.source import Span, StoredVideo, VideoSettings
-from dali_pipes.converters.writing import video_reading
-from dali_pipes.converters.writing.images import encode, shrunk_size
-from dali_pipes.store import ivf
+from dali_pipes.converters.source import Span, VideoInput, VideoSettings
+from dali_pipes.converters.writing import images, video_reading
+from dali_pipes.converters.writing.field_files import naming
+from dali_pipes.converters.writing.video_reading import Timed
+from dali_pipes.errors import SourceError
+from dali_pipes.fields import Size
+from dali_pipes.video import ivf
+from dali_pipes.video.tracks import Display, Track
 
 
-def prepare(
-    path: str, settings: VideoSettings, short_side: int | None, scratch: Path
-) -> StoredVideo:
+class Pictures(NamedTuple):
+    """`places` has each frame's (offset, length) in the scratch file, as in `video.place`."""
+
+    places: np.ndarray
+    #: When each frame starts, and when the last one ends, on the source's clock.
+    times: list[float]
+    size: Size
+    #: The upright size before `short_side`.
+    original: Size
+    track: Track | None = None
+
+
+class _Frame(NamedTuple):
+    """`content` is an image, or for JPEG frames perhaps the finished file."""
+
+    content: Any
+    size: Size
+    original: Size
+
+
+def encode(
+    video: VideoInput,
+    settings: VideoSettings,
+    given: images.Settings,
+    spool: IO[bytes],
+    remarks: set[str],
+) -> Pictures:
     times: list[float] = []
-    original: list[int] = []
 
-    def pictures(container: Any) -> Iterator[Image.Image]:
-        size, turns, mirrored = None, 0, False
-        for frame, start, end in video_reading.frames(container, settings.frame_rate):
-            if size is None:  # the first frame settles both for all
-                size = frame.width, frame.height
-                size = shrunk_size(size, short_side) or size
-                if settings.codec == "vp9":  # NVDEC takes even sizes only
-                    size = (max(size[0] & ~1, 2), max(size[1] & ~1, 2))
-                turns, mirrored = round(frame.rotation / 90) % 4, video_reading.is_mirrored(frame)
-                original[:] = (frame.height, frame.width)[:: -1 if turns % 2 else 1]
-            times[-1:] = [start, end]
-            pixels = frame.to_ndarray(
-                format="rgb24",
-                width=size[0],
-                height=size[1],
-                interpolation="BICUBIC" if size != (frame.width, frame.height) else None,
-            )
-            yield Image.fromarray(np.rot90(pixels[::-1] if mirrored else pixels, turns))
+    def contents(frames: Iterator[Timed]) -> Iterator[Any]:
+        for frame, *span in frames:
+            times[-1:] = span
+            yield frame.content
 
-    with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as spool:
-        try:
-            with video_reading.opened(path) as container:
-                images = pictures(container)
-                first = next(images)
-                write = _write_vp9 if settings.codec == "vp9" else _write_jpegs
-                lengths = write(itertools.chain([first], images), first.size, settings, spool)
-            end = spool.tell()
-            rate, channels = (
-                _write_sound(path, times, settings, spool) if settings.audio else (0, 0)
+    frames = (_from_images if video.frames else _from_file)(video, settings, given, remarks)
+    first = next(frames)
+    _, size, original = first.frame
+    write = {"jpeg": _write_jpegs, "vp9": _write_vp9, "h264": _write_h264}[settings.codec]
+    quality = given.quality or settings.quality
+    places = write(contents(itertools.chain([first], frames)), size, quality, spool)
+    track = Track("h264", display=Display(*size[::-1]), plain_size=size[::-1])
+    return Pictures(places, times, size, original, track if settings.codec == "h264" else None)
+
+
+def _from_file(
+    video: VideoInput, settings: VideoSettings, given: images.Settings, remarks: set[str]
+) -> Iterator[Timed]:
+    display, reformatter = None, VideoReformatter()
+    with video_reading.opened_at(video) as (container, first, last):
+        timed = video_reading.within(video_reading.frames(container), first, last, remarks)
+        for frame, start, end in video_reading.at_rate(timed, settings.frame_rate):
+            if display is None:
+                full = video_reading.display_of(container, frame, remarks)
+                height, width = _stored_size(
+                    (full.height, full.width), given.short_side, settings.codec
+                )
+                display = msgspec.structs.replace(full, width=width, height=height)
+            image = Image.fromarray(display.pixels(frame, reformatter))
+            yield Timed(_Frame(image, display.upright, full.upright), start, end)
+
+
+def _from_images(
+    video: VideoInput, settings: VideoSettings, given: images.Settings, remarks: set[str]
+) -> Iterator[Timed]:
+    """JPEG files keep their bytes, unless they are shrunk or `quality` makes them lighter."""
+    as_jpeg, original = settings.codec == "jpeg", None
+    how = replace(given, short_side=None, encoding="jpeg" if as_jpeg else "raw", exif="apply")
+    how, short_side = how if as_jpeg else replace(how, quality=None), given.short_side
+
+    def stored_size(size: Size) -> Size:
+        return _stored_size(size, short_side, settings.codec)
+
+    every = (Timed(f, n / video.fps, (n + 1) / video.fps) for n, f in enumerate(video.files))
+    timed = video_reading.within(every, video.start, video.end, remarks)
+    for path, start, end in video_reading.at_rate(timed, settings.frame_rate):
+        with naming("frame", Span(path)):
+            image = images.prepare(
+                Span(path), how, stored_size if short_side or not as_jpeg else None
             )
-        except BaseException:
-            Path(spool.name).unlink()
-            raise
-        sound = Span(spool.name, end, spool.tell() - end) if channels else None
-    clock = np.array(times) - times[0]
-    return StoredVideo(
-        Span(spool.name, 0, end),
-        lengths,
-        first.size[::-1],
-        clock,
-        sound,
-        rate,
-        channels,
-        (original[0], original[1]),
+        if (original := original or image.original) != image.original:
+            raise SourceError(
+                f"its frame {os.path.basename(path)} has the height and width {image.original}, "
+                f"but the first has {original}"
+            )
+        remarks.update(image.remarks)
+        data = image.data.read() if isinstance(image.data, Span) else image.data
+        content = data if as_jpeg else Image.open(io.BytesIO(data))
+        yield Timed(_Frame(content, image.size, original), start, end)
+
+
+def _stored_size(size: Size, short_side: int | None, codec: str) -> Size:
+    """4:2:0 video, and NVDEC, take even sizes only."""
+    height, width = images.shrunk_size(size, short_side) or size
+    return (height, width) if codec == "jpeg" else (max(height & ~1, 2), max(width & ~1, 2))
+
+
+def _write_jpegs(frames: Iterator[Any], size: Size, quality: int, spool: IO[bytes]) -> np.ndarray:
+    files = (
+        f if isinstance(f, bytes) else images.encode(f, "JPEG", quality=quality) for f in frames
     )
+    return np.array([(spool.tell(), spool.write(file)) for file in files])
 
 
-def _write_jpegs(
-    images: Iterator[Image.Image], size: tuple[int, int], settings: VideoSettings, spool: IO[bytes]
-) -> list[int]:
-    return [spool.write(encode(image, "JPEG", quality=settings.quality)) for image in images]
+def _write_vp9(frames: Iterator[Any], size: Size, quality: int, spool: IO[bytes]) -> np.ndarray:
+    spool.write(ivf.header(*size[::-1]))
+    crf = min(63, round(20 + (100 - quality) * 0.9))
+    options = {"crf": crf, "auto-alt-ref": 0, "lag-in-frames": 0, "cpu-used": 5}
+    return _write_packets("libvpx-vp9", options, frames, size, spool)
 
 
-def _write_vp9(
-    images: Iterator[Image.Image], size: tuple[int, int], settings: VideoSettings, spool: IO[bytes]
-) -> list[int]:
-    """One packet a frame, and a key frame at every multiple of `ivf.GROUP`."""
-    encoder: Any = av.CodecContext.create("libvpx-vp9", "w")
-    encoder.width, encoder.height, encoder.pix_fmt = *size, "yuv420p"
+def _write_h264(frames: Iterator[Any], size: Size, quality: int, spool: IO[bytes]) -> np.ndarray:
+    crf = min(51, round(19 + (100 - quality) * 0.4))
+    options = {"crf": crf, "preset": "veryfast", "bf": 0, "sc_threshold": 0}
+    starts, lengths = _write_packets("libx264", options, frames, size, spool).T
+    keys = starts[np.arange(len(starts)) // ivf.GROUP * ivf.GROUP]
+    return np.column_stack([keys, starts + lengths - keys])
+
+
+def _write_packets(
+    name: str, options: dict[str, Any], frames: Iterator[Any], size: Size, spool: IO[bytes]
+) -> np.ndarray:
+    """One record a frame, in order, and a key frame at every multiple of `ivf.GROUP`."""
+    encoder: Any = av.CodecContext.create(name, "w")
+    encoder.height, encoder.width, encoder.pix_fmt = *size, "yuv420p"
     encoder.time_base, encoder.thread_count, encoder.bit_rate = Fraction(1, ivf.RATE), 1, 0
-    encoder.options = {
-        "crf": str(min(63, round(20 + (100 - settings.quality) * 0.9))),
-        "g": str(ivf.GROUP),
-        "keyint_min": str(ivf.GROUP),
-        "auto-alt-ref": "0",
-        "lag-in-frames": "0",
-        "cpu-used": "5",
-    }
-    spool.write(ivf.header(*size))
-    lengths = []
-    for number, image in enumerate(images):
-        frame = av.VideoFrame.from_image(image).reformat(format="yuv420p")
-        frame.pts = number
-        (packet,) = encoder.encode(frame)
-        assert packet.is_keyframe or number % ivf.GROUP
-        lengths.append(spool.write(ivf.record(bytes(packet), number)))
-    return lengths
-
-
-def _write_sound(
-    path: str, times: list[float], settings: VideoSettings, spool: IO[bytes]
-) -> tuple[int, int]:
-    """A WAV file that starts with the first frame. Gives its rate and channels, or zeros."""
-    with video_reading.opened(path) as container:
-        if not container.streams.audio:
-            return 0, 0
-        pieces = video_reading.sound(container, times[0], times[-1], settings.sample_rate)
-        if (first := next(pieces, None)) is None:
-            return 0, 0
-        rate, channels = first[0], first[1].shape[1]
-        with wave.open(spool, "wb") as file:
-            file.setparams((channels, 2, rate, 0, "NONE", ""))
-            for _, samples in itertools.chain([first], pieces):
-                file.writeframesraw(samples.tobytes())
-    return rate, channels
+    options = {**options, "g": ivf.GROUP, "keyint_min": ivf.GROUP}
+    encoder.options = {key: str(value) for key, value in options.items()}
+    reformatter, places = VideoReformatter(), list[tuple[int, int]]()
+    for number, image in enumerate(itertools.chain(frames, [None])):
+        frame = None
+        if image is not None:
+            frame = av.VideoFrame.from_ndarray(np.asarray(image))
+            frame = reformatter.reformat(frame, format="yuv420p", threads=1)
+            frame.pts = number
+        for packet in encoder.encode(frame):
+            assert packet.pts == len(places) and (packet.is_keyframe or packet.pts % ivf.GROUP)
+            places.append((spool.tell(), spool.write(ivf.record(bytes(packet), packet.pts))))
+    return np.array(places)

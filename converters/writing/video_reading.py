@@ -1,16 +1,21 @@
-"""A video file's frames and sound, on one clock, in constant memory."""
+"""A video file's frames with their times, in constant memory."""
 
 import heapq
+import itertools
+import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import av
 import numpy as np
+from av.video.frame import PictureType
 
 from dali_pipes.converters.formats.sniff import really_at
+from dali_pipes.converters.source import VideoInput
 from dali_pipes.errors import SourceError
+from dali_pipes.video.tracks import Display
 
 #: Containers only. FFmpeg would also take pictures, text, and playlists that name other files.
 _OPTIONS = {
@@ -25,8 +30,12 @@ ANY_METADATA: dict[str, Any] = (
 _REORDER = 4
 #: How far a video may fall short of its header's length, in seconds, before it counts as cut.
 _SLACK = 0.3
-#: Smaller jumps in the sound's time stamps are rounding, not gaps.
-_GAP = 0.03
+#: Containers round times to this many seconds.
+_ROUNDING = 1e-3
+#: The formats whose index makes seeking safe, and how many seconds early it aims.
+_INDEXED, _SEEK_MARGIN = ("mov", "matroska", "avi"), 1.0
+#: The transfer functions PQ and HLG.
+_HDR = 16, 18
 
 
 class Timed(NamedTuple):
@@ -48,66 +57,85 @@ def opened(path: str) -> Iterator[Any]:
             raise SourceError(f"it is cut short or damaged: {error.strerror}") from None
 
 
-def frames(container: Any, rate: float | None) -> Iterator[Timed]:
+def video_stream(container: Any) -> Any:
+    for stream in container.streams.video:
+        if not stream.disposition & stream.disposition.attached_pic:
+            return stream
+    raise SourceError("it has no video stream")
+
+
+@contextmanager
+def opened_at(video: VideoInput) -> Iterator[tuple[Any, float, float]]:
+    """The file, at or before the first frame to keep, and the times to keep on its own clock."""
+    start, end, seeks = -math.inf, math.inf, False
+    if (video.start, video.end) != (0, math.inf):
+        with opened(video.path) as container:
+            origin = next(frames(container)).start
+            start, end = origin + video.start, origin + video.end
+            seek(container, start)
+            with suppress(SourceError, av.FFmpegError):  # not every key frame is a true one
+                frame, time, _ = next(frames(container))
+                seeks = frame.pict_type == PictureType.I and time <= start + _ROUNDING
+    with opened(video.path) as container:
+        if seeks:
+            seek(container, start)
+        yield container, start, end
+
+
+def seek(container: Any, time: float) -> None:
+    """Go to a key frame some way before this time, where that is safe."""
+    time -= _SEEK_MARGIN
+    begun = time > (container.start_time or 0) / av.time_base
+    if begun and container.format.name.startswith(_INDEXED):
+        with suppress(av.FFmpegError):  # a file without its index is read from the start
+            container.seek(int(time * av.time_base))
+
+
+def within(timed: Iterable[Timed], start: float, end: float, remarks: set[str]) -> Iterator[Timed]:
+    """The frames that are on show between these times."""
+    last = None
+    for frame, first, following in timed:
+        if first >= end - _ROUNDING and last is not None:
+            return
+        if following > start + _ROUNDING:
+            yield Timed(frame, max(first, start), last := min(following, end))
+    if last is None:
+        raise SourceError("it ends before its listed start time")
+    if last + _SLACK < end < math.inf:
+        remarks.add("ends early")
+
+
+def at_rate(timed: Iterable[Timed], rate: float | None) -> Iterator[Timed]:
     """Every frame or, given a `rate`, the one on show at each tick from the first frame on."""
     ticks, origin = 0, None
-    for timed in _spanned(container):
+    for one in timed:
         if rate is None:
-            yield timed
+            yield one
             continue
-        origin = timed.start if origin is None else origin
-        while (now := origin + ticks / rate) < timed.end - 1e-3 or not ticks:
-            yield Timed(timed.frame, now, now + 1 / rate)
+        origin = one.start if origin is None else origin
+        while (now := origin + ticks / rate) < one.end - _ROUNDING or not ticks:
+            yield Timed(one.frame, now, now + 1 / rate)
             ticks += 1
 
 
-def sound(
-    container: Any, start: float, end: float, rate: int | None
-) -> Iterator[tuple[int, np.ndarray]]:
-    """The sample rate and `samples×channels` int16 pieces that run from `start` to `end`."""
-    resampler, written = None, 0
-    for frame in _with_end(_sound_frames(container)):
-        if resampler is None and frame is not None:
-            resampler = av.AudioResampler("s16", frame.layout, rate or frame.rate)
-        for piece in resampler.resample(frame) if resampler else ():
-            samples: np.ndarray = piece.to_ndarray().reshape(piece.samples, -1)
-            room = round((end - start) * piece.rate) - written
-            late = 0 if piece.time is None else round((piece.time - start) * piece.rate) - written
-            if not written or abs(late) > _GAP * piece.rate:
-                samples = np.pad(samples[max(-late, 0) :], [(min(max(late, 0), room), 0), (0, 0)])
-            yield piece.rate, samples[:room]
-            written += len(samples[:room])
+def display_of(container: Any, frame: Any, remarks: set[str]) -> Display:
+    """The first frame settles it for all. Pixels that are not square change the width."""
+    aspect = video_stream(container).sample_aspect_ratio or 1
+    width = max(round(frame.width * aspect), 1) if 1 / 4 <= aspect <= 4 else frame.width
+    mirrored = False
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        mirrored = a * d < b * c
+    if frame.color_trc in _HDR:
+        remarks.add("hdr")
+    return Display(width, frame.height, round(frame.rotation / 90) % 4, mirrored)
 
 
-def is_mirrored(frame: Any) -> bool:
-    """Whether the display matrix flips the frame upside down, before it turns it."""
-    matrix = frame.side_data.get("DISPLAYMATRIX")
-    if matrix is None:
-        return False
-    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-    return bool(a * d < b * c)
-
-
-def _sound_frames(container: Any) -> Iterator[Any]:
-    """A packet that cannot be decoded leaves a gap, which becomes silence."""
-    for packet in container.demux(container.streams.audio[0]):
-        with suppress(av.FFmpegError):
-            yield from packet.decode()
-
-
-def _with_end(items: Iterator[Any]) -> Iterator[Any]:
-    yield from items
-    yield None
-
-
-def _spanned(container: Any) -> Iterator[Timed]:
-    """Each frame lasts until the next one starts."""
-    videos = [s for s in container.streams.video if not s.disposition & s.disposition.attached_pic]
-    if not videos:
-        raise SourceError("it has no video stream")
-    stream, last, reached = videos[0], None, [0.0]
+def frames(container: Any, on_packet: Callable[[Any], object] = bool) -> Iterator[Timed]:
+    """Each frame lasts until the next one starts. Its `pts` is the number of its packet."""
+    stream, last, reached = video_stream(container), None, [0.0]
     usual = 1 / float(stream.average_rate or stream.guessed_rate or 25)
-    for frame, time in _in_order(_decoded(container, stream, reached), usual):
+    for frame, time in _in_order(_decoded(container, stream, reached, on_packet), usual):
         if last is not None:
             yield Timed(last[0], last[1], time)
         last = frame, time
@@ -122,8 +150,12 @@ def _spanned(container: Any) -> Iterator[Timed]:
     yield Timed(last[0], last[1], last[1] + usual)
 
 
-def _decoded(container: Any, stream: Any, reached: list[float]) -> Iterator[Any]:
+def _decoded(
+    container: Any, stream: Any, reached: list[float], on_packet: Callable[[Any], object]
+) -> Iterator[tuple[Any, float | None]]:
     """`reached` gets the time at which the last packet of any stream ends."""
+    times: dict[int, float] = {}
+    numbers = itertools.count()
     for packet in container.demux():
         if packet.pts is not None and packet.time_base:
             reached[0] = max(
@@ -132,16 +164,23 @@ def _decoded(container: Any, stream: Any, reached: list[float]) -> Iterator[Any]
         if packet.stream is stream:
             if packet.is_corrupt:
                 raise SourceError("it is cut short or damaged: a frame is incomplete")
-            yield from packet.decode()
+            if packet.size:
+                on_packet(packet)
+                stamp, packet.pts = packet.pts, next(numbers)
+                if stamp is not None:
+                    times[packet.pts] = float(stamp * packet.time_base)
+            yield from ((frame, times.pop(frame.pts, None)) for frame in packet.decode())
 
 
-def _in_order(decoded: Iterator[Any], usual: float) -> Iterator[tuple[Any, float]]:
+def _in_order(
+    decoded: Iterator[tuple[Any, float | None]], usual: float
+) -> Iterator[tuple[Any, float]]:
     waiting: deque[Any] = deque()
     times: list[float] = []
     previous = -usual
-    for frame in _with_end(decoded):
+    for frame, time in itertools.chain(decoded, [(None, None)]):
         if frame is not None:
-            previous = previous + usual if frame.time is None else frame.time
+            previous = previous + usual if time is None else time
             waiting.append(frame)
             heapq.heappush(times, previous)
         while len(waiting) > (0 if frame is None else _REORDER):

@@ -3,91 +3,173 @@
 import logging
 import os
 import shutil
-from collections.abc import Generator
+import tempfile
+from collections.abc import Generator, Mapping
 from functools import partial
-from typing import cast
+from typing import IO, NamedTuple, cast
 
 import numpy as np
 from rich.filesize import decimal
 
-from dali_pipes.converters.source import Sample, Span, StoredVideo, VideoSettings
+from dali_pipes.converters.source import Sample, Span, VideoInput, VideoSettings
+from dali_pipes.converters.writing import video_encoding, video_packets, video_reading, video_sound
 from dali_pipes.converters.writing.depot import Spool
-from dali_pipes.converters.writing.video_encoding import prepare
+from dali_pipes.converters.writing.images import Settings
+from dali_pipes.converters.writing.video_encoding import Pictures
+from dali_pipes.converters.writing.video_sound import Sound
 from dali_pipes.converters.writing.writer import Writer
 from dali_pipes.errors import OptionError
+from dali_pipes.fields import EncodedSample, Field, kind_of
 from dali_pipes.store.manifest import Storage
 
 #: How many videos the estimate of the store's size rests on.
 _FORECAST_AFTER = 8
 _WAV_HEADER = 44
+_STORAGE: dict[str, Storage] = {
+    "jpeg": "frames",
+    "vp9": "vp9",
+    "h264": "packets",
+    "source": "packets",
+}
+
+
+class _Prepared(NamedTuple):
+    """A video in a scratch file. The places of `pictures` count from the start of `video`."""
+
+    video: Span
+    pictures: Pictures
+    audio: Span | None
+    sound: Sound
+    targets: EncodedSample
 
 
 class VideoWriter(Writer):
     _read = _written = 0
 
     def _run(self) -> Generator[int, None, None]:
-        if self.job.settings.encoding != "auto":
-            raise OptionError("encoding= is for images; choose a video's form with codec=.")
-        video = self.contents.video
+        video, given = self.contents.video, self.job.settings
         assert video
-        video = video._replace(quality=self.job.settings.quality or video.quality)
-        work = partial(_prepare, video, self.job.settings.short_side)
+        if given.encoding != "auto":
+            raise OptionError("encoding= is for images; choose a video's form with codec=.")
+        if video.codec == "source" and (given.short_side or given.quality):
+            raise OptionError(
+                "codec='source' encodes nothing, so it takes no short_side or quality; "
+                "codec='h264' does."
+            )
+        work = partial(_prepare, self.contents.fields, video, given)
         yield from self._each(self.contents.samples, work, self._add_video)
 
     def _settle(self) -> Storage:
-        return "vp9" if self.contents.video and self.contents.video.codec == "vp9" else "frames"
+        assert self.contents.video
+        return _STORAGE[self.contents.video.codec]
 
-    def _add_video(self, sample: Sample, video: StoredVideo) -> None:
-        lengths = np.array(video.lengths)
-        starts = video.pictures.length - np.cumsum(lengths[::-1])[::-1]
-        members = {"ivf": video.pictures}
-        if self._settle() == "frames":
-            offsets = (video.pictures.offset + starts).tolist()
-            spans = map(partial(Span, video.pictures.path), offsets, video.lengths)
+    def _add_video(self, sample: Sample, prepared: _Prepared) -> None:
+        video, pictures, audio, sound, targets = prepared
+        storage, field = self._settle(), self.contents.fields.get("audio")
+        members = {"ivf" if storage == "vp9" else "video": video}
+        if storage == "frames":
+            spans = (Span(video.path, video.offset + at, n) for at, n in pictures.places.tolist())
             members = {f"{number:06d}.jpg": span for number, span in enumerate(spans)}
-        fixed = {"label": np.asarray(sample.targets["label"], np.int64)}
-        if "audio" in self.contents.fields:
-            fixed["sample_rate"] = np.asarray(video.sample_rate, np.int64)
-            fixed["audio.channels"] = np.asarray(video.channels, np.int64)
-        sound = {"wav": video.sound} if video.sound else {}
-        places = self._add_row(sample.name, video.size, video.original, members | sound, fixed)
-        self.shards.release(video.pictures)
+        is_wav = field is not None and field.kind == "audio"
+        heard = {"wav" if is_wav else "audio": audio} if audio else {}
+        places = self._add_row(
+            sample.name, pictures.size, pictures.original, members | heard, targets.fixed
+        )
+        self.shards.release(video)
 
         frames = np.array([places[name] for name in members], np.int64)
-        if "ivf" in members:
-            frames = np.column_stack(
-                [np.full_like(starts, frames[0, 0]), frames[0, 1] + starts, lengths]
-            )
-        self.columns.extend_ragged("video.place", frames, [len(frames)])
-        self.columns.extend_ragged("video.times", video.times, [len(video.times)])
-        if "audio" in self.contents.fields:
-            samples = (
-                np.add(places["wav"], (0, _WAV_HEADER, -_WAV_HEADER)) if sound else np.zeros(3)
-            )
-            self.columns.extend("audio.place", samples[None].astype(np.int64))
+        if storage != "frames":
+            frames = np.insert(pictures.places, 0, 0, 1) + frames * (1, 1, 0)
+        fixed, ragged = {}, {"video.place": frames, **targets.ragged}
+        ragged["video.times"] = np.subtract(pictures.times, pictures.times[0])
+        if pictures.track:
+            ragged["video.track"] = pictures.track.as_row()
+        if field is not None and field.kind in ("audio", "coded_audio"):
+            place = np.array(places[min(heard)] if heard else (0, 0, 0), np.int64)
+            header = _WAV_HEADER if heard and is_wav else 0
+            fixed["audio.place"] = np.add(place, (0, header, -header))
+            fixed["audio.channels"] = np.asarray(sound.channels, np.int64)
+            if not is_wav:
+                ragged |= {"audio.track": sound.track.as_row(), "audio.index": sound.entries}
+        self.columns.add_row(fixed, ragged)
         self.counts["frames_in_all"] += len(frames)
-        self._forecast(sample, sum(length + 768 for _, _, length in places.values()))
+        self.remarks.add(sample.name, targets.remarks)
+        self._forecast(sample.image, sum(length + 768 for _, _, length in places.values()))
 
-    def _forecast(self, sample: Sample, written: int) -> None:
+    def _forecast(self, video: VideoInput, written: int) -> None:
         if self.length > _FORECAST_AFTER:
             return
-        self._read += os.path.getsize(sample.image.path)
+        self._read += _size(video)
         self._written += written
         if self.length == min(_FORECAST_AFTER, (self.contents.length or 0) // 2 or 1):
-            total = sum(os.path.getsize(other.image.path) for other in self.contents.samples)
-            growth = self._written / self._read
+            inputs = [other.image for other in self.contents.samples]
+            sizes = {other.path: _size(other) for other in inputs}
+            total = sum(sizes[other.path] for other in inputs)
+            expected = total * self._written / self._read
             logging.getLogger("dali_pipes").info(
-                "Expected size: about %s, %.1f times the source; %s is free. short_side, "
-                "frame_rate, quality, audio=False and codec='vp9' make it smaller.",
-                decimal(round(total * growth)),
-                growth,
+                "Expected size: about %s, %.1f times the source; %s is free. codec='source' keeps "
+                "the source's size, and codec='h264' with short_side is smallest.",
+                decimal(round(expected)),
+                expected / sum(sizes.values()),
                 decimal(shutil.disk_usage(self.folder).free),
             )
 
 
+def _size(video: VideoInput) -> int:
+    return sum(map(os.path.getsize, filter(os.path.exists, video.files)))
+
+
 def _prepare(
-    settings: VideoSettings, short_side: int | None, sample: Sample, spool: Spool
-) -> StoredVideo:
-    video = prepare(sample.image.path, settings, short_side, spool.folder)
-    pictures, sound = (own and spool.keep(own) for own in (video.pictures, video.sound))
-    return video._replace(pictures=cast(Span, pictures), sound=cast(Span | None, sound))
+    fields: Mapping[str, Field], how: VideoSettings, given: Settings, sample: Sample, spool: Spool
+) -> _Prepared:
+    source, remarks = sample.image, set[str]()
+    with tempfile.NamedTemporaryFile(dir=spool.folder, delete=False) as file:
+        try:
+            if how.codec == "source":
+                pictures = video_packets.keep(source, file, remarks)
+            else:
+                pictures = video_encoding.encode(source, how, given, file, remarks)
+            end, sound, values = file.tell(), Sound(), dict(sample.targets)
+            if how.audio:
+                sound = _write_sound(source, pictures, how, fields["audio"], file, remarks)
+                values["sample_rate"] = sound.rate
+            targets = EncodedSample(pictures.original, pictures.size)
+            for name, value in values.items():
+                kind_of(name, fields[name]).write(value, targets)
+        except BaseException:
+            os.unlink(file.name)
+            raise
+        audio = Span(file.name, end, file.tell() - end) if sound.channels else None
+    targets.remarks += sorted(remarks)
+    start = 0 if how.codec == "vp9" else int(pictures.places[0, 0])
+    video = Span(file.name, start, int(pictures.places.sum(1).max()) - start)
+    return _Prepared(
+        cast(Span, spool.keep(video)),
+        pictures._replace(places=pictures.places - (start, 0)),
+        audio and cast(Span, spool.keep(audio)),
+        sound,
+        targets,
+    )
+
+
+def _write_sound(
+    source: VideoInput,
+    pictures: Pictures,
+    how: VideoSettings,
+    field: Field,
+    file: IO[bytes],
+    remarks: set[str],
+) -> Sound:
+    if source.frames:
+        return Sound()
+    start, end = pictures.times[0], pictures.times[-1]
+    with video_reading.opened(source.path) as container:
+        if not container.streams.audio:
+            return Sound()
+        if container.streams.audio[0].codec_context is None:  # FFmpeg has no decoder for it
+            remarks.add("damaged sound")
+            return Sound()
+        video_reading.seek(container, start)
+        if field.kind == "coded_audio":
+            return video_sound.write_packets(container, start, end, file, remarks)
+        return video_sound.write_wav(container, start, end, how.sample_rate, file, remarks)

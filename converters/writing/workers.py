@@ -49,7 +49,7 @@ def prepared(
                 while len(pending) < 4 * workers and (
                     chunk := list(itertools.islice(remaining, size))
                 ):
-                    on_disk = isinstance(chunk[0].image, Span)
+                    on_disk = videos or isinstance(chunk[0].image, Span)
                     size = max(size, largest * on_disk)
                     executor = executor or stack.enter_context(_pool(workers, many and on_disk))
                     with naming_a_death(pending[0][0][0].name if pending else chunk[0].name):

@@ -21,7 +21,7 @@ from dali_pipes.fields.base import (
 )
 from dali_pipes.fields.coordinates import Coordinates
 from dali_pipes.fields.masks import Mask, Planes
-from dali_pipes.fields.media import Audio, Video
+from dali_pipes.fields.media import Audio, CodedAudio, Video
 from dali_pipes.fields.objects import Objects
 from dali_pipes.fields.points import Boxes, Points, Polygons
 from dali_pipes.fields.rasters import Bands, Dense, Flow, Picture, Raster
@@ -35,6 +35,7 @@ KINDS: dict[str, type[Kind]] = {
     "flow": Flow,
     "video": Video,
     "audio": Audio,
+    "coded_audio": CodedAudio,
     "label": Label,
     "array": Array,
     "text": Text,

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.fields.base import Batch, Canvas, ColumnReader, Kind
+from dali_pipes.video import sound
+from dali_pipes.video.tracks import Track
 
 
 class Video(Kind):
@@ -19,21 +21,15 @@ class Audio(Kind):
     def places(
         self, source: ColumnReader, rows: np.ndarray, frames: np.ndarray | None
     ) -> np.ndarray:
-        assert frames is not None
-        columns = (f"{self.name}.channels", f"{self.name}.place", "sample_rate")
-        channels, places, rates = (source.read_column(name, rows) for name in columns)
-        times = [
-            source.read_row("video.times", row)[[own[0], own[-1] + 1]]
-            for row, own in zip(rows, frames, strict=True)
-        ]
-        samples = np.rint(np.array(times) * rates[:, None]).astype(np.int64)
+        channels, places = (self._column(source, own, rows) for own in ("channels", "place"))
+        samples = self._samples(source, rows, frames)
         starts, stops = np.minimum(samples * channels[:, None] * 2, places[:, 2:]).T
         return np.column_stack([places[:, 0], places[:, 1] + starts, stops - starts])
 
     def read(self, batch: Batch) -> Any:
         source = batch.source
         files = source.read_bytes(self.places(source, batch.rows, batch.frames))
-        channels = source.read_column(f"{self.name}.channels", batch.rows).clip(1)
+        channels = self._column(source, "channels", batch.rows).clip(1)
         planes = (
             data.view("<i2").reshape(-1, n).T for data, n in zip(files, channels, strict=True)
         )
@@ -41,3 +37,47 @@ class Audio(Kind):
 
     def draw(self, value: Any, canvas: Canvas) -> None:
         canvas.caption(f"{value.shape[1]:,} samples of sound")
+
+    def _column(self, source: ColumnReader, name: str, rows: np.ndarray) -> np.ndarray:
+        return source.read_column(f"{self.name}.{name}", rows)
+
+    def _samples(
+        self, source: ColumnReader, rows: np.ndarray, frames: np.ndarray | None
+    ) -> np.ndarray:
+        """Each clip's first sample, and the one after its last."""
+        assert frames is not None
+        times = [
+            source.read_row("video.times", row)[[own[0], own[-1] + 1]]
+            for row, own in zip(rows, frames, strict=True)
+        ]
+        rates = source.read_column("sample_rate", rows)
+        return np.asarray(np.rint(np.array(times) * rates[:, None]).astype(np.int64))
+
+
+class CodedAudio(Audio):
+    """The source's own packets. `index` has the first sample and the offset of every few."""
+
+    version = 2
+
+    def places(
+        self, source: ColumnReader, rows: np.ndarray, frames: np.ndarray | None
+    ) -> np.ndarray:
+        places = self._column(source, "place", rows)
+        for place, row, span in zip(places, rows, self._samples(source, rows, frames), strict=True):
+            samples, offsets = source.read_row(f"{self.name}.index", row).T
+            first, last = np.searchsorted(samples, span)
+            # One more entry at the start, as a packet's sound depends on those before it.
+            start, stop = offsets[max(first - 2, 0)], offsets[min(last, len(offsets) - 1)]
+            place[1:] = place[1] + start, stop - start
+        return places
+
+    def read(self, batch: Batch) -> Any:
+        source, rows, sounds = batch.source, batch.rows, []
+        files = source.read_bytes(self.places(source, rows, batch.frames))
+        channels = self._column(source, "channels", rows).clip(1).tolist()
+        spans = self._samples(source, rows, batch.frames)
+        for row, records, count, span in zip(rows, files, channels, spans, strict=True):
+            track = Track.of_row(source.read_row(f"{self.name}.track", row))
+            start, stop = np.minimum(span, source.read_row(f"{self.name}.index", row)[-1, 0])
+            sounds.append(batch.tensor(sound.decode(track, records, count, start, stop)))
+        return sounds

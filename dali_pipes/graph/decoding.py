@@ -1,6 +1,7 @@
 """The start of every pipeline: reading a batch's images and masks, and decoding them."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,9 @@ from dali_pipes.graph.backends.cpu import CpuBackend
 from dali_pipes.graph.builder import GraphBuilder, Inputs
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.ir import ImageSpec
-from dali_pipes.store import DataSource, ivf
-
-#: The shortest and the longest side of a VP9 video that NVDEC decodes.
-_NVDEC_SIDES = 128, 8192
+from dali_pipes.store import DataSource
+from dali_pipes.store.videos import clip_places, coded_clip
+from dali_pipes.video import nvdec
 
 
 class ImageDecoder:
@@ -27,7 +27,12 @@ class ImageDecoder:
     """
 
     def __init__(
-        self, source: DataSource, channels: int, backend: Backend, raster: Raster | None = None
+        self,
+        source: DataSource,
+        channels: int,
+        backend: Backend,
+        raster: Raster | None = None,
+        use_nvdec: bool = True,
     ) -> None:
         self.source, self.backend, images = source, backend, source.images
         self.storage: str = "encoded" if images.storage == "frames" else images.storage
@@ -39,7 +44,7 @@ class ImageDecoder:
             self.input, self._stem, self._field = f"{raster.stem}:images", raster.stem, raster.field
         if self.storage == "array":
             channels = source.read_column("image", np.zeros(1, np.int64)).shape[3]
-        elif self.storage in ("raw", "vp9"):
+        elif self.storage == "raw" or self.takes_clips:
             channels = 3
         elif self.storage == "dense":
             (channels,) = self._field.shape
@@ -56,27 +61,25 @@ class ImageDecoder:
             normalized=dense,
             dense=dense,
         )
-        fits = _NVDEC_SIDES[0] <= min(images.smallest) and max(images.largest) <= _NVDEC_SIDES[1]
-        #: Where VP9 is decoded. One video that NVDEC refuses moves the whole store to the CPU.
-        self.clips_device = backend.device if fits else "cpu"
+        if self.storage == "vp9":  # one video that NVDEC refuses moves the whole store to the CPU
+            use_nvdec &= all(nvdec.fits("vp9", w, h) for h, w in (images.smallest, images.largest))
+        #: Where a decoder of clips leaves their frames.
+        self.clips_device = backend.device if use_nvdec else "cpu"
+
+    @property
+    def takes_clips(self) -> bool:
+        """Whether the plan holds `clips`, which become `images` before the pipeline is fed."""
+        return self.storage in ("vp9", "packets")
 
     def sizes(self, rows: np.ndarray) -> np.ndarray:
         sizes = self.source.read_sizes(rows) * self._field.scale
         return sizes[:, ::-1] if self.sideways else sizes
 
     def places(self, rows: np.ndarray, frames: np.ndarray | None) -> np.ndarray:
-        """Where the images lie, or each frame, or each VP9 clip from its key frame on."""
+        """Where the images or the clips lie."""
         if frames is None:
             return self.source.read_column(f"{self._stem}.place", rows)
-        places = []
-        for row, own in zip(rows, frames, strict=True):
-            stored = self.source.read_row("video.place", row)
-            if self.storage == "vp9":
-                shard, start, _ = stored[own[0] // ivf.GROUP * ivf.GROUP]
-                places.append(np.array([[shard, start, stored[own[-1], 1:].sum() - start]]))
-            else:
-                places.append(stored[own])
-        return np.concatenate(places)
+        return np.concatenate(list(map(partial(clip_places, self.source), rows, frames)))
 
     def plan(self, batch: BatchParams) -> dict[str, Any]:
         source, rows, frames = self.source, batch.sample_rows, batch.frames
@@ -84,12 +87,10 @@ class ImageDecoder:
             return {"images": source.read_column("image", rows)}
         if frames is None:
             files = source.read_files(self._stem, rows)
+        elif self.takes_clips:
+            return {"clips": list(map(partial(coded_clip, source), rows, frames))}
         else:
             files = source.read_bytes(self.places(rows, frames))
-        if frames is not None and self.storage == "vp9":
-            frames = frames - frames[:, :1] // ivf.GROUP * ivf.GROUP
-            clips = list(map(_ivf_file, files, self.sizes(rows).tolist(), frames[:, -1] + 1))
-            return {"clips": clips, "frames": frames.astype(np.int32)}
         if self.storage == "raw":  # a PPM file ends with its bare pixels
             files = [
                 file[-height * width * 3 :].reshape(height, width, 3)
@@ -106,7 +107,7 @@ class ImageDecoder:
     def emit(self, builder: GraphBuilder, region: Inputs | None, packed: bool) -> DataNode:
         if self.storage == "encoded":
             return decode(builder.input(self.input), region, self.spec.channels, self.backend)
-        if self.storage == "vp9" and self.clips_device == "gpu":
+        if self.takes_clips and self.clips_device == "gpu":
             return builder.input("images", layout="HWC", device="gpu")
         images = builder.to_device(builder.input(self.input, layout="FHWC" if packed else "HWC"))
         narrow = self.storage == "dense" and not self._field.wide
@@ -166,12 +167,6 @@ class OnesDecoder(MaskDecoder):
         if region is None:
             return ones
         return fn.slice(ones, start=region["corner"], shape=region["extent"], axes=[0, 1])
-
-
-def _ivf_file(records: np.ndarray, size: list[int], count: int) -> np.ndarray:
-    return np.concatenate(
-        [np.frombuffer(ivf.header(size[1], size[0], int(count)), np.uint8), records]
-    )
 
 
 def decode(

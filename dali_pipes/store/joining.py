@@ -21,6 +21,7 @@ _CONTENTS = {
     "dense": "dense images",
     "frames": "video as JPEG frames",
     "vp9": "video as VP9",
+    "packets": "video as its own packets, or as H.264",
 }
 
 

@@ -23,7 +23,7 @@ ORIGINAL_SIZE = "image.original_size"
 #: A `.crc` file holds a CRC-32 for each block of this many bytes in the file of its name.
 BLOCK = 1 << 14
 
-Storage = Literal["array", "encoded", "raw", "dense", "frames", "vp9"]
+Storage = Literal["array", "encoded", "raw", "dense", "frames", "vp9", "packets"]
 Side = Annotated[int, msgspec.Meta(ge=1)]
 
 
@@ -38,7 +38,7 @@ class Images(msgspec.Struct, frozen=True):
 
     @property
     def is_video(self) -> bool:
-        return self.storage in ("frames", "vp9")
+        return self.storage in ("frames", "vp9", "packets")
 
     @property
     def field(self) -> str:
@@ -117,7 +117,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 def version_for(fields: Mapping[str, Field], images: Images) -> int:
     """The oldest version that can hold these fields."""
     kinds = [kind_of(name, field) for name, field in fields.items() if name != images.field]
-    newer = images.storage == "dense" or any(
+    newer = images.storage in ("dense", "packets") or any(
         kind.stem != kind.name or kind.field.dtype == "bool" for kind in kinds
     )
     return max([2 if newer else 1, *(kind.version for kind in kinds)])

@@ -8,7 +8,7 @@ import torch
 
 from dali_pipes.errors import OptionError, plain
 from dali_pipes.graph import dali_internals
-from dali_pipes.graph.vp9 import ClipDecoder
+from dali_pipes.graph.video import VideoPipeline
 from dali_pipes.text_tables import as_text
 from dali_pipes.wrappers.loader import Loader
 from dali_pipes.wrappers.runtime import devices
@@ -62,8 +62,9 @@ def explain(loader: Loader, device: str | int | torch.device | None = None) -> E
         config = replace(config, device=devices.named_device(device))
     compiled = config.pipeline
     pipelines = [compiled.define(config.batch_size, 1, None)[0]]
-    if compiled.decoder.storage == "vp9":
-        pipelines.insert(0, ClipDecoder(compiled.decoder, config.batch_size, 1, None).pipeline)
+    where = compiled.decoder.clips_device
+    if compiled.decoder.storage == "vp9" or (compiled.decoder.takes_clips and where == "gpu"):
+        pipelines.insert(0, VideoPipeline(where, config.batch_size, 1, None).pipeline)
     operators = [op for pipeline in pipelines for op in dali_internals.operators(pipeline)]
     inputs = [op["outputs"][0] for op in operators if op["name"] == "ExternalSource"]
     return Explanation(config.device.type, inputs, operators)

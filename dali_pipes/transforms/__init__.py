@@ -65,7 +65,7 @@ from dali_pipes.transforms.warps import (
     RandomPerspective,
     RandomRotation,
 )
-from dali_pipes.transforms.windows import FiveCrop, TenCrop, Tiles
+from dali_pipes.transforms.windows import FiveCrop, TenCrop, ThreeCrop, Tiles
 
 __all__ = [
     "JPEG",
@@ -121,6 +121,7 @@ __all__ = [
     "SanitizeKeyPoints",
     "ScaleJitter",
     "TenCrop",
+    "ThreeCrop",
     "Tiles",
     "Transpose",
     "TrivialAugmentWide",

@@ -75,6 +75,39 @@ class _CornerCrop(Transform):
         ]
 
 
+@dataclass(frozen=True)
+class _EndCrop(Transform):
+    size: Size
+    #: Whether it lies at the far end of the side with more room.
+    far: bool
+
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        def window(_: Any, sizes: np.ndarray) -> tuple[np.ndarray, Size]:
+            room = sizes - self.size
+            along = np.arange(2) == room.argmax(1)[:, None]
+            return np.where(along, room * self.far, np.rint(room / 2).astype(int)), self.size
+
+        return [ops.Crop(window, self.size)]
+
+
+@dataclass(frozen=True, init=False)
+class ThreeCrop(Views):
+    """Give three `Views` along the longer side: its start, its middle and its end.
+
+    Video models are usually evaluated so. Each clip is decoded once for all three.
+
+    Args:
+        size: Each crop's (height, width), or one number for a square.
+    """
+
+    size: int | Sequence[int]
+
+    def __init__(self, size: int | Sequence[int]) -> None:
+        self._set(size=size)
+        sides = arguments.size(self)
+        super().__init__([_EndCrop(sides, False)], [CenterCrop(sides)], [_EndCrop(sides, True)])
+
+
 @dataclass(frozen=True, init=False)
 class FiveCrop(Views):
     """Give five `Views`: top left, top right, bottom left, bottom right and the middle.

@@ -1,5 +1,6 @@
 import logging
 import sys
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -10,11 +11,11 @@ from torchvision import datasets
 
 import dali_pipes as dp
 from dali_pipes.converters.writing import video_reading
-from tests.clips import numbered, numbers, read_video, write_video
+from tests.clips import encode_video, numbered, numbers, read_video, write_video
 from tests.helpers import encoded, epoch, noise, samples_of, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::dali_pipes.DaliPipesWarning")
-CODECS = ["jpeg", "vp9"]
+CODECS = ["jpeg", "vp9", "h264", "source"]
 
 
 def whole(store, count):
@@ -31,7 +32,7 @@ def frame_counts(store):
 )
 def test_real_frames_are_those_that_pyav_gives(data, name, split, codec):
     store = dp.convert(name, data / name, split=split, codec=codec)
-    videos = [read_video(path) for path in store.filenames(absolute=True)]
+    videos = list(map(read_video, store.filenames(absolute=True), store.sizes.tolist()))
     assert frame_counts(store) == list(map(len, videos))
     options = {"frames_per_clip": 5, "frame_stride": 3, "step_between_clips": 37}
     clips = iter(samples_of(store, target="index", dtype=torch.uint8, **options))
@@ -39,7 +40,8 @@ def test_real_frames_are_those_that_pyav_gives(data, name, split, codec):
         for start in range(0, len(video) - 12, 37):
             clip, index = next(clips)
             assert index == row
-            assert (clip.float() - video[start : start + 13 : 3]).abs().mean((1, 2, 3)).max() < 4
+            apart = (clip.float() - video[start : start + 13 : 3]).abs().mean((1, 2, 3)).max()
+            assert apart <= (0 if codec == "source" else 4)
     assert next(clips, None) is None
 
 
@@ -105,7 +107,8 @@ def test_flat_kinetics_with_its_tables(tmp_path):
     assert [entry.filename for entry in store.skipped] == ["y_000000_000010.mp4"]
 
 
-def test_broken_files_are_skipped_and_listed(tmp_path):
+@pytest.mark.parametrize("codec", ["jpeg", "source"])
+def test_broken_files_are_skipped_and_listed(tmp_path, codec):
     frames = [noise(48, 64, seed=seed) for seed in range(30)]
     files = {
         "empty.mp4": b"",
@@ -118,7 +121,7 @@ def test_broken_files_are_skipped_and_listed(tmp_path):
         content = write_video(tmp_path / "in/good" / name, frames, options=options).read_bytes()
         files[name] = content[: len(content) * 2 // 3]
     write(tmp_path / "in/bad", files)
-    store = dp.convert("video-folder", tmp_path / "in", tmp_path / "out")
+    store = dp.convert("video-folder", tmp_path / "in", tmp_path / "out", codec=codec)
     assert frame_counts(store) == [30] * 4
     reasons = {entry.filename.removeprefix("bad/"): entry.reason for entry in store.skipped}
     assert reasons.keys() == files.keys()
@@ -137,15 +140,24 @@ def test_rotation_and_size_are_settled(tmp_path, codec):
     frame = np.zeros((96, 128, 3), np.uint8)
     frame[:, :64] = 255
     write_video(tmp_path / "a/v.mp4", [frame] * 2, rotation=90)
-    store = dp.convert("video-folder", tmp_path, short_side=48, codec=codec)
-    assert store.input_shape == (3, 64, 48)
-    first = epoch(store)[0][0][0, 0]
+    short_side, shape = (None, (3, 128, 96)) if codec == "source" else (48, (3, 64, 48))
+    store = dp.convert("video-folder", tmp_path, short_side=short_side, codec=codec)
+    assert store.input_shape == shape
+    first = epoch(store, transforms=[dp.transforms.Resize(48)])[0][0][0, 0]
     assert first[:, :30].max() < 0.1 < 0.9 < first[:, 34:].min()  # the left side is now below
 
 
 @pytest.mark.parametrize(("suffix", "delay"), [(".mp4", 0), (".avi", 0), (".mkv", 0.5)])
 @pytest.mark.parametrize(
-    "options", [{}, {"codec": "vp9", "frame_rate": 20, "sample_rate": 16000}], ids=str
+    "options",
+    [
+        {},
+        {"codec": "vp9", "frame_rate": 20, "sample_rate": 16000},
+        {"codec": "source"},
+        {"codec": "source", "sample_rate": 16000},
+        {"codec": "h264", "frame_rate": 20},
+    ],
+    ids=str,
 )
 def test_a_flash_and_a_beep_stay_together(tmp_path, suffix, delay, options):
     frames, times = numbered(1) * 30, np.arange(delay * 8000, 24000) / 8000
@@ -170,8 +182,9 @@ def test_a_flash_and_a_beep_stay_together(tmp_path, suffix, delay, options):
     assert flashes >= 3
 
 
-def test_real_sound_is_pyavs(data):
-    store = dp.convert("ucf101", data / "ucf101", split="test", short_side=16)
+@pytest.mark.parametrize("options", [{"short_side": 16}, {"codec": "source"}], ids=str)
+def test_real_sound_is_pyavs(data, options):
+    store = dp.convert("ucf101", data / "ucf101", split="test", **options)
     with av.open(store.filename(0, absolute=True)) as container:
         sound = np.hstack([frame.to_ndarray() for frame in container.decode(audio=0)])
     _, audio = samples_of(store, target="audio", frames_per_clip=25)[2]
@@ -209,20 +222,22 @@ def test_a_call_that_does_not_fit_pyav_is_not_blamed_on_the_file(tmp_path, monke
 
 
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])
-def test_a_display_matrix_that_mirrors(tmp_path, degrees):
+@pytest.mark.parametrize("codec", ["jpeg", "source"])
+def test_a_display_matrix_that_mirrors(tmp_path, degrees, codec):
     pixels = np.zeros((48, 64, 3), np.uint8)
     pixels[:16, :32] = 255
     with av.open(tmp_path / "a.mp4", "w") as container:
         stream = container.add_stream("libx264", 10, width=64, height=48)
         stream.set_display_rotation(degrees, hflip=True)  # the flip comes after the turn
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(pixels)), *stream.encode()])
-    ((clips, _),) = epoch(dp.convert("video-folder", tmp_path), frames_per_clip=1)
+    ((clips, _),) = epoch(dp.convert("video-folder", tmp_path, codec=codec), frames_per_clip=1)
     assert np.array_equal(
         clips[0, 0, 0] > 0.5, np.rot90(pixels[..., 0], degrees // 90)[:, ::-1] > 0
     )
 
 
-def test_a_bad_audio_packet_costs_no_video(tmp_path):
+@pytest.mark.parametrize("codec", ["jpeg", "source"])
+def test_a_bad_audio_packet_costs_no_video(tmp_path, codec):
     path = write_video(tmp_path / "a.mp4", numbered(10), sound=np.sin(np.arange(8000) / 5) / 2)
     with av.open(path) as container:
         packet = list(container.demux(audio=0))[3]
@@ -231,7 +246,8 @@ def test_a_bad_audio_packet_costs_no_video(tmp_path):
     path.write_bytes(data)
     with av.open(path) as container, pytest.raises(av.FFmpegError):
         list(container.decode(audio=0))
-    store = dp.convert("video-folder", tmp_path, on_error="raise")
+    with pytest.warns(dp.DaliPipesWarning, match=r"sound that cannot be decoded.*a\.mp4"):
+        store = dp.convert("video-folder", tmp_path, on_error="raise", codec=codec)
     ((_, (sound,)),) = epoch(store, frames_per_clip=10, target="audio")
     assert sound.shape == (1, 8000) and sound[0, -2000:].std() > 0.3
 
@@ -244,3 +260,20 @@ def test_a_store_of_a_layout_that_is_now_refused_is_still_reused(tmp_path, monke
         store = dp.convert("video-folder", tmp_path, split="val")
     with pytest.warns(dp.DaliPipesWarning, match="is reused, but its labels are in doubt"):
         assert dp.convert("video-folder", tmp_path, split="val").path == store.path
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_pixels_that_are_not_square_are_stretched(tmp_path, codec):
+    frame = np.zeros((48, 64, 3), np.uint8)
+    frame[:, :16] = 255
+    encode_video(tmp_path / "v.mp4", [frame], sample_aspect_ratio=Fraction(3, 2))
+    ((clips, _),) = epoch(dp.convert("video-folder", tmp_path, codec=codec), frames_per_clip=1)
+    assert (clips[0, 0, 0, 20] > 0.5).tolist() == [True] * 24 + [False] * 72
+
+
+@pytest.mark.parametrize("codec", ["jpeg", "source"])
+def test_hdr_gets_a_warning(tmp_path, codec):
+    encode_video(tmp_path / "plain.mp4", numbered(2))
+    encode_video(tmp_path / "pq.mp4", numbered(2), color_trc=16, color_primaries=9, colorspace=9)
+    with pytest.warns(dp.DaliPipesWarning, match=r"are HDR.*\(1, such as pq\.mp4\)"):
+        assert len(dp.convert("video-folder", tmp_path, codec=codec)) == 2

@@ -17,7 +17,7 @@ from dali_pipes.tools import generated
 from dali_pipes.tools.doctor.machine import complaint
 from dali_pipes.tools.profiling.usage import gpu_megabytes, private_megabytes
 from tests import clips, native
-from tests.helpers import DEVICE, epoch, loader, noise, python, samples_of
+from tests.helpers import DEVICE, epoch, images_of, loader, noise, python, said, samples_of
 from tests.parity import CASES
 from tests.recipes import FOLLOWING, JOINT, MIXING, RECIPES
 
@@ -131,12 +131,31 @@ def test_targets_on_the_gpu(scenes, name):
         torch.testing.assert_close(on_gpu, objects, check_device=False)
 
 
-@pytest.mark.parametrize("codec", ["jpeg", "vp9"])
+@pytest.mark.parametrize("codec", ["jpeg", "vp9", "source", "h264"])
 def test_video_on_the_gpu(tmp_path, codec):
     generated.videos(tmp_path, 2, 2)
     store = dp.convert("video-folder", tmp_path, codec=codec)
     options = {"frame_stride": 2, "transforms": RECIPES["train"][:2], "target": ("audio", "label")}
     assert_alike(store, 3, train=True, **options)
+
+
+@pytest.mark.parametrize("name", clips.FORMS)
+def test_a_videos_own_packets_on_the_gpu(forms, name):
+    """Neighbouring frames differ by more than the tolerance. A fallback to PyAV fails the test."""
+    row = forms.filenames(basename=True).index(name)
+    video = clips.read_video(forms.filename(row, absolute=True)).float()
+    options = {"frames_per_clip": 3, "frame_stride": 7, "step_between_clips": 1, "indices": [row]}
+    for decoder, tolerance in [("cpu", 0), ("auto", 4)]:
+        found, warnings = said(images_of, forms, device=DEVICE, video_decoder=decoder, **options)
+        assert not warnings
+        assert len(found) == len(video) - 14
+        for start, clip in enumerate(found):
+            apart = (clip.cpu() - video[start : start + 15 : 7]).abs().mean((1, 2, 3))
+            assert apart.max() <= tolerance < (video[start + 1] - video[start]).abs().mean()
+
+
+def test_segments_of_many_codecs_in_one_batch_on_the_gpu(forms):
+    assert_alike(forms, 3, train=True, segments=4, transforms=RECIPES["train"][:2])
 
 
 def test_vp9_that_is_too_small_for_the_gpus_decoder(tmp_path):

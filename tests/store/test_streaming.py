@@ -131,7 +131,7 @@ def test_arrays_masks_and_partners(web, tiny, scenes):
         assert_same(epoch(streamed(web, store), 2, **options), epoch(store, 2, **options))
 
 
-@pytest.mark.parametrize("codec", ["jpeg", "vp9"])
+@pytest.mark.parametrize("codec", ["jpeg", "vp9", "source"])
 def test_video_with_sound(web, tmp_path, codec):
     sound = np.sin(np.arange(32_000) / 9) / 2
     for name in ("a/1.mkv", "b/2.mkv"):

@@ -1,10 +1,12 @@
+import math
+
 import pytest
 import torch
 from torchvision.models.video import r3d_18
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
-from tests.clips import numbers, write_video
+from tests.clips import numbered, numbers, write_video
 from tests.helpers import epoch, loader, noise, samples_of
 from tests.recipes import MIXING, RECIPES
 
@@ -91,10 +93,13 @@ def test_mixup_mixes_whole_clips(videos):
 
 
 @pytest.mark.parametrize("train", [False, True])
-def test_sharding_and_resume_are_exact(videos, train):
+@pytest.mark.parametrize(
+    "frames", [{"frames_per_clip": 4}, {"segments": 3}, {"frames_per_clip": 4, "frame_rate": 3.5}]
+)
+def test_sharding_and_resume_are_exact(videos, train, frames):
     options = {
         "train": train,
-        "frames_per_clip": 4,
+        **frames,
         "clips_per_video": 4,
         "transforms": RECIPES["train"],
     }
@@ -114,7 +119,12 @@ def test_options_that_do_not_apply(videos, tiny):
         (lambda: loader(tiny, frames_per_clip=2), "is for videos"),
         (lambda: loader(videos, clips_per_video=2, step_between_clips=2), "drop one"),
         (lambda: loader(videos, frame_stride=0), "frame_stride is 0"),
-        (lambda: dp.Dataset(videos), "holds videos"),
+        (lambda: loader(videos, segments=2, frames_per_clip=2), "drop one"),
+        (lambda: loader(videos, frame_rate=0), "frame_rate is 0"),
+        (lambda: loader(videos, video_decoder="gpu"), "video_decoder is 'gpu'"),
+        (lambda: dp.Dataset(videos, load_bytes=True), "holds videos"),
+        (lambda: dp.Dataset(videos, clips={"segment": 2}), "segments"),
+        (lambda: dp.Dataset(tiny, clips={"segments": 2}), "is for videos"),
     ]:
         with pytest.raises(dp.DaliPipesError, match=message):
             make()
@@ -133,3 +143,56 @@ def test_a_training_step_of_r3d_18(videos):
     torch.optim.SGD(model.parameters(), 0.1).step()
     assert model.fc.weight.isfinite().all()
     assert not torch.equal(model.fc.weight, before)
+
+
+def test_segments_in_evaluation_take_the_middle_of_each_part(videos):
+    assert clips(videos, segments=4) == [
+        (0, [5, 15, 25, 35]),
+        (1, [0, 1, 1, 2]),
+        (2, [2, 7, 12, 17]),
+    ]
+    assert clips(videos, segments=2, clips_per_video=2, indices=[0]) == [
+        (0, [5, 25]),
+        (0, [15, 35]),
+    ]
+
+
+def test_segments_in_training_take_any_frame_of_each_part(videos):
+    found = [own for _, own in clips(videos, train=True, segments=4, indices=[2], repeats=60)]
+    assert [set(part) for part in zip(*found, strict=True)] == [
+        set(range(start, start + 5)) for start in (0, 5, 10, 15)
+    ]
+    assert len({(own[0], own[1] - 5) for own in found}) > 15
+
+
+@pytest.mark.parametrize("rate", [4, 12.5])
+def test_a_frame_rate_takes_the_frame_on_show(tmp_path, rate):
+    ticks = [0, 1, 5, 6, 7, 12, 13, 20]
+    write_video(tmp_path / "v.mkv", numbered(8), ticks=ticks)
+    store = dp.convert("video-folder", tmp_path, codec="source")
+    found = [frame for _, (frame,) in clips(store, frame_rate=rate, frames_per_clip=1)]
+    times = [step / rate for step in range(math.ceil(2.1 * rate))]
+    assert found == [sum(tick / 10 <= time for tick in ticks) - 1 for time in times]
+
+
+@pytest.mark.parametrize("size", [(20, 40), (40, 20)])
+def test_three_crops_of_each_clip(videos, size):
+    options = {"frames_per_clip": 2, "clips_per_video": 2}
+    first = [T.Pad((3, 2, 0, 0)), T.Resize(size)]
+    ((whole, _),) = epoch(videos, transforms=first, **options)
+    ((views, _),) = epoch(videos, transforms=[*first, T.ThreeCrop(16)], **options)
+    corners = [(2, at) if size[0] < size[1] else (at, 2) for at in (0, 12, 24)]
+    for view, (top, left) in zip(views, corners, strict=True):
+        torch.testing.assert_close(view, whole[..., top : top + 16, left : left + 16])
+
+
+def test_a_dataset_gives_whole_videos_or_the_loaders_clips(videos):
+    assert [(numbers(video), label) for video, label in dp.Dataset(videos)] == [
+        (list(range(count)), label) for label, count in enumerate((40, 3, 20))
+    ]
+    assert dp.Dataset(videos, mode="L", backend="numpy")[1][0].shape == (3, 48, 64, 1)
+    options = {"frames_per_clip": 3, "frame_rate": 4}
+    dataset = dp.Dataset(videos, target="index", clips=options)
+    assert [(row, numbers(clip)) for clip, row in dataset] == clips(videos, **options)
+    assert dataset.filenames() == [videos.filename(row) for _, row in dataset]
+    assert dataset.filename(-1) == "2/v.mp4"

@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 from typing import Any
@@ -22,8 +22,9 @@ from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.collator import Collator, record_stream
 from dali_pipes.wrappers.runtime.read_ahead import read_ahead
 from dali_pipes.wrappers.runtime.timeline import Timeline
-from dali_pipes.wrappers.runtime.video import clip_decoder, decode_clips
+from dali_pipes.wrappers.runtime.video import clip_decoder
 
+_Planned = tuple[Sequence[Step], BatchParams]
 _CLOSED = "The loader was closed while a batch was awaited."
 _prefetchers: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
 #: Buffers of ever-changing sizes fragment glibc's heap, which then grows from epoch to epoch
@@ -142,14 +143,16 @@ class Prefetcher:
         resources.callback(self._runner.close)
 
     def _produce(self, groups: Iterator[Sequence[Step]]) -> None:
-        in_flight: deque[tuple[Sequence[Step], BatchParams]] = deque()
-        failure = None
+        in_flight: deque[_Planned] = deque()
+        failure, planned = None, self._planned(groups)
         while True:
             try:
                 while len(in_flight) < self._runner.capacity and not (failure or self._stopping):
-                    if (steps := next(groups, None)) is None:
+                    if (group := next(planned, None)) is None:
                         break
-                    in_flight.append((steps, self._submit(steps)))
+                    with self._span("feeding DALI"):
+                        self._runner.submit(group[1])
+                    in_flight.append(group)
             except Exception as error:  # the batches before it are still delivered
                 failure = error
             if not in_flight:
@@ -160,17 +163,35 @@ class Prefetcher:
         if failure:
             raise failure
 
-    def _submit(self, steps: Sequence[Step]) -> BatchParams:
+    def _planned(self, groups: Iterator[Sequence[Step]]) -> Iterator[_Planned]:
+        """Plans that DALI can be fed. The clips of later ones are being decoded meanwhile."""
+        if self._clips is None:
+            yield from map(self._plan, groups)
+            return
+        decoding: deque[tuple[_Planned, Callable[[], list[Any]]]] = deque()
+        failure = None
+        while True:
+            try:
+                for steps in itertools.islice(groups, self._clips.ahead + 1 - len(decoding)):
+                    group = self._plan(steps)
+                    decoding.append((group, self._clips.start(group[1].inputs.pop("clips"))))
+            except Exception as error:  # the batches before it are still delivered
+                failure, groups = error, iter(())
+            if not decoding:
+                break
+            group, frames = decoding.popleft()
+            with self._span("decoding clips"):
+                group[1].inputs["images"] = frames()
+            yield group
+        if failure:
+            raise failure
+
+    def _plan(self, steps: Sequence[Step]) -> _Planned:
         with self._span("host preparation"):
             params = self.config.pipeline.plan(steps, self._span)
         if bus_errors.cut:  # DALI must not be given a plan that was made from zeros
             self.config.source.check_unchanged()
-        if self._clips:
-            with self._span("decoding clips"):
-                decode_clips(self._clips, params)
-        with self._span("feeding DALI"):
-            self._runner.submit(params)
-        return params
+        return steps, params
 
     def _collect(self, steps: Sequence[Step], params: BatchParams) -> list[tuple[Step, Any]]:
         with self._span("waiting for DALI"):

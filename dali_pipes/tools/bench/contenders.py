@@ -40,6 +40,7 @@ CONTENDERS: dict[str, Callable[[Race], Iterable[Any]]] = {
     "ffcv": peers.ffcv,
     "turboloader": peers.TurboLoader,
     "spdl": peers.Spdl,
+    "torchcodec": dataloaders.with_torchcodec,
     "raw-dali": raw_dali.by_hand,
     LIMIT: raw_dali.decoding,
 }

@@ -43,6 +43,10 @@ def on_tensors(race: Race) -> Iterable[Any]:
     return _loaded(datasets.ImageFolder(race.root, v2.Compose(steps), loader=decode), race)
 
 
+def with_torchcodec(race: Race) -> Iterable[Any]:
+    return _loaded(_TorchCodec(race), race)
+
+
 def _loaded(dataset: Any, race: Race, collate: Any = None) -> Iterable[Any]:
     loader: DataLoader[Any] = DataLoader(
         Subset(dataset, race.rows.tolist()),
@@ -150,6 +154,17 @@ class _Seeking(Dataset[Any]):
             frames = [frame.to_ndarray(format="rgb24") for frame in itertools.islice(wanted, 16)]
         clip = torch.from_numpy(np.stack(frames + frames[-1:] * (16 - len(frames))))
         return self.transform(clip.permute(0, 3, 1, 2)), self.labels[index]
+
+
+class _TorchCodec(_Seeking):
+    """The same clips, in TorchCodec's fastest mode, which does not scan the file."""
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        from torchcodec.decoders import VideoDecoder
+
+        video = VideoDecoder(self.paths[index], seek_mode="approximate", num_ffmpeg_threads=1)
+        start = random.randint(0, max(len(video) - 18, 0))
+        return self.transform(video[start : start + 16]), self.labels[index]
 
 
 class _Cifar(Dataset[Any]):

@@ -1,4 +1,4 @@
-"""Peak memory of converting a ten-second and a ten-minute video, in both stored forms.
+"""Peak memory of converting a ten-second and a ten-minute video, in each stored form.
 
 python -m dali_pipes.tools.bench.video_memory
 """
@@ -22,7 +22,7 @@ def main() -> None:
         for seconds in (10, 600):
             root = Path(scratch) / str(seconds)
             generated.videos(root, 1, seconds)
-            for codec in ("jpeg", "vp9"):
+            for codec in ("source", "h264", "jpeg", "vp9"):
                 command = [sys.executable, "-c", CONVERT, str(root), f"{scratch}/store", codec]
                 peak = int(subprocess.check_output(command)) / 1024
                 print(f"{seconds:3} s, {codec}: {peak:.0f} MB", flush=True)

@@ -7,8 +7,8 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CROP_SIDE, CROP_AREA, CROP_RATIO = 224, (0.08, 1.0), (3 / 4, 4 / 3)
 OURS, BASELINE, LIMIT = "dali-pipes", "dataloader", "decoding-alone"
 #: These race only where they are installed.
-OPTIONAL = ("ffcv", "turboloader", "spdl")
-PEERS = (*OPTIONAL, "raw-dali", "dataloader-v2", LIMIT)
+OPTIONAL = ("ffcv", "turboloader", "spdl", "torchcodec")
+PEERS = ("ffcv", "turboloader", "spdl", "raw-dali", "dataloader-v2", LIMIT)
 
 _CROP_AND_FLIP: list[tuple[str, list[Any]]] = [
     ("RandomResizedCrop", [CROP_SIDE, CROP_AREA, CROP_RATIO]),
@@ -56,6 +56,12 @@ class Workload:
     dtype: str = "float32"
 
 
+def _video(**options: Any) -> Workload:
+    peers = ("torchcodec",) if options.get("codec") == "source" else ()
+    options = {"audio": False, **options}
+    return Workload("video-folder", 8, _CLIP, normalize=False, options=options, peers=peers)
+
+
 WORKLOADS = {
     "imagenet-train": Workload("folder", 64, _CROP_AND_FLIP, peers=PEERS),
     "imagenet-train-q90": Workload(
@@ -74,13 +80,11 @@ WORKLOADS = {
         "coco", 8, _DETECTION, normalize=False, options={"split": "val"}, target_keys=("masks",)
     ),
     "yolo": Workload("coco", 16, _YOLO, normalize=False, options={"split": "val"}, dtype="uint8"),
-    "video-frames": Workload("video-folder", 8, _CLIP, normalize=False, options={"audio": False}),
-    "video-frames-128": Workload(
-        "video-folder", 8, _CLIP, normalize=False, options={"audio": False, "short_side": 128}
-    ),
-    "video-vp9": Workload(
-        "video-folder", 8, _CLIP, normalize=False, options={"audio": False, "codec": "vp9"}
-    ),
+    "video-source": _video(codec="source"),
+    "video-h264-128": _video(codec="h264", short_side=128),
+    "video-frames": _video(),
+    "video-frames-128": _video(short_side=128),
+    "video-vp9": _video(codec="vp9"),
     "cityscapes": Workload(
         "cityscapes", 4, [("RandomCrop", [[512, 1024]]), ("RandomHorizontalFlip", [])]
     ),

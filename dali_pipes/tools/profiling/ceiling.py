@@ -23,8 +23,8 @@ def host_ceiling(config: Config, groups: Iterator[list[Step]], rounds: int) -> f
     # Defined on the CPU, with the same inputs, since a Custom transform may not suit a GPU.
     compiled, size = config.compile(GpuBackend(device="cpu")), config.dali_sizes[0]
     _, inputs = compiled.define(size, 1, None)
-    if compiled.decoder.storage == "vp9":  # the frames come from a decoder, which is fed the files
-        inputs["clips"] = inputs.pop("images")
+    if compiled.decoder.takes_clips:  # the frames come from a decoder, which is fed the packets
+        inputs["packets"] = inputs.pop("images")
     with dali_internals.fork_safe(Pipeline(size, 1, None, prefetch_queue_depth=1)) as sink:
         sources = (fn.external_source(name=name, no_copy=True) for name in inputs)
         sink.set_outputs(*(source.shape() for source in sources))
@@ -34,6 +34,7 @@ def host_ceiling(config: Config, groups: Iterator[list[Step]], rounds: int) -> f
         start = time.perf_counter()
         steps = next(groups)
         plan = compiled.plan(steps)
+        plan.inputs["packets"] = [clip.runs[0].records for clip in plan.inputs.get("clips", ())]
         feed(sink, inputs, plan, compiled.packed)
         rates.append(len(plan.sample_rows) / (time.perf_counter() - start))
         sink.run()

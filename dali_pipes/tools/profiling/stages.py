@@ -17,7 +17,7 @@ from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.collator import Collator
 from dali_pipes.wrappers.runtime.timeline import Timeline
-from dali_pipes.wrappers.runtime.video import clip_decoder, decode_clips
+from dali_pipes.wrappers.runtime.video import clip_decoder
 
 #: Rounds that are not counted, the fewest that are, and the seconds after which those suffice.
 _WARM_UP, _LEAST_ROUNDS, _SECONDS = 2, 5, 4.0
@@ -92,7 +92,7 @@ class _StageTimer:
             return Row(prefix + stage.node.title, "transform", fused, runner(stage))
 
         crops = region.op.crops if region and isinstance(region.op, FusedGeometry) else []
-        decodes = pipeline.decoder.storage in ("encoded", "vp9")
+        decodes = pipeline.decoder.storage == "encoded" or pipeline.decoder.takes_clips
         fused = list(dict.fromkeys(step.title for step in crops))
         self._source = Row("decoding" if decodes else "copying in", "decoding", fused, runner(None))
         self._trunk = list(map(row, pipeline.trunk))
@@ -123,7 +123,7 @@ class _StageTimer:
         params = self._plan(steps)
         if self._clips:
             with self._timed(self._source):
-                decode_clips(self._clips, params)
+                params.inputs["images"] = self._clips.start(params.inputs.pop("clips"))()
         images, *masks = self._run([self._source, *self._trunk], params, [])
         views = [self._run(view, params, [images])[0] for view in self._views]
         masks += [self._run([row], params, [])[0] for row in self._rasters]
@@ -142,7 +142,9 @@ class _StageTimer:
         for row, event in zip(self._stages, planning, strict=True):
             self._round.planning[row] = event.seconds
         with self._timed(self._reading):  # planning only asked the kernel to read; now wait for it
-            for files in params.inputs.values():
+            inputs = dict(params.inputs)
+            inputs["clips"] = [run.records for clip in inputs.get("clips", ()) for run in clip.runs]
+            for files in inputs.values():
                 for file in files if isinstance(files, list) else ():
                     file.reshape(-1)[:: mmap.PAGESIZE].tobytes()
         return params

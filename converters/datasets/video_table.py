@@ -1,0 +1,120 @@
+"""A table of videos, or of stretches of them, with labels, captions or other columns."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from dali_pipes.converters.columns import FILE_KINDS
+from dali_pipes.converters.datasets import frame_folders, videos
+from dali_pipes.converters.discovery import listed_files, trees
+from dali_pipes.converters.discovery.classes import Labelling
+from dali_pipes.converters.discovery.spelling import on_disk
+from dali_pipes.converters.discovery.table_fields import ListedFiles, split_rows
+from dali_pipes.converters.formats.delimited import Table
+from dali_pipes.converters.source import Request, Source, VideoInput
+from dali_pipes.errors import OptionError, SourceError
+from dali_pipes.fields import KINDS
+from dali_pipes.progress import tell
+
+#: Kinetics' `time_start` is not among them, as its published videos are cut already.
+_TIMES = [
+    (f"start{unit}", f"{end}{unit}")
+    for unit in ("", "time", "sec", "seconds", "timestamp")
+    for end in ("end", "stop")
+]
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+[.,]?\d*(?:e-\d+)?|[.,]\d+)")
+
+
+@videos.with_settings
+def video_table(
+    request: Request,
+    *,
+    annotations: Any = None,
+    path_column: str | int | None = None,
+    label_column: str | int | Sequence[str | int] | None = None,
+    label_separator: str | None = None,
+    time_columns: Sequence[str | int] | None = None,
+    class_map: Any = None,
+    class_order: str | None = None,
+    missing: Any = (),
+    fps: float = frame_folders.FPS,
+    pattern: str = "*",
+    **video: Any,
+) -> Source:
+    """A CSV, Parquet or JSON Lines table of videos, with any columns and start and end times."""
+    request, how = replace(request, of_videos=True), videos.settings(**video)
+    for name, kind in request.fields.items():
+        if kind in FILE_KINDS or KINDS[kind].is_spatial:
+            raise OptionError(f"fields calls {name!r} {kind}, which videos cannot have.")
+    listed_in = ListedFiles(request, annotations, path_column, missing)
+    root, table, labelling = listed_in.root, listed_in.table, Labelling.of(class_map, class_order)
+    times = _time_columns(table, time_columns)
+    columns, labels, main = listed_in.main_columns(label_column, label_separator, labelling, times)
+    used, taken = [listed_in.files, *labels], [*columns, "video", "audio", "sample_rate"]
+    further, target = listed_in.further_columns(used, taken, main, class_order)
+    columns |= further
+    alias = listed_in.with_alias(columns, labels)
+
+    @cache
+    def whole(path: Path) -> VideoInput:
+        if not path.is_dir():
+            return VideoInput(str(path))
+        if not (names := list(filter(frame_folders.is_frame(pattern), trees.file_names(path)))):
+            raise SourceError(f"{table.path} lists {path}, in which no image matches {pattern!r}.")
+        return frame_folders.video_of(path, names, fps, how)
+
+    split, rows = split_rows(table, request.split)
+    names = [table.rows[row][1][listed_in.files] for row in rows]
+    paths = [root / name for name in names]
+    if not any(map(os.path.isdir, paths)):
+        paths = listed_files.located(names, root, table.path, split, request.is_image)
+    samples = [
+        (
+            whole(on_disk(path))._replace(**_span(table, row, times)),
+            {name: values[row] for name, (_, values) in columns.items()},
+        )
+        for row, path in zip(rows, paths, strict=True)
+    ]
+    fields = {name: field for name, (field, _) in columns.items()}
+    reuse_key = {"file": table.path.name, "columns": used, "times": times, "fps": fps}
+    reuse_key |= {"separator": label_separator, "missing": listed_in.missing, **labelling.reuse_key}
+    found = videos.videos_source(
+        root, split, fields, samples, how, [table.path], None, target, **reuse_key
+    )
+    classes = {name: field.classes for name, field in fields.items()}
+    return replace(found, label_column=alias, columns=list(fields), classes=classes)
+
+
+def _time_columns(table: Table, given: Sequence[str | int] | None) -> list[int]:
+    if given is None:
+        given = next((pair for pair in _TIMES if set(pair) <= set(table.titles)), ())
+        if given:
+            start, end = (table.names[table.column(title)] for title in given)
+            tell(
+                f"Videos are cut to the seconds in {start!r} and {end!r}; time_columns=() stops it."
+            )
+    if isinstance(given, str) or len(given) not in (0, 2):
+        raise OptionError(f"time_columns is {given!r}; name the start's and the end's, or none.")
+    return list(map(table.column, given))
+
+
+def _span(table: Table, row: int, times: list[int]) -> dict[str, Any]:
+    """An empty cell stands for the video's own start or end."""
+    (number, cells), span = table.rows[row], {"start": 0.0, "end": math.inf}
+    for name, at in zip(list(span), times, strict=False):
+        if found := _TIME.fullmatch(cells[at]):
+            hours, minutes, seconds = (float(part.replace(",", ".")) for part in found.groups("0"))
+            span[name] = hours * 3600 + minutes * 60 + seconds
+        elif cells[at]:
+            raise SourceError(
+                f"{table.place(number)} has {cells[at]!r} as its {table.names[at]!r}; use seconds, "
+                "or a time such as 1:02:03.5."
+            )
+    if span["end"] <= span["start"]:
+        raise SourceError(f"{table.place(number)} does not end after it starts.")
+    return span

@@ -1,0 +1,112 @@
+"""Decoding a video's own packets on the GPU, with PyAV for whatever fails there.
+
+What NVDEC takes depends on the GPU's generation and on the driver. So the first clip of each codec
+is decoded both ways, and a codec that fails or differs is left to PyAV from then on.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import interpolate
+
+from dali_pipes.errors import warn
+from dali_pipes.graph.video import VideoPipeline
+from dali_pipes.video import nvdec
+from dali_pipes.video.clips import CodedClip
+from dali_pipes.video.nvdec import Excerpt
+from dali_pipes.video.tracks import Display
+
+#: The mean difference of 8-bit levels that rounding and the upsampling of colour stay below.
+_TOLERANCE = 5
+_OnThreads = Callable[[CodedClip], Future[list[np.ndarray]]]
+
+
+class Nvdec:
+    """On the `device` CPU it runs DALI's software decoder, which is how it is tested."""
+
+    def __init__(self, device: torch.device, most_runs: int, num_threads: int) -> None:
+        gpu = device.type == "cuda"
+        self._device, self._stream = device, torch.cuda.Stream(device) if gpu else None
+        self._settings = "gpu" if gpu else "cpu", most_runs, num_threads, device.index
+        self._dali: VideoPipeline | None = None
+        #: By FFmpeg's name for the decoder, once it has been tried.
+        self.works: dict[str, bool] = {}
+
+    def start(self, clips: Sequence[CodedClip], on_threads: _OnThreads) -> Callable[[], list[Any]]:
+        """What it returns waits for all frames, which are then complete on the device."""
+        excerpts = {at: own for at, clip in enumerate(clips) if (own := self._excerpts(clip))}
+        futures = {at: on_threads(clip) for at, clip in enumerate(clips) if at not in excerpts}
+
+        def finish() -> list[Any]:
+            frames: dict[int, list[torch.Tensor]] = {}
+            with torch.cuda.StreamContext(self._stream):
+                for codec in dict.fromkeys(clips[at].track.decoder for at in excerpts):
+                    own = [at for at in excerpts if clips[at].track.decoder == codec]
+                    done = self._tried(codec, [(clips[at], excerpts[at]) for at in own])
+                    frames |= dict(zip(own, done, strict=False))
+                    futures.update({at: on_threads(clips[at]) for at in own if not done})
+                frames |= {at: list(self._moved(one.result())) for at, one in futures.items()}
+            if self._stream:
+                self._stream.synchronize()
+            return [frame for at in range(len(clips)) for frame in frames[at]]
+
+        return finish
+
+    def close(self) -> None:
+        dali, self._dali = self._dali, None
+        if dali:
+            dali.close()
+
+    def _excerpts(self, clip: CodedClip) -> list[Excerpt]:
+        if self.works.get(clip.track.decoder) is False:
+            return []
+        found = [own for run in clip.runs if (own := nvdec.excerpt(clip.track, run))]
+        return found if len(found) == len(clip.runs) else []
+
+    def _tried(
+        self, codec: str, work: list[tuple[CodedClip, list[Excerpt]]]
+    ) -> list[list[torch.Tensor]]:
+        """Each clip's frames, or nothing at all."""
+        if self.works.get(codec) is False:
+            return []
+        try:
+            self._dali = self._dali or VideoPipeline(*self._settings)
+            runs = iter(self._dali.decode([one for _, own in work for one in own]))
+            clips = [_frames(clip, [next(runs) for _ in own]) for clip, own in work]
+            if codec not in self.works:
+                ours, theirs = torch.stack(clips[0]), self._moved(work[0][0].decode())
+                if (apart := (ours.float() - theirs).abs().mean((1, 2, 3)).max()) > _TOLERANCE:
+                    raise RuntimeError(f"a frame differs from PyAV's by {apart:.0f} levels")
+        except RuntimeError as error:
+            self.close()  # an error ends a DALI pipeline for good
+            warn(
+                f"NVDEC failed on the batch with {work[0][0].name}, so PyAV decodes {codec} on the "
+                f"CPU; video_decoder='cpu' asks for that. The cause: {error!s:.500}"
+            )
+            clips = []
+        self.works[codec] = bool(clips)
+        return clips
+
+    def _moved(self, frames: list[np.ndarray]) -> torch.Tensor:
+        return torch.from_numpy(np.stack(frames)).to(self._device)
+
+
+def _frames(clip: CodedClip, runs: list[Any]) -> list[torch.Tensor]:
+    assert clip.track.display
+    found: dict[int, torch.Tensor] = {}
+    for run, pixels in zip(clip.runs, runs, strict=True):
+        shown = _displayed(torch.from_dlpack(pixels), clip.track.display)
+        found |= dict(zip(run.frames, shown, strict=True))
+    return [found[number] for number in clip.frames]
+
+
+def _displayed(frames: torch.Tensor, display: Display) -> torch.Tensor:
+    """A copy, with what `Display.pixels` does."""
+    if frames.shape[1:3] != (size := (display.height, display.width)):
+        scaled = interpolate(frames.movedim(3, 1).float(), size, mode="bicubic", antialias=True)
+        frames = scaled.round().clamp(0, 255).byte().movedim(1, 3)
+    frames = frames.flip(1) if display.mirrored else frames
+    return frames.rot90(display.turns, (1, 2)).contiguous()
