@@ -103,6 +103,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return f"{self.folder}/{name}" if self.folder else name
 
     @property
+    def sample_files(self) -> list[str]:
+        """The files that a place's shard number counts: the shards, or else the one array."""
+        return self.shards or ["image.npy"]
+
+    @property
     def identity(self) -> str:
         """A digest of the contents: equal for copies of a store, wherever they lie.
 

@@ -49,7 +49,7 @@ class StoreReader:
                 sums = files.get(f"{name[:-4]}.crc")
                 files[name] = MappedFile(self._file(name), self.manifest.files[name], sums)
         self._files, self._check_reads, self._turn = list(files.values()), check_reads, 0
-        self._shards = [files[name] for name in self.manifest.shards if name in files]
+        self._shards = [files[name] for name in self.manifest.sample_files if name in files]
         self._array = files.get("image.npy")
         self._columns = {}
         for name, file in files.items():

@@ -36,7 +36,7 @@ class StreamReader(_ColumnsReader):
     def __init__(self, remote: Remote, limit: int) -> None:
         super().__init__(remote, remote.opened())
         files = self.manifest.files
-        self._streamed = self.manifest.shards or ["image.npy"]
+        self._streamed = self.manifest.sample_files
         #: The bytes that there are to fetch, and the part of the limit that is left for them.
         self.size, self.limit = sum(files[name].size for name in self._streamed), limit
         self.room = limit - sum(files[name].size for name in self._columns_here) - BASE_SIZE

@@ -12,6 +12,7 @@ import dali_pipes as dp
 from dali_pipes import transforms as T
 from dali_pipes.graph.stage_runner import StageRunner
 from dali_pipes.store.reader import StoreReader
+from dali_pipes.store.stream import StreamReader
 from dali_pipes.tools.profiling import loops, tuning
 from dali_pipes.wrappers.runtime.collator import Collator
 from dali_pipes.wrappers.runtime.prefetcher import Prefetcher
@@ -171,13 +172,48 @@ def test_the_stages_alone_make_the_loaders_own_batch(request, monkeypatch, store
         torch.testing.assert_close(made[max(made)], next(iter(whole)), rtol=0, atol=0)
 
 
-def test_video_is_profiled(videos):
+def test_video_decoding_is_named_with_a_cure_that_conversion_takes(videos, monkeypatch, pause):
+    def run(runner, values, original=StageRunner.run):
+        return original(runner, values) if values else pause(original(runner, values))
+
+    monkeypatch.setattr(StageRunner, "run", run)
     report = profiled(videos, batches=1, transforms=[T.Resize((8, 8))], frames_per_clip=2)
-    assert [stage.name for stage in report.stages][2:5] == [
-        "decoding",
-        "Resize + to float32",
-        "hand-over",
-    ]
+    packets = videos.manifest.images.storage == "packets"
+    names = ["video decoding" if packets else "decoding", "Resize + to float32", "hand-over"]
+    assert [stage.name for stage in report.stages][2:] == names
+    assert report.verdict.bottleneck == names[0]
+    assert ("codec='h264' and short_side=10" in report.verdict.advice[0]) == packets
+
+
+def test_a_slow_batch_transform_is_told_from_the_hand_over(tiny, pause):
+    report = profiled(tiny, batch_transform=pause)
+    assert report.verdict.bottleneck == "batch_transform"
+    assert "with_columns" in report.verdict.advice[0]
+    times = {stage.name: stage.ms_per_batch for stage in report.stages}
+    assert times["batch_transform"] == pytest.approx(DELAY * 1000, rel=0.01)
+    assert 0 < times["hand-over"] < 1
+
+
+@pytest.mark.parametrize(("slow", "cure"), [("network", "shuffle='blocks'"), ("cache", "SSD")])
+def test_a_slow_network_is_told_from_a_slow_cache(jpegs, web, monkeypatch, clock, slow, cure):
+    def read(reader, places, original=StreamReader.read_bytes):
+        before, files = len(web.served), original(reader, places)
+        fetched = len(web.served) > before
+        clock(len(places) == len(jpegs) and fetched == (slow == "network"))
+        return files
+
+    monkeypatch.setattr(StreamReader, "read_bytes", read)
+    report = profiled(dp.Store(web.at(jpegs.path), stream=True), shuffle=True)
+    assert [stage.name for stage in report.stages][:3] == ["network", "cache", "reading"]
+    assert report.verdict.bottleneck == slow
+    assert cure in report.verdict.advice[0]
+    (stage,) = (stage for stage in report.stages if stage.name == slow)
+    assert stage.samples_per_second == pytest.approx(len(jpegs), rel=0.01)
+
+
+def test_a_stream_joined_with_a_local_array_is_profiled(jpegs, tiny, web):
+    both = dp.concat([dp.Store(web.at(jpegs.path), stream=True), tiny])
+    assert profiled(both, batches=1).stages[0].name == "network"
 
 
 def test_the_stages_alone_can_be_defined_for_the_gpu(scenes):

@@ -10,6 +10,7 @@ from torch.utils.dlpack import to_dlpack
 
 from dali_pipes.errors import OptionError
 from dali_pipes.fields import each
+from dali_pipes.graph.pipeline import Trace
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.ir import ImageSpec
 from dali_pipes.sampling import Step
@@ -18,8 +19,8 @@ from dali_pipes.wrappers.runtime.transfer import map_tensors, to_device
 
 
 class Collator:
-    def __init__(self, config: Config) -> None:
-        self._config, self._pipeline = config, config.pipeline
+    def __init__(self, config: Config, trace: Trace = nullcontext) -> None:
+        self._config, self._pipeline, self._trace = config, config.pipeline, trace
         graph = config.pipeline.graph
         self._specs, self._mask_spec = graph.outputs, graph.trunk_output
         self._stream = torch.cuda.Stream(config.device) if config.device.type == "cuda" else None
@@ -48,7 +49,9 @@ class Collator:
             }
         if config.batch_transform is None:
             return batch
-        if (batch := config.batch_transform(batch)) is None:
+        with self._trace("batch_transform"):
+            batch = config.batch_transform(batch)
+        if batch is None:
             raise OptionError("batch_transform gave None; it must return the batch.")
         return to_device(batch, config.device) if self._stream else batch
 

@@ -138,7 +138,8 @@ class Prefetcher:
     def _build(self) -> None:
         self._resources = resources = ExitStack()
         resources.callback(devices.release_memory, self.config.device)
-        self._collator, self._clips = Collator(self.config), clip_decoder(self.config, resources)
+        self._collator = Collator(self.config, self._span)
+        self._clips = clip_decoder(self.config, resources)
         self._runner = Runner(self.config.pipeline, *self.config.dali_sizes)
         resources.callback(self._runner.close)
 

@@ -28,7 +28,34 @@ _HELD = 3
 _LEAST_RUN = 256 << 10
 
 
-class _Stretch(NamedTuple):
+class Stretches:
+    """Cuts steps into stretches that the cache has room for."""
+
+    def __init__(self, steps: Iterator[Step], config: Config) -> None:
+        kinds, world_size = config.targets.kinds, config.sharding().world_size
+        room = min(stream.room for stream in config.streams) // (_HELD * _ranks_here(config))
+        self._most = max(min(max(_MOST_BYTES // world_size, _LEAST_BYTES), room), 1)
+        self._coming = ((step, config.pipeline.places(step, kinds)) for step in steps)
+        self._listed: list[tuple[Step, np.ndarray]] = []
+
+    def take(self, count: int) -> tuple[list[Step], np.ndarray]:
+        """At most `count` steps, and each (shard, offset, length) that they read."""
+        listed = self._listed
+        listed.extend(itertools.islice(self._coming, max(count - len(listed), 0)))
+        if not (count := min(count, len(listed))):
+            return [], np.zeros((0, 3), np.int64)
+        while True:
+            places = np.concatenate([places for _, places in listed[:count]])
+            _, starts, stops = runs(places).T
+            excess = max((stops - starts).sum() / self._most, len(starts) / _MOST_RUNS)
+            if excess <= 1 or count == 1:
+                break
+            count = max(int(count / excess * 0.95), 1)
+        chosen, listed[:count] = listed[:count], []
+        return [step for step, _ in chosen], places
+
+
+class _Fetching(NamedTuple):
     steps: list[Step]
     #: Keeps the bytes.
     held: object
@@ -36,25 +63,11 @@ class _Stretch(NamedTuple):
 
 def read_ahead(steps: Iterator[Step], config: Config) -> Iterator[Step]:
     """The same steps. Closing the iterator drops whatever has not been fetched yet."""
-    world_size = config.sharding().world_size
-    room = min(stream.room for stream in config.streams) // (_HELD * _ranks_here(config))
-    most = min(max(_MOST_BYTES // world_size, _LEAST_BYTES), room)
-    listed: list[tuple[Step, np.ndarray]] = []
+    stretches = Stretches(steps, config)
 
-    def stretch(count: int) -> _Stretch:
-        more = itertools.islice(steps, max(count - len(listed), 0))
-        listed.extend((step, config.pipeline.places(step, config.targets.kinds)) for step in more)
-        if not (count := min(count, len(listed))):
-            return _Stretch([], None)
-        while True:
-            places = np.concatenate([places for _, places in listed[:count]])
-            _, starts, stops = runs(places).T
-            excess = max((stops - starts).sum() / max(most, 1), len(starts) / _MOST_RUNS)
-            if excess <= 1 or count == 1:
-                break
-            count = max(int(count / excess * 0.95), 1)
-        chosen, listed[:count] = listed[:count], []
-        return _Stretch([step for step, _ in chosen], config.source.fetch_ahead(places))
+    def stretch(count: int) -> _Fetching:
+        taken, places = stretches.take(count)
+        return _Fetching(taken, config.source.fetch_ahead(places) if taken else None)
 
     with ThreadPoolExecutor(1, "dali-pipes read-ahead") as helper:
         current = stretch(_FIRST_STEPS)

@@ -56,7 +56,7 @@ def _driver(machine: Machine) -> Iterator[Finding]:
         yield Finding("driver", "problem", f"{about}, fails with CUDA error {driver.error}", fix)
     if driver.gpus and not driver.decodes_video:
         fix = "install the driver's decoder; in Docker, add video to NVIDIA_DRIVER_CAPABILITIES"
-        yield Finding("NVDEC", "note", "lacks libnvcuvid.so.1, for codec='vp9' on a GPU", fix)
+        yield Finding("NVDEC", "note", "lacks libnvcuvid.so.1, for decoding video on a GPU", fix)
 
 
 def _dali(machine: Machine, gpu: bool) -> Finding:

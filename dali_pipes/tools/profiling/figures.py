@@ -3,7 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-StageKind = Literal["reading", "preparation", "decoding", "transform", "hand-over", "model"]
+StageKind = Literal[
+    "network",
+    "cache",
+    "reading",
+    "preparation",
+    "decoding",
+    "transform",
+    "hand-over",
+    "batch_transform",
+    "model",
+]
 
 
 @dataclass(frozen=True)

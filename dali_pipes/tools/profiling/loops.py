@@ -81,10 +81,14 @@ class Loop:
     def unread(self) -> Iterator[list[Step]]:
         """The steps after those that the loader has touched, whose files may not be cached."""
         self.loader.close()
-        return itertools.islice(grouped(self._steps(), self.config), self._ahead, None)
+        steps = self._steps(self.loader.sampler.progress.delivered)
+        return itertools.islice(grouped(steps, self.config), self._ahead, None)
 
-    def _steps(self) -> Iterator[Step]:
-        cursor = self.loader.sampler.progress.delivered
+    def next_epoch(self) -> Iterator[Step]:
+        """The steps from the start of the following epoch."""
+        return self._steps(Cursor(self.loader.sampler.progress.delivered.epoch + 1))
+
+    def _steps(self, cursor: Cursor) -> Iterator[Step]:
         while True:
             steps, cursor = self.config.schedule.begin(cursor)
             yield from steps.steps(self.config.sharding(), cursor)

@@ -6,6 +6,7 @@ from dali_pipes.errors import OptionError, whole_number
 from dali_pipes.tools.profiling.ceiling import host_ceiling
 from dali_pipes.tools.profiling.figures import Memory
 from dali_pipes.tools.profiling.loops import Loop, TrainingStep
+from dali_pipes.tools.profiling.network import time_streaming
 from dali_pipes.tools.profiling.report import Profile
 from dali_pipes.tools.profiling.stages import time_stages
 from dali_pipes.tools.profiling.tuning import tuned
@@ -39,6 +40,11 @@ def profile(
     batches = None if batches is None else whole_number("batches", batches)
     host, gpu = private_megabytes(), gpu_megabytes(loader.device)
     with Loop(loader, batches) as loop:
+        config = loop.config
+        # First of all, before the loader has filled the cache.
+        streaming = (
+            time_streaming(config, loop.timeline, loop.next_epoch()) if config.streams else []
+        )
         startup, alone = loop.start(), loop.alone()
         host_now, gpu_now = private_megabytes(), gpu_megabytes(loader.device)
         gpu_rise = None if gpu is None or gpu_now is None else max(gpu_now - gpu, 0)
@@ -48,10 +54,9 @@ def profile(
             # A perfect loader would at least save the waiting, even if noise slowed the replay.
             step_ms = min(step_ms, training.ms_per_batch * (1 - training.wait_fraction))
             speedup = training.ms_per_batch / step_ms
-        config = loop.config
         with ThreadPoolExecutor(1, "stages alone") as thread:
             arguments = config, loop.timeline, loop.unread(), loop.count
-            stages = thread.submit(time_stages, *arguments).result()
+            stages = streaming + thread.submit(time_stages, *arguments).result()
         ceiling = host_ceiling(config, loop.unread(), min(loop.count, 15))
     return Profile(
         store=loader.store.readers[0].title,

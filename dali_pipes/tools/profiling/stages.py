@@ -76,8 +76,9 @@ def _averaged(row: Row, rounds: Sequence[_Round]) -> StageTime:
 
 class _StageTimer:
     def __init__(self, config: Config, timeline: Timeline, resources: ExitStack) -> None:
-        self._pipeline, self._timeline = config.pipeline, timeline
-        self._collator, self._clips = Collator(config), clip_decoder(config, resources)
+        self._config, self._pipeline, self._timeline = config, config.pipeline, timeline
+        self._collator = Collator(config, timeline.span)
+        self._clips = clip_decoder(config, resources)
         pipeline, region = config.pipeline, config.pipeline.region
 
         def runner(stage: Stage[Any] | None) -> StageRunner:
@@ -94,7 +95,8 @@ class _StageTimer:
         crops = region.op.crops if region and isinstance(region.op, FusedGeometry) else []
         decodes = pipeline.decoder.storage == "encoded" or pipeline.decoder.takes_clips
         fused = list(dict.fromkeys(step.title for step in crops))
-        self._source = Row("decoding" if decodes else "copying in", "decoding", fused, runner(None))
+        title = "video decoding" if pipeline.decoder.storage == "packets" else "decoding"
+        self._source = Row(title if decodes else "copying in", "decoding", fused, runner(None))
         self._trunk = list(map(row, pipeline.trunk))
         self._views = [
             [row(stage, f"view {number}: ") for stage in view]
@@ -109,6 +111,7 @@ class _StageTimer:
         self._reading = Row("reading", "reading")
         self._preparation = Row("host preparation", "preparation")
         self._ending = Row("hand-over", "hand-over")
+        self._batch_transform = Row("batch_transform", "batch_transform")
         self.shown = [
             self._reading,
             self._preparation,
@@ -116,10 +119,14 @@ class _StageTimer:
             *(row for row in self._stages if row.runner and not row.runner.empty),
             *self._rasters,
             self._ending,
+            *[self._batch_transform] * (config.batch_transform is not None),
         ]
 
     def round(self, steps: Sequence[Step]) -> _Round:
         self._round = _Round(steps)
+        config = self._config
+        for step in steps if config.streams else ():  # the network has a row of its own
+            config.source.read_bytes(self._pipeline.places(step, config.targets.kinds))
         params = self._plan(steps)
         if self._clips:
             with self._timed(self._source):
@@ -127,8 +134,12 @@ class _StageTimer:
         images, *masks = self._run([self._source, *self._trunk], params, [])
         views = [self._run(view, params, [images])[0] for view in self._views]
         masks += [self._run([row], params, [])[0] for row in self._rasters]
+        first = len(self._timeline.events)
         with self._timed(self._ending):
             self._collator.batches(steps, params, [*views, *masks])
+        for call in self._timeline.events[first:-1]:
+            self._round.seconds[self._ending] -= call.seconds
+            self._round.seconds[self._batch_transform] += call.seconds
         return self._round
 
     def _plan(self, steps: Sequence[Step]) -> BatchParams:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dali_pipes.ir import FusedGeometry, Joined, Node, ops
+from dali_pipes.sampling import ShuffleSchedule
 from dali_pipes.tools.profiling.figures import Pace, StageTime, Verdict
 from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.runtime import devices
@@ -37,11 +38,13 @@ def judge(
     planner = max(stages, key=lambda stage: stage.host_ms)
     if kind == "preparation" and planner.host_ms > slowest.ms_per_batch / 2:
         name, kind = planner.name, planner.kind
-        advice.insert(
-            0,
+        cause = (
             f"{name} spends its time drawing parameters on the host. In a Custom transform, "
-            "compute draw() for the whole batch with NumPy.",
+            "compute draw() for the whole batch with NumPy."
         )
+        if config.streams and kind == "decoding":
+            cause = f"{name} are not read ahead. Open the store without stream=True."
+        advice.insert(0, cause)
     summary = f"The slowest stage is {name}, with {share:.0%} of the loader's work."
     if training and speedup:
         summary = (
@@ -52,7 +55,18 @@ def judge(
 
 
 def _advice(config: Config, stage: StageTime) -> Iterator[str]:
-    if stage.kind == "reading":
+    if stage.kind == "network":
+        yield from _fewer_requests(config)
+        yield from _smaller_store(config)
+    elif stage.kind == "cache":
+        yield "Set DALI_PIPES_CACHE to a folder on a local SSD."
+        yield from _smaller_store(config)
+    elif stage.kind == "batch_transform":
+        yield (
+            "batch_transform runs on one thread. Make it work on the whole batch at once, or "
+            "store its result with with_columns, as for tokens."
+        )
+    elif stage.kind == "reading":
         yield "Copy the store to a local SSD, or give the page cache enough memory to hold it."
         yield from _smaller_store(config)
         yield "If reads are slow only now and then, raise prefetch."
@@ -62,6 +76,17 @@ def _advice(config: Config, stage: StageTime) -> Iterator[str]:
         yield from _cheaper_handover(config)
     else:
         yield from _cheaper_graph(config, stage)
+
+
+def _fewer_requests(config: Config) -> Iterator[str]:
+    schedule = config.schedule
+    if config.train and not (isinstance(schedule, ShuffleSchedule) and schedule.blocks):
+        yield "Use shuffle='blocks': a full shuffle or a sampler may need a request a sample."
+    if any(stream.room < stream.size for stream in config.streams):
+        yield "Raise cache_limit: later epochs fetch nothing once the cache holds the whole store."
+    else:
+        yield "The cache can hold the whole store, so only the first epoch needs the network."
+    yield "Keep the store in the same region as the machine."
 
 
 def _cheaper_handover(config: Config) -> Iterator[str]:
@@ -82,16 +107,30 @@ def _cheaper_graph(config: Config, stage: StageTime) -> Iterator[str]:
         yield f"Put {stage.name} after any crop or resize, or apply it to fewer samples."
     elif stage.kind == "decoding" or any(map(_resizes, named)):
         yield from _smaller_store(config)
-    if stage.kind == "decoding" and gpu:
-        yield "Tune hw_decoder_load, the hardware decoder's share: profile with tune."
-    elif stage.kind == "decoding" and config.pipeline.decoder.storage == "vp9":
-        yield "Convert with codec='jpeg', which decodes faster and takes more space."
+    if stage.kind == "decoding":
+        yield from _cheaper_decoding(config)
     if config.threads < (cores := devices.own_cores()):
         yield f"Use more threads: num_threads is {config.threads}, and {cores} cores are at hand."
     elif not gpu:
         yield "All cores have a thread. Use more cores, or a GPU."
     else:
         yield "Larger batches keep a GPU busier."
+
+
+def _cheaper_decoding(config: Config) -> Iterator[str]:
+    decoder, gpu = config.pipeline.decoder, config.device.type == "cuda"
+    if not decoder.takes_clips:
+        if gpu:
+            yield "Tune hw_decoder_load, the hardware decoder's share: profile with tune."
+        return
+    if gpu and not config.use_nvdec:
+        yield "video_decoder='cpu' leaves the GPU's video decoder idle; try 'auto'."
+    if decoder.storage == "packets":
+        yield (
+            "Each clip is decoded from the key frame before it. If those are far apart, convert "
+            "with codec='h264', which puts one every 16 frames."
+        )
+    yield "Convert with codec='jpeg', which decodes only a clip's own frames and takes more space."
 
 
 def _smaller_store(config: Config) -> Iterator[str]:
@@ -103,8 +142,9 @@ def _smaller_store(config: Config) -> Iterator[str]:
     rows = np.linspace(0, len(config.source) - 1, 1000).astype(np.int64)
     usual = int(np.median(config.source.read_sizes(rows).min(1)))
     if usual > 1.25 * enough:
+        codec = "codec='h264' and " * (config.source.images.storage == "packets")
         yield (
-            f"Convert with short_side={enough}: the images' short side is typically {usual} "
+            f"Convert with {codec}short_side={enough}: the images' short side is typically {usual} "
             "pixels. Small random crops then lose some detail."
         )
 
