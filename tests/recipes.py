@@ -53,6 +53,7 @@ RECIPES = {
     ],
     # The first two would magnify a resize's rounding, which differs between the devices.
     "degrade": [T.JPEG((80, 95)), T.RandomEqualize(0.1), T.RandomResize(20, 30), T.TenCrop(16)],
+    "three crops": [T.Resize(20), T.ThreeCrop(20)],
     "timm-3a": timm(auto_augment="3a", train_crop_mode="rkrr", color_jitter=None),
 }
 #: These mix samples, so a sample's pixels depend on its batch.

@@ -10,6 +10,7 @@ import dali_pipes as dp
 from dali_pipes import transforms as T
 from dali_pipes.tools.preview.grid import save_preview
 from tests import native
+from tests.clips import numbers
 from tests.helpers import REPO, epoch, loader, noise, samples_of
 from tests.recipes import FOLLOWING, JOINT
 
@@ -159,9 +160,13 @@ def test_the_preview_and_the_profile_show_each_field(store, tmp_path):
 
 def test_the_stores_of_format_2_stay_whole():
     folder = REPO / "tests/stores/v2"
-    assert [dp.Store(path).verify() for path in folder.iterdir()] == [None] * 2
+    assert [dp.Store(path).verify() for path in folder.iterdir()] == [None] * 3
     (image, (large, where, flow)), _ = samples_of(folder / "rasters", target=EVERYTHING[1:4])
     assert torch.equal(large[:, ::4, ::4], image)
     assert (where[:, 1, 2].tolist(), flow[:, 0, 0].tolist()) == ([2.5, 1.5], [3, -2])
     ((images, (note, flag)),) = epoch(folder / "dense", target=("a note", "flag"))
     assert (images.flatten().tolist(), note, flag.tolist()) == ([0, 1, 4095, 65535], ["é"], [True])
+    options = {"frames_per_clip": 4, "target": "audio", "dtype": torch.uint8}
+    ((clips, (sound,)),) = epoch(folder / "packets", **options)
+    assert (numbers(clips), sound.shape) == ([[0, 1, 2, 2]], (1, 2400))
+    assert sound.std() == pytest.approx(0.5**1.5, abs=0.02)  # a sine of amplitude 0.5

@@ -31,6 +31,7 @@ RACES = {
     "cifar": ["dataloader"],
     "timm": ["dataloader"],
     "coco-masks": ["dataloader"],
+    "video-source": ["dataloader"],
     "video-frames": ["dataloader"],
     "video-vp9": ["dataloader"],
 }

@@ -3,10 +3,11 @@ import pytest
 import torch
 
 import dali_pipes as dp
-from dali_pipes.tools.bench import racing, turns
+from dali_pipes.tools.bench import accuracy, racing, turns
 from dali_pipes.tools.bench.contenders import CONTENDERS
 from dali_pipes.tools.bench.race import Race
 from dali_pipes.tools.bench.workloads import LIMIT, MEAN, OPTIONAL, STD, WORKLOADS
+from tests import clips
 from tests.helpers import encoded, write
 
 COLOURS = np.array([[200, 40, 90], [20, 160, 230]], np.uint8)
@@ -22,7 +23,7 @@ def race(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", [name for name in CONTENDERS if name != LIMIT])
+@pytest.mark.parametrize("name", [name for name in CONTENDERS if name not in (LIMIT, "torchcodec")])
 def test_every_contender_does_the_whole_work(race, name):
     if name in OPTIONAL:
         pytest.importorskip(name)
@@ -34,6 +35,26 @@ def test_every_contender_does_the_whole_work(race, name):
     assert labels.bincount().tolist() == [35, 34]
     levels = (images.mean((2, 3)).numpy() * STD + MEAN) * 255
     assert np.abs(levels - COLOURS[labels]).max() < 5
+
+
+@pytest.mark.parametrize("name", ["dali-pipes", "dataloader", "torchcodec"])
+def test_every_contender_gives_whole_clips(tmp_path, name):
+    if name in OPTIONAL:
+        pytest.importorskip(name)
+    clips.write_video(tmp_path / "files/a/v.mp4", clips.numbered(30))
+    store = dp.convert("video-folder", tmp_path / "files", codec="source")
+    work, rows = WORKLOADS["video-source"], np.zeros(3, int)
+    race = Race(work, tmp_path / "files", store, rows, torch.device("cpu"), 1, tmp_path)
+    ((batch, _),) = CONTENDERS[name](race)
+    assert (batch.shape, batch.dtype) == ((3, 16, 3, 112, 112), torch.float32)
+    assert (np.diff(clips.numbers(batch * 255)) == 1).all()
+
+
+def test_real_digits_are_learnt_as_well_as_through_a_dataloader(data):
+    files = sorted((data / "mnist/MNIST/raw").glob("t10k-*"))
+    found = accuracy.accuracies(*files, epochs=1, seed=0)
+    assert min(found.values()) > 0.9
+    assert found["dali-pipes"] == pytest.approx(found["dataloader"], abs=0.02)
 
 
 def test_decoding_alone_is_counted_too(race):

@@ -1,11 +1,10 @@
-"""The table and the chart of the docs, from several runs of `dali-pipes bench --json`.
+"""The docs' table and chart, from what `dali-pipes bench --json` printed.
 
-python -m dali_pipes.tools.bench.summary CHART.svg RUN.json ...
+python -m dali_pipes.tools.bench.summary RUN.json [CHART.svg]
 """
 
 import json
 import sys
-from collections import defaultdict
 from pathlib import Path
 
 from dali_pipes.text_tables import as_text
@@ -16,32 +15,29 @@ HEADER = ("Workload", "Contender", "Its rate", OURS, "Ratio", "Range", "Conversi
 CHARTED = "imagenet-train"
 
 
-def main(chart: str, *runs: str) -> None:
-    races = defaultdict(list)
-    for run in runs:
-        for result in json.loads(Path(run).read_text())["results"]:
-            for name in result["contenders"].keys() - {OURS}:
-                races[result["workload"], name].append(result)
+def main(run: str, chart: str | None = None) -> None:
     rows, ratios = [], {}
-    for (workload, name), results in races.items():
-        results.sort(key=lambda result: result["contenders"][name]["ratio"])
-        low, middle, high = (results[at] for at in (0, (len(results) - 1) // 2, -1))
-        ours, theirs = middle["contenders"][OURS], middle["contenders"][name]
-        ratios[workload, name] = theirs["ratio"]
-        stores = [side for side in (ours, theirs) if "store_bytes" in side]
-        rows.append(
-            [
-                workload,
-                name,
-                *(f"{side['samples_per_second']:,.0f}" for side in (theirs, ours)),
-                f"{theirs['ratio']:.2f}×",
-                " to ".join(f"{end['contenders'][name]['ratio']:.2f}" for end in (low, high)),
-                ", ".join(f"{side['conversion_seconds']:.1f} s" for side in stores),
-                ", ".join(f"{side['store_bytes'] / middle['source_bytes']:.2f}" for side in stores),
-            ]
-        )
+    for result in json.loads(Path(run).read_text())["results"]:
+        workload, ours = result["workload"], result["contenders"].pop(OURS)
+        for name, theirs in result["contenders"].items():
+            ratios[workload, name] = theirs["ratio"]
+            rounds = [a / b for a, b in zip(ours["turns"], theirs["turns"], strict=True)]
+            stores = [side for side in (ours, theirs) if "store_bytes" in side]
+            sizes = (side["store_bytes"] / result["source_bytes"] for side in stores)
+            rows.append(
+                [
+                    workload,
+                    name,
+                    *(f"{side['samples_per_second']:,.0f}" for side in (theirs, ours)),
+                    f"{theirs['ratio']:.2f}×",
+                    f"{min(rounds):.2f} to {max(rounds):.2f}",
+                    ", ".join(f"{side['conversion_seconds']:.1f} s" for side in stores),
+                    ", ".join(f"{size:.2f}" for size in sizes),
+                ]
+            )
     print(as_text(rows, HEADER))
-    Path(chart).write_text(_chart(ratios))
+    if chart:
+        Path(chart).write_text(_chart(ratios))
 
 
 def _chart(ratios: dict[tuple[str, str], float]) -> str:
