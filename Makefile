@@ -6,7 +6,7 @@ QUICK := tests/converters/test_videos.py tests/converters/test_images.py \
 	tests/converters/test_convert.py tests/converters/test_arrays.py tests/transforms/test_geometry.py \
 	tests/store/test_versions.py tests/cli/test_cli.py tests/wrappers/test_loader.py
 
-.PHONY: demo test test-quick lint bench gpu-check install
+.PHONY: demo test test-quick lint docs bench gpu-check install
 
 demo: $(VENV)/.core
 	$(BIN)/dali-pipes demo
@@ -22,6 +22,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p dali_pipes
 	$(BIN)/lint-imports --no-cache
+
+docs: $(VENV)/.docs
+	$(BIN)/python -m mkdocs build --strict
 
 bench: $(VENV)/.bench
 	$(BIN)/dali-pipes bench
