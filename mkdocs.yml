@@ -2,6 +2,7 @@ site_name: dali-pipes
 strict: true
 use_directory_urls: false
 exclude_docs: "*.py"
+extra_css: [site.css]
 hooks: [docs/hooks.py]
 validation:
   omitted_files: warn

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dali_pipes.converters.datasets import (
+    action_sets,
     caltech,
     celeba,
     cifar,
@@ -52,10 +53,10 @@ CATALOG: dict[str, Converter] = {
     "folder": folder.folder,
     "frame-folder": frame_folders.frame_folder,
     "gtsrb": gtsrb.gtsrb,
-    "hmdb51": videos.hmdb51,
+    "hmdb51": action_sets.hmdb51,
     "imagenet": imagenet.imagenet,
     "jsonl": table.csv,
-    "kinetics": videos.kinetics,
+    "kinetics": action_sets.kinetics,
     "kitti": kitti.kitti,
     "labelme": labelme.labelme,
     "lvis": coco.coco,
@@ -67,7 +68,7 @@ CATALOG: dict[str, Converter] = {
     "sbd": voc.sbd,
     "svhn": svhn.svhn,
     "tar": folder.tar,
-    "ucf101": videos.ucf101,
+    "ucf101": action_sets.ucf101,
     "video-folder": videos.video_folder,
     "video-table": video_table.video_table,
     "voc-detection": voc.voc_detection,

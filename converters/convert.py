@@ -81,7 +81,7 @@ def convert(
         storage_options: For fsspec, where `out` is a URL.
         **options: The dataset's own options, such as `variant` or `class_map`.
 
-    Example:
+    Examples:
         >>> store = dp.convert("folder", "data/photos", "stores/photos", short_side=256)
     """
     if fields is not None and _has_own_fields(source):

@@ -25,7 +25,7 @@ def register(name_or_class: str | type) -> Callable[[_Function], _Function]:
         name_or_class: For a name, the function takes `(root, split)` and any further options with
             defaults. For a class and its subclasses, it takes the object, without its transforms.
 
-    Example:
+    Examples:
         >>> @dp.register("unlabelled")
         ... def unlabelled(root, split):
         ...     return [(path, None) for path in sorted(root.glob("*.jpg"))]

@@ -47,7 +47,7 @@ def loaders(
         **options: Those of `convert` and `Loader`. `shuffle`, `drop_last`, `sampler`,
             `batch_sampler`, `indices` and `repeats` apply to training splits only.
 
-    Example:
+    Examples:
         >>> both = dp.loaders("cifar10", "data", download=True, batch_size=128)
         >>> images, labels = next(iter(both["train"]))
     """

@@ -3,8 +3,8 @@
     python docs/pictures.py
 
 The photos come with scikit-image: the astronaut (NASA) and the rocket (SpaceX) are in the public
-domain, and the cat (Stefan van der Walt) and the coffee (Rachel Michetti) are CC0. The rest is
-generated.
+domain, and the cat (Stefan van der Walt), the coffee (Rachel Michetti) and the gravel
+(CC0 Textures) are CC0. The shapes are generated.
 """
 
 import os
@@ -20,7 +20,12 @@ from skimage import data
 import dali_pipes as dp
 
 IMAGES = Path(__file__).absolute().parent / "images"
-PHOTOS = {"astronaut": data.astronaut, "cat": data.cat, "coffee": data.coffee, "rocket": data.rocket}
+PHOTOS = {
+    "astronaut": data.astronaut,
+    "cat": data.cat,
+    "coffee": data.coffee,
+    "rocket": data.rocket,
+}
 RECIPE = "RandomResizedCrop(224, (0.2, 1)), RandomHorizontalFlip(), RandAugment(2, 15)"
 SHAPES = {"disc": 60, "square": 4, "triangle": 3}
 
@@ -55,7 +60,7 @@ def scene(random: np.random.Generator) -> tuple[Image.Image, dict]:
 
 
 def screenshot(page: str, name: str) -> None:
-    flags = ["--headless", "--disable-background-networking", "--window-size=900,1400"]
+    flags = ["--headless", "--disable-background-networking", "--window-size=900,2000"]
     flags += ["--no-sandbox"] * (os.geteuid() == 0)  # Chromium refuses to run as root otherwise
     subprocess.run(["chromium", *flags, "--screenshot=page.png", page], check=True)
     image = Image.open("page.png").convert("RGB")
@@ -75,6 +80,8 @@ def main() -> None:
     before_and_after("scenes", "boxes.jpg", "", turned)
 
     command("profile", "photos", "--step-ms", 20, "--html", "profile.html")
+    page = Path("profile.html")
+    page.write_text(page.read_text("utf-8").replace(f"{Path.cwd()}/", ""), "utf-8")
     screenshot("profile.html", "profile.png")
 
 

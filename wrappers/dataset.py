@@ -48,7 +48,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         clips: For videos: a dict of `Loader`'s arguments that choose frames, such as
             `{"segments": 8}`. Items are then its clips in evaluation. By default, whole videos.
 
-    Example:
+    Examples:
         >>> image, label = dp.Dataset("stores/train")[0]
     """
 

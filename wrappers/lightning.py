@@ -28,7 +28,7 @@ class DataModule(LightningDataModule):
         **options: Those of `Loader`. `shuffle`, `drop_last`, `sampler`, `batch_sampler`,
             `indices` and `repeats` apply to training only.
 
-    Example:
+    Examples:
         >>> trainer.fit(model, dp.DataModule("stores/train", "stores/val", batch_size=256))
     """
 

@@ -96,7 +96,7 @@ class Loader:
         frame_rate: Count frames by time, as if each video had this many a second.
         video_decoder: `"auto"` uses a GPU's NVDEC where it can, and `"cpu"` never.
 
-    Example:
+    Examples:
         >>> recipe = [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
         >>> for images, labels in dp.Loader("stores/train", 256, train=True, transforms=recipe):
         ...     loss = criterion(model(images), labels)

@@ -26,7 +26,7 @@ class Trainer(transformers.Trainer):
     A loader shards itself, and is not sharded again. Its batch size must be the one that the
     training arguments name. For another kind of trainer, write `class Mine(dp.Trainer, Other)`.
 
-    Example:
+    Examples:
         >>> output = {"pixel_values": "image", "labels": "label"}
         >>> train = dp.Loader(store, 32, train=True, transforms=recipe, output=output)
         >>> dp.Trainer(model, arguments, train_dataset=train).train()

@@ -46,7 +46,7 @@ def picture(image: Any, name: str) -> Any:
         return pixels.copy()  # scaled later, where its depth is checked
     if pixels.dtype == np.uint8 or not pixels.size:
         return pixels.astype(np.uint8)
-    white = 65535 if pixels.dtype == np.uint16 else 255 if pixels.dtype.kind in "iu" else 1
+    white = 255 if pixels.dtype.kind in "iu" else 1
     if not (pixels.min() >= 0 and pixels.max() <= white):
         raise SourceError(
             f"{name} has {pixels.dtype} values from {pixels.min():g} to {pixels.max():g}, outside "

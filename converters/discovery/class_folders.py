@@ -102,8 +102,7 @@ def _annotated(tree: Tree, where: Path, training: Collection[str], videos: bool)
         files += [Entry(str(path), (), Span(str(path))) for path in beside if path.is_file()]
     for entry in files[:50]:
         if "submission" not in entry.name.lower() and _mentions(head := _head(entry), stems):
-            how = _by_list(entry.name, head) if not videos else "sort them into class folders"
-            return f"{entry.name} lists its files, so {how}"
+            return f"{entry.name} lists its files, so {_by_list(entry.name, head, videos)}"
     return f"it has {listing(sorted(tree.folders))}" if paired else None
 
 
@@ -131,12 +130,13 @@ def _by_own_file(own: list[Entry]) -> str:
     return "pack both into a tar file, side by side, and convert that as 'webdataset'"
 
 
-def _by_list(name: str, head: str) -> str:
-    if name.lower().endswith(".json") and '"file_name"' in head:
+def _by_list(name: str, head: str, videos: bool) -> str:
+    if name.lower().endswith(".json") and '"file_name"' in head and not videos:
         return f"convert it as 'coco' with annotations={name!r}"
     if name.lower().endswith((".json", ".xml")):
-        return "export the labels as CSV, COCO, VOC or YOLO, and convert that"
-    return f"convert it as 'csv' with annotations={name!r}"
+        forms = "CSV" if videos else "CSV, COCO, VOC or YOLO"
+        return f"export the labels as {forms}, and convert that"
+    return f"convert it as {'video-table' if videos else 'csv'!r} with annotations={name!r}"
 
 
 def _mentions(head: str, stems: set[str]) -> bool:

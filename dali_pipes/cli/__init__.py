@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from dali_pipes.cli import bench, demo, doctor, explain, preview, profile, stores
+from dali_pipes.cli import bench, convert, demo, doctor, explain, preview, profile, stores
 from dali_pipes.cli.output import plain
 from dali_pipes.errors import DaliPipesError
 
@@ -18,8 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(demo.demo)
-app.command("list")(stores.list_catalog)
-app.command()(stores.convert)
+app.command("list")(convert.list_catalog)
+app.command()(convert.convert)
 app.command()(stores.info)
 app.command()(stores.verify)
 app.command()(preview.preview)

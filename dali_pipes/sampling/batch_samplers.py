@@ -23,7 +23,7 @@ class AspectBuckets:
         shuffle: Shuffle within each bucket, and then the batches.
         drop_last: Leave out each bucket's last batch if it is not full.
 
-    Example:
+    Examples:
         >>> sizes = [(512, 512), (448, 576), (576, 448)]
         >>> buckets = dp.AspectBuckets(store, sizes, 16)
         >>> dp.Loader(store, train=True, batch_sampler=buckets, transforms=[T.BucketCrop(sizes)])
@@ -67,7 +67,7 @@ class PKBatches:
         samples: K.
         batches: How many an epoch has. By default about as many samples as there are labels.
 
-    Example:
+    Examples:
         >>> dp.Loader(store, train=True, batch_sampler=dp.PKBatches(store.labels, 16, 4))
     """
 

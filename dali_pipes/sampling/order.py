@@ -141,7 +141,7 @@ def balanced(labels: Any, seed: int = 4711) -> np.ndarray:
         labels: A class number for each sample, such as `store.labels`.
         seed: Chooses which samples of the larger classes are kept.
 
-    Example:
+    Examples:
         >>> loader = dp.Loader(store, train=True, indices=dp.balanced(store.labels))
     """
     labels = np.asarray(labels)

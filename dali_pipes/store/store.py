@@ -38,7 +38,7 @@ class Store:
         stream: Fetch only the columns now, and each sample's bytes shortly before they are needed.
         cache_limit: The most bytes that streaming keeps on this machine's disk; 20 GiB by default.
 
-    Example:
+    Examples:
         >>> store = dp.Store("stores/train")
         >>> len(store), store.classes[store.labels[0]], store.filename(0)
     """
@@ -84,7 +84,10 @@ class Store:
 
     @cached_property
     def path(self) -> Path:
-        """Its (first) store's folder. For a URL the cached copy: of a stream, its columns."""
+        """The folder; for a view, its first store's. For a URL it is the copy in the cache.
+
+        Of a streamed store, that holds only the columns.
+        """
         return self.readers[0].path
 
     @property
@@ -149,7 +152,7 @@ class Store:
             name: A field of labels, arrays or text, or `"filename"`, `"original_size"` or
                 `"index"`. Text comes as an array of Python strings.
 
-        Example:
+        Examples:
             >>> sharp = store.select(store.column("similarity") > 0.3)
         """
         kind = kind_in(self.source, name)
@@ -190,7 +193,7 @@ class Store:
             groups: A field's name, or a value for each row. Rows with one value stay together.
             seed: Chooses the part.
 
-        Example:
+        Examples:
             >>> train, val = store.split(0.1, stratify="label", groups="patient")
         """
         return self._pair(splitting.part(self._units(stratify, groups, seed), fraction))
@@ -216,7 +219,7 @@ class Store:
             **columns: Under each name, a number, an array or a string for each row, or None to
                 leave that field out. Labels may be numbers or class names.
 
-        Example:
+        Examples:
             >>> fixed = store.labels.copy()
             >>> fixed[[3, 17]] = 2
             >>> store = store.with_columns(label=fixed, weight=np.ones(len(store)))
@@ -246,7 +249,7 @@ def concat(stores: Sequence[Store | str | os.PathLike[str]], weights: Any = None
         stores: Stores, views or paths.
         weights: Each one's share of a training epoch. By default its share of the samples.
 
-    Example:
+    Examples:
         >>> mix = dp.concat([web, curated], weights=[0.7, 0.3])
     """
     if not isinstance(stores, list | tuple) or not stores:

@@ -51,7 +51,7 @@ def explain(loader: Loader, device: str | int | torch.device | None = None) -> E
         loader: Its store, transforms, targets and settings make the graph. Its device does not.
         device: `"cuda"`, `"cpu"` or `"auto"`. By default the loader's.
 
-    Example:
+    Examples:
         >>> graph = dp.explain(loader, device="cuda").to_dict()
         >>> assert any(op["device"] == "mixed" for op in graph["operators"])
     """

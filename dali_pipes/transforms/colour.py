@@ -30,7 +30,7 @@ class ColorJitter(Transform):
         hue: The range of turns of the colour circle, within -0.5 to 0.5, as (min, max) or as one
             number for plus or minus that much.
 
-    Example:
+    Examples:
         >>> T.RandomApply([T.ColorJitter(0.4, 0.4, 0.2, 0.1)], p=0.8)
     """
 

@@ -85,7 +85,7 @@ class Views(Transform):
     Args:
         *views: A list of transforms for each view. It may be empty.
 
-    Example:
+    Examples:
         >>> [T.RandomResizedCrop(224), T.Views([], [T.AugMix()], [T.AugMix()])]
     """
 

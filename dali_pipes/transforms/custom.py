@@ -18,7 +18,7 @@ class Custom(Transform):
     If it moves pixels, give it `geometry`, so that masks, boxes and points move too. If it uses a
     geometric operator but leaves every pixel in its place, set `moves_pixels = False`.
 
-    Example:
+    Examples:
         >>> class RandomJpeg(T.Custom):
         ...     def draw(self, random, sizes):
         ...         return {"quality": random.integers(10, 100)}

@@ -29,7 +29,7 @@ class Resize(Transform):
         max_size: The most that the longer side may be, where `size` is one number.
         antialias: Smooth when shrinking, as Pillow always does.
 
-    Example:
+    Examples:
         >>> evaluation = [T.Resize(256), T.CenterCrop(224)]
     """
 
@@ -143,7 +143,7 @@ class RandomCrop(Transform):
             all lie in [0, 1] are shares of white. After `Normalize` it is in normalized units.
         padding_mode: `"constant"` for `fill`, `"edge"`, `"reflect"` or `"symmetric"`.
 
-    Example:
+    Examples:
         >>> cifar = [T.RandomCrop(32, padding=4), T.RandomHorizontalFlip()]
     """
 
@@ -188,7 +188,7 @@ class RandomResizedCrop(Transform):
             torchvision or Pillow. A tuple gives each sample one of its filters at random.
         antialias: Smooth when shrinking, as Pillow always does.
 
-    Example:
+    Examples:
         >>> training = [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
     """
 

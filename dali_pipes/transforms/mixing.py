@@ -56,7 +56,7 @@ class MixUp(_Mixing):
         fields: The arrays to blend beside the labels, such as weights or cached logits. All other
             targets then stay as they are.
 
-    Example:
+    Examples:
         >>> T.RandomChoice([T.MixUp(alpha=0.2), T.CutMix()])
     """
 

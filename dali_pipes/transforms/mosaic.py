@@ -30,7 +30,7 @@ class Mosaic(Transform):
             torchvision or Pillow. A tuple gives each sample one of its filters at random.
         antialias: Smooth when shrinking, as Pillow always does.
 
-    Example:
+    Examples:
         >>> affine = T.RandomAffine(0, (0.05, 0.05), (0.5, 1.5), None, "bilinear", 114)
         >>> yolo = [T.Mosaic(1280), affine, T.CenterCrop(640)]
     """

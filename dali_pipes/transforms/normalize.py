@@ -18,7 +18,7 @@ class Normalize(Transform):
         std: Likewise, and positive.
         inplace: Has no effect. It is there for recipes written for torchvision.
 
-    Example:
+    Examples:
         >>> T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     """
 

@@ -28,7 +28,7 @@ class Tiles(Transform):
         fill: The colour of new area: one level from 0 to 255, or one for each channel. Floats that
             all lie in [0, 1] are shares of white. After `Normalize` it is in normalized units.
 
-    Example:
+    Examples:
         >>> dp.Loader(store, 8, transforms=[T.Tiles(512, 64)], target=("index", "geometry"))
     """
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from dali_pipes.cli import main
-from tests.helpers import jpeg_files, python, write
+from tests.helpers import jpeg_files, pixels_of, python, write
 
 
 @pytest.fixture
@@ -100,3 +100,12 @@ def test_profile_prints_a_table_or_json_and_saves_its_files(cli, jpegs, tiny, tm
     assert json.loads((tmp_path / "b.json").read_text())["traceEvents"]
     report = json.loads(cli("profile", tiny.path, "--step-ms", 20, "--batches", 16, "--json"))
     assert (report["verdict"]["bottleneck"], report["batch_size"]) == ("model", 64)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_transparency_is_laid_on_white_or_dropped(cli, tmp_path):
+    (tmp_path / "in/a").mkdir(parents=True)
+    Image.new("RGBA", (4, 4), (9, 9, 9, 0)).save(tmp_path / "in/a/clear.png")
+    for alpha, level in [("white", 255), ("drop", 9)]:
+        cli("convert", "folder", "in", alpha, "--alpha", alpha)
+        assert (pixels_of(alpha) == level).all()

@@ -6,7 +6,7 @@ import torch
 
 import dali_pipes as dp
 from tests.clips import FORMS, numbered, numbers, read_video, write_video
-from tests.helpers import encoded, epoch, said, write
+from tests.helpers import classes_by_file, encoded, epoch, said, write
 
 
 def videos_of(store, **options):
@@ -119,3 +119,13 @@ def test_frames_beside_flow_need_a_pattern_and_a_table_may_list_folders(tmp_path
     write(tmp_path, {"a.csv": "frame_dir,start,end,label\nv,1,2,cat"})
     store = dp.convert("video-table", tmp_path, pattern="img_*", fps=3)
     assert videos_of(store) == [([3, 4, 5], 0)]
+
+
+def test_a_flat_folder_beside_its_table_is_sent_to_the_converter_that_reads_it(tmp_path):
+    for name in "ab":
+        write_video(tmp_path / f"{name}.mp4", numbered(2))
+    write(tmp_path, {"labels.csv": "video,label\na.mp4,run\nb.mp4,jump\n"})
+    with pytest.raises(dp.SourceError, match=r"as 'video-table' with annotations='labels\.csv'"):
+        dp.convert("video-folder", tmp_path)
+    store = dp.convert("video-table", tmp_path, annotations="labels.csv")
+    assert classes_by_file(store) == {"a.mp4": "run", "b.mp4": "jump"}

@@ -32,7 +32,7 @@ def profile(
         batches: How many to time; by default 30, and more where they are tiny.
         tune: Also try thread counts, prefetch depths and the hardware decoder's share.
 
-    Example:
+    Examples:
         >>> report = dp.profile(loader, lambda batch: model(batch[0]).sum().backward())
         >>> print(report)
     """

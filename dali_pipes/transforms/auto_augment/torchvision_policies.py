@@ -68,7 +68,7 @@ class RandAugment(Policy):
             of its filters at random.
         fill: The colour of the area that a shear, shift or rotation uncovers. By default black.
 
-    Example:
+    Examples:
         >>> [T.RandomResizedCrop(224), T.RandAugment(2, 9)]
     """
 

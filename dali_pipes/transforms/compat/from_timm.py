@@ -100,7 +100,7 @@ def from_timm(
         separate: Give three lists: the crop and flips, the augmentation, and the ending.
         **others: timm's remaining arguments. Those that change the result are refused, with advice.
 
-    Example:
+    Examples:
         >>> recipe = T.from_timm(224, is_training=True, auto_augment="rand-m9-mstd0.5-inc1")
     """
     for name, value in others.items():
