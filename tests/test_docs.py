@@ -35,7 +35,7 @@ def examples_data(tmp_path_factory):
     write(root / "imagenet", dict.fromkeys(names, native.PHOTO))
     native.coco(root / "coco", [{"segmentation": native.rectangle(4, 6, 20, 10)}], images=2)
     clips.write_video(root / "videos/a/v.mp4", clips.numbered(5))
-    write(root / "videos", {"clips.csv": "file,start,end,caption\na/v.mp4,0.1,0.4,counting\n"})
+    write(root, {"clips.csv": "file,start,end,caption\nvideos/a/v.mp4,0.1,0.4,counting\n"})
     for prefix in ("train", "emnist-byclass-train", "emnist-byclass-test"):
         images, labels = idx_of(np.zeros((5, 28, 28))), idx_of(range(5))
         write(root, {f"{prefix}-images-idx3-ubyte": images, f"{prefix}-labels-idx1-ubyte": labels})

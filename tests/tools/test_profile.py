@@ -1,5 +1,6 @@
 """The clock is simulated, and delays are planted in it."""
 
+import itertools
 import json
 import random
 from html.parser import HTMLParser
@@ -84,6 +85,16 @@ def test_a_slow_model_is_named(tiny, pause):
     assert report.to_dict()["wait_fraction"] < 0.05
     assert 1 <= report.speedup < 1.5
     assert report.step_ms >= DELAY * 1000
+
+
+@pytest.mark.parametrize(("seconds", "competes"), [(0.002, True), (1, False)])
+def test_the_loader_is_blamed_for_a_slowed_step_only_if_it_has_that_much_work(
+    jpegs, clock, seconds, competes
+):
+    calls = itertools.count()
+    report = profiled(jpegs, lambda batch: clock(seconds * (2 if next(calls) < 10 else 1)))
+    assert (report.verdict.bottleneck, report.speedup) == ("model", pytest.approx(2, rel=0.05))
+    assert ("compete" in report.verdict.advice[0]) == competes
 
 
 def test_a_slow_target_transform_is_named(tiny, pause):

@@ -30,6 +30,8 @@ _prefetchers: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
 #: Buffers of ever-changing sizes fragment glibc's heap, which then grows from epoch to epoch
 #: unless its free pages are handed back.
 _trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda padding: None)
+#: A model on the CPU must then fault its own pages in again, so tiny epochs do not each trim.
+_SAMPLES_A_TRIM = 256
 
 
 class Prefetcher:
@@ -210,12 +212,15 @@ class Prefetcher:
 
 def grouped(steps: Iterator[Step], config: Config) -> Generator[list[Step], None, None]:
     """The steps that pass through DALI as one. No group spans two epochs."""
-    size = config.group_size
+    size, samples = config.group_size, 0
     steps = read_ahead(steps, config) if config.streams else steps
     for _, epoch in itertools.groupby(steps, lambda step: step.epoch):
         while group := list(itertools.islice(epoch, size)):
+            samples += sum(len(step.rows) for step in group)
             yield group
-        _trim_heap(0)
+        if samples >= _SAMPLES_A_TRIM:
+            _trim_heap(0)
+            samples = 0
 
 
 def _close_all() -> None:

@@ -18,13 +18,15 @@ _WAITING, _SLOWED = 0.05, 1.15
 def judge(
     config: Config, stages: Sequence[StageTime], training: Pace | None, speedup: float | None
 ) -> Verdict:
+    work = sum(stage.ms_per_batch for stage in stages)
     if training and speedup and training.wait_fraction < _WAITING:
         summary = (
             f"The model is the bottleneck: training waits for data {training.wait_fraction:.1%} "
             "of the time."
         )
         advice = ["A faster loader would gain little; speed up the step itself."]
-        if speedup > _SLOWED:
+        # A loss far beyond the loader's own work has another cause, such as a busy machine.
+        if speedup > _SLOWED and training.ms_per_batch * (1 - 1 / speedup) < 4 * work:
             advice = [
                 f"The step runs {speedup:.2f}× as fast with the loader stopped, so the two compete "
                 "for cores or for the GPU. Try a lower num_threads.",
@@ -33,7 +35,7 @@ def judge(
         return Verdict("model", "model", summary, advice)
 
     slowest = max(stages, key=lambda stage: stage.ms_per_batch)
-    share = slowest.ms_per_batch / sum(stage.ms_per_batch for stage in stages)
+    share = slowest.ms_per_batch / work
     name, kind, advice = slowest.name, slowest.kind, list(_advice(config, slowest))
     planner = max(stages, key=lambda stage: stage.host_ms)
     if kind == "preparation" and planner.host_ms > slowest.ms_per_batch / 2:
