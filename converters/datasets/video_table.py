@@ -27,7 +27,7 @@ _TIMES = [
     for unit in ("", "time", "sec", "seconds", "timestamp")
     for end in ("end", "stop")
 ]
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+[.,]?\d*(?:e-\d+)?|[.,]\d+)")
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+[.,]?\d*(?:[eE][-+]?\d+)?|[.,]\d+)")
 
 
 @videos.with_settings

@@ -129,3 +129,9 @@ def test_a_flat_folder_beside_its_table_is_sent_to_the_converter_that_reads_it(t
         dp.convert("video-folder", tmp_path)
     store = dp.convert("video-table", tmp_path, annotations="labels.csv")
     assert classes_by_file(store) == {"a.mp4": "run", "b.mp4": "jump"}
+
+
+def test_times_may_have_a_spreadsheets_exponents(tmp_path):
+    write_video(tmp_path / "a.mp4", numbered(20))
+    write(tmp_path, {"t.csv": "video,start,end,label\na.mp4,5E-01,0.08E+01,0\n"})
+    assert videos_of(dp.convert("video-table", tmp_path)) == [([5, 6, 7], 0)]
