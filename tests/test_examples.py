@@ -17,7 +17,7 @@ def run(monkeypatch, capsys):
     def run(name, *arguments):
         monkeypatch.setattr("sys.argv", [name, *map(str, arguments)])
         torch.manual_seed(0)
-        runpy.run_path(REPO / "examples" / name, run_name="__main__")
+        runpy.run_path(f"{REPO}/examples/{name}", run_name="__main__")
         return capsys.readouterr().out
 
     return run
