@@ -57,10 +57,8 @@ def main() -> None:
 
         with torch.no_grad():
             hits = torch.cat([labels[model(images).argmax(1) == labels] for images, labels in val])
-        right, sizes = (
-            hits.bincount(minlength=classes).cpu(),
-            torch.tensor(val.store.class_counts()),
-        )
+        right = hits.bincount(minlength=classes).cpu()
+        sizes = torch.tensor(val.store.class_counts())
         overall, by_class = right.sum() / sizes.sum(), (right / sizes).nanmean()
         print(f"epoch {epoch}: accuracy {overall:.1%}, mean of the classes {by_class:.1%}")
 

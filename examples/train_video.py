@@ -2,7 +2,7 @@
 
     python examples/train_video.py data/videos
 
-The store keeps each video's own packets, so it is no larger than the source.
+The store keeps each video's own packets, so it is about the size of the source.
 """
 
 import argparse

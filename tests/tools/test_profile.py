@@ -11,6 +11,7 @@ from nvidia.dali import Pipeline, fn
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
+from dali_pipes.graph.reading import StoreReading
 from dali_pipes.graph.stage_runner import StageRunner
 from dali_pipes.store.reader import StoreReader
 from dali_pipes.store.stream import StreamReader
@@ -220,6 +221,14 @@ def test_a_slow_network_is_told_from_a_slow_cache(jpegs, web, monkeypatch, clock
     assert cure in report.verdict.advice[0]
     (stage,) = (stage for stage in report.stages if stage.name == slow)
     assert stage.samples_per_second == pytest.approx(len(jpegs), rel=0.01)
+
+
+def test_partners_that_a_stream_does_not_read_ahead_are_named(scenes, web, monkeypatch, pause):
+    find = StoreReading.partners_of
+    monkeypatch.setattr(StoreReading, "partners_of", lambda *given: pause(find(*given)))
+    stream = dp.Store(web.at(scenes.path), stream=True)
+    verdict = profiled(stream, batches=1, transforms=[T.Mosaic(80)]).verdict
+    assert verdict.advice[0].startswith("Mosaic's partners are not read ahead")
 
 
 def test_a_stream_joined_with_a_local_array_is_profiled(jpegs, tiny, web):

@@ -19,7 +19,7 @@ from dali_pipes.wrappers.runtime.transfer import map_tensors, to_device
 
 
 class Collator:
-    def __init__(self, config: Config, trace: Trace = nullcontext) -> None:
+    def __init__(self, config: Config, trace: Trace) -> None:
         self._config, self._pipeline, self._trace = config, config.pipeline, trace
         graph = config.pipeline.graph
         self._specs, self._mask_spec = graph.outputs, graph.trunk_output

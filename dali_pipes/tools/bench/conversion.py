@@ -4,6 +4,7 @@ python -m dali_pipes.tools.bench.conversion PHOTOS
 """
 
 import io
+import json
 import statistics
 import subprocess
 import sys
@@ -19,17 +20,18 @@ from PIL import Image
 from dali_pipes.cores import usable_cores
 
 CONVERT = """
-import sys, time, dali_pipes as dp
+import json, sys, time, dali_pipes as dp
 convert, start = dp.convert, time.perf_counter()
-convert(*sys.argv[1:], overwrite=True)
+convert(*sys.argv[1:4], overwrite=True, **json.loads(sys.argv[4]))
 seconds = time.perf_counter() - start
 print(seconds, open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 """
 
 
-def convert(name: str, root: Path) -> tuple[float, float]:
+def convert(name: str, root: Path, **options: object) -> tuple[float, float]:
     """Seconds, and the converting process's peak megabytes."""
-    output = subprocess.check_output([sys.executable, "-c", CONVERT, name, root, f"{root}-store"])
+    arguments = name, root, f"{root}-store", json.dumps(options)
+    output = subprocess.check_output([sys.executable, "-c", CONVERT, *arguments])
     return float(output.split()[0]), int(output.split()[1]) / 1024
 
 

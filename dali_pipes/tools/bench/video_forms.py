@@ -6,8 +6,6 @@ Each folder of videos in class folders is converted with its sound, by one worke
 peak for a generated video of ten seconds, and for one of ten minutes.
 """
 
-import json
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,6 +15,7 @@ from typing import Any
 from dali_pipes.converters.convert import convert
 from dali_pipes.store.videos import durations
 from dali_pipes.tools import generated
+from dali_pipes.tools.bench import conversion
 
 _FORMS: list[dict[str, Any]] = [
     {"codec": "source"},
@@ -25,11 +24,6 @@ _FORMS: list[dict[str, Any]] = [
     {"codec": "jpeg", "short_side": 128},
     {"codec": "vp9"},
 ]
-_PEAK = """
-import json, sys, dali_pipes as dp
-dp.convert("video-folder", sys.argv[1], sys.argv[2], overwrite=True, **json.loads(sys.argv[3]))
-print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
-"""
 
 
 def _cost(root: str, out: str, form: dict[str, Any]) -> str:
@@ -52,8 +46,7 @@ def main(folders: list[str], scratch: str) -> None:
     for seconds in (10, 600):
         generated.videos(root := Path(scratch, str(seconds)), 1, seconds)
         for form in _FORMS:
-            command = [sys.executable, "-c", _PEAK, str(root), f"{scratch}/store", json.dumps(form)]
-            peak = int(subprocess.check_output(command)) / 1024
+            _, peak = conversion.convert("video-folder", root, **form)
             print(f"{seconds} s, {form}: {peak:.0f} MB", flush=True)
 
 

@@ -81,14 +81,16 @@ class Loop:
     def unread(self) -> Iterator[list[Step]]:
         """The steps after those that the loader has touched, whose files may not be cached."""
         self.loader.close()
-        steps = self._steps(self.loader.sampler.progress.delivered)
-        return itertools.islice(grouped(steps, self.config), self._ahead, None)
+        return itertools.islice(grouped(self._steps(), self.config), self._ahead, None)
 
     def next_epoch(self) -> Iterator[Step]:
-        """The steps from the start of the following epoch."""
-        return self._steps(Cursor(self.loader.sampler.progress.delivered.epoch + 1))
+        """The steps of the following epoch."""
+        sharding, epoch = self.config.sharding(), self.loader.sampler.progress.delivered.epoch
+        steps, cursor = self.config.schedule.begin(Cursor(epoch + 1))
+        return itertools.islice(steps.steps(sharding, cursor), steps.count(sharding))
 
-    def _steps(self, cursor: Cursor) -> Iterator[Step]:
+    def _steps(self) -> Iterator[Step]:
+        cursor = self.loader.sampler.progress.delivered
         while True:
             steps, cursor = self.config.schedule.begin(cursor)
             yield from steps.steps(self.config.sharding(), cursor)

@@ -1,6 +1,5 @@
 """Timing the network and the cache of a streamed store."""
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -21,8 +20,7 @@ def time_streaming(config: Config, timeline: Timeline, steps: Iterator[Step]) ->
 
     An epoch's first batches would not do: they need a request a sample, and later ones far fewer.
     """
-    rest_of_epoch = next(itertools.groupby(steps, lambda step: step.epoch))[1]
-    taken, places = Stretches(rest_of_epoch, config).take(-(-_SAMPLES // config.batch_size))
+    taken, places = Stretches(steps, config).take(-(-_SAMPLES // config.batch_size))
     regions = (places[:, 0] << 40) + places[:, 1] // LONGEST
     chosen = np.random.default_rng(0).permutation(np.unique(regions))[:_REGIONS]
     part = places[np.isin(regions, chosen)]
