@@ -16,7 +16,7 @@ from dali_pipes.graph.custom import check_still
 from dali_pipes.graph.decoding import ImageDecoder
 from dali_pipes.graph.pipeline import CompiledPipeline
 from dali_pipes.graph.reading import StoreReading
-from dali_pipes.ir import OpGraph, following, fuse, ops, walk, with_partners, without
+from dali_pipes.ir import OpGraph, following, ops, walk, with_partners, without
 from dali_pipes.sampling import Clips, Parts, Schedule, Sharding
 from dali_pipes.store import DataSource
 from dali_pipes.store.stream import StreamReader
@@ -101,13 +101,13 @@ class Config:
             crowd = f"{objects[0].stem}.iscrowd"
         for kind in targets.rasters:
             own = ImageDecoder(self.source, self.channels, backend, kind)
-            branch = self._fused(following(graph, kind, own.spec), own)
+            branch = self._optimized(following(graph, kind, own.spec), own)
             reading = StoreReading(own, (), objects, crowd)
             rasters[kind.name] = CompiledPipeline(reading, branch, None, self.seed)
         mosaic = any(isinstance(node.op, ops.Mosaic) for node in walk(graph.nodes))
         masks = [replace(mask, widened=mosaic and mask.is_regions) for mask in targets.masks]
         reading = StoreReading(decoder, masks, targets.spatial, crowd)
-        graph = self._fused(with_partners(graph), decoder)
+        graph = self._optimized(with_partners(graph), decoder)
         return CompiledPipeline(reading, graph, self.parts, self.seed, rasters, mix)
 
     @property
@@ -181,8 +181,8 @@ class Config:
         parts = self.parts.state() if self.parts else {}
         return {"store": self.source.identity, "seed": self.seed, **self.schedule.state(), **parts}
 
-    def _fused(self, graph: OpGraph, decoder: ImageDecoder) -> OpGraph:
-        return fuse(graph, self.region_decoding and decoder.storage == "encoded")
+    def _optimized(self, graph: OpGraph, decoder: ImageDecoder) -> OpGraph:
+        return decoder.backend.optimize(graph, self.region_decoding and decoder.storage == "encoded")
 
     def _backend(self) -> Backend:
         return GpuBackend(self.hw_decoder_load) if self.device.type == "cuda" else CpuBackend()

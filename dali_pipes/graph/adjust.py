@@ -1,4 +1,4 @@
-"""Running a different adjustment on each sample of a batch.
+"""Running a different adjustment on each sample of a batch, with DALI's operators.
 
 In each step, all geometric adjustments become one warp with a matrix for each sample, and every
 other one changes only the samples that drew it.
@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from nvidia.dali.data_node import DataNode
 
-from dali_pipes.graph.backends import in_numba
+from dali_pipes.graph import draws
 from dali_pipes.graph.backends.kernels import Kernel
 from dali_pipes.graph.builder import Inputs
-from dali_pipes.graph.pixel_stages import warp, warp_input
+from dali_pipes.graph.pixel_stages import warp
 from dali_pipes.graph.stage import BatchParams, Stage, narrowed
-from dali_pipes.ir import matrices, ops
+from dali_pipes.ir import ops
 from dali_pipes.ir.ops import CODES, WARP_ADJUSTMENTS
 
 
@@ -25,8 +25,6 @@ class AdjustStage(Stage[ops.Adjust]):
     def plan(self, batch: BatchParams) -> Mapping[str, Any]:
         """Steps with the same choices are planned as one long batch, which saves NumPy calls."""
         drawn = self.op.draw(batch.random_for(self.node), batch.sizes)
-        if self._in_numba:
-            return in_numba.plan_recolour(drawn)
         inputs: dict[str, Any] = {}
         for names, steps in self._alike.items():
             codes, values = (part.T[steps].ravel() for part in (drawn.codes, drawn.values))
@@ -42,21 +40,12 @@ class AdjustStage(Stage[ops.Adjust]):
         return inputs
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
-        if self._in_numba:
-            return in_numba.same_shape("recolour", images, inputs["steps"], 2)
         chains = max(self.op.chains, 1)
         results = [images] * chains
         for step, names in enumerate(self.op.steps):
             chain = step * chains // len(self.op.steps)
             results[chain] = self._emit_step(names, results[chain], inputs.within(step))
         return self.backend.blend([images, *results], inputs) if self.op.chains else results[0]
-
-    @cached_property
-    def _in_numba(self) -> bool:
-        """On the CPU, one operator makes all the steps of a colour jitter in one pass."""
-        names = {name for step in self.op.steps for name in step}
-        fits = names and names <= set(in_numba.RECOLOURINGS) and not self.op.chains
-        return bool(fits) and self.backend.uses_numba and self.node.input.channels == 3
 
     @cached_property
     def _alike(self) -> dict[tuple[str, ...], list[int]]:
@@ -84,19 +73,9 @@ class AdjustStage(Stage[ops.Adjust]):
     def _plan_warps(
         self, codes: np.ndarray, values: np.ndarray, sizes: np.ndarray, filters: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """An image turns around its centre, and shears from its corner."""
-        shear_x, shear_y, shift_x, shift_y, degrees = (
-            np.where(codes == CODES[name], values, 0) for name in WARP_ADJUSTMENTS
-        )
-        maps, (y, x) = matrices.turns(degrees), sizes.T / 2
-        cos, sin = maps[:, 0, 0], maps[:, 1, 0]
-        maps[:, 0, 2] = x - (cos * x - sin * y) - shift_x
-        maps[:, 1, 2] = y - (sin * x + cos * y) - shift_y
-        maps[:, 0, 1] += shear_x
-        maps[:, 1, 0] += shear_y
-        moves = (codes >= CODES[WARP_ADJUSTMENTS[0]]) & (values != 0)
+        moves = draws.are_warps(codes, values)
         chosen = {name: moves & (filters == i) for i, name in enumerate(self.op.interpolation)}
-        return {"matrix": warp_input(maps), **chosen}
+        return {"matrix": draws.policy_matrices(codes, values, sizes), **chosen}
 
     def _emit_step(self, names: tuple[str, ...], images: DataNode, inputs: Inputs) -> DataNode:
         for name, kernel in self._kernels(names).items():

@@ -11,7 +11,6 @@ from nvidia.dali.data_node import DataNode
 from dali_pipes.fields import Raster
 from dali_pipes.fields.rasters import dense_values
 from dali_pipes.graph.backends.base import Backend
-from dali_pipes.graph.backends.cpu import CpuBackend
 from dali_pipes.graph.builder import GraphBuilder, Inputs
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.ir import ImageSpec
@@ -106,7 +105,9 @@ class ImageDecoder:
 
     def emit(self, builder: GraphBuilder, region: Inputs | None, packed: bool) -> DataNode:
         if self.storage == "encoded":
-            return decode(builder.input(self.input), region, self.spec.channels, self.backend)
+            height, width = (side * self._field.scale for side in self.source.images.largest)
+            options = self.backend.decoder_options(region is not None, (height, width))
+            return decode(builder.input(self.input), region, self.spec.channels, **options)
         if self.takes_clips and self.clips_device == "gpu":
             return builder.input("images", layout="HWC", device="gpu")
         images = builder.to_device(builder.input(self.input, layout="FHWC" if packed else "HWC"))
@@ -143,7 +144,7 @@ class MaskDecoder:
     def emit(self, builder: GraphBuilder, region: Inputs | None) -> DataNode:
         """PNG decodes on the CPU in any case, and a mixed decoder would reserve GPU memory."""
         files, dtype = builder.input(f"{self.stem}:files"), types.UINT16 if self.wide else None
-        ids = builder.to_device(decode(files, region, 1, CpuBackend(), dtype=dtype))
+        ids = builder.to_device(decode(files, region, 1, device="cpu", dtype=dtype))
         if not self.wide:
             return fn.cast(ids, dtype=types.INT16) if self.widened else ids
         ids = ids // builder.to_device(builder.input(f"{self.stem}:stretch"))
@@ -169,11 +170,8 @@ class OnesDecoder(MaskDecoder):
         return fn.slice(ones, start=region["corner"], shape=region["extent"], axes=[0, 1])
 
 
-def decode(
-    files: DataNode, region: Inputs | None, channels: int, backend: Backend, **options: Any
-) -> DataNode:
+def decode(files: DataNode, region: Inputs | None, channels: int, **options: Any) -> DataNode:
     """Decode whole files, or only the box that `region` has as `corner` and `extent`."""
-    options |= backend.decoder_options(region is not None)
     options["output_type"] = types.RGB if channels == 3 else types.GRAY
     options["adjust_orientation"] = False  # conversion has already applied or ignored EXIF
     if region is None:

@@ -1,14 +1,12 @@
 """The stage that pads, crops, resizes, flips and normalizes in as few operators as it can."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
-from dali_pipes.graph.backends import fused_resize
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.crop_state import CropState
@@ -22,7 +20,6 @@ _BORDERS = {
     "reflect": "reflect_101",
     "symmetric": "reflect_1001",
 }
-_COPY = ops.Resize(lambda random, sizes: sizes, ("bilinear",), False)
 
 
 class GeometryStage(Stage[FusedGeometry]):
@@ -40,18 +37,10 @@ class GeometryStage(Stage[FusedGeometry]):
         last: Any = op.steps[-1]
         self._normalize = NormalizeStage(last, backend, packed) if op.find(ops.Normalize) else None
         self._steps = op.steps[:-1] if self._normalize else op.steps
-        self._filters = [FILTERS[name] for name in (self._resize or _COPY).interpolation]
         # With the nearest filter, a flipped box would break ties on the other side.
         smooth = bool(self._resize and "nearest" not in self._resize.interpolation)
-        numba = backend.uses_numba and not node.input.is_float and not packed
-        # Without a resize, numba's operator is still the faster one to flip and normalize.
-        smooth = smooth or bool(numba and self._normalize and not self._resize)
-        self._in_numba = smooth and numba
-        # numba writes the final type and layout too, unless that type is float16.
-        ends = self._in_numba and self._normalize and last.op.dtype != "float16"
-        self._numba_normalize = self._normalize if ends else None
         self._flips = {step.op.axis for step in op.steps if isinstance(step.op, ops.Flip)}
-        self._mirrors = bool(self._normalize) and 1 in self._flips and not self._in_numba
+        self._mirrors = bool(self._normalize) and 1 in self._flips
         rest = self._flips - {1} if self._mirrors else self._flips
         self._resize_flips, self._own_flips = (rest, set()) if smooth else (set(), rest)
 
@@ -74,9 +63,7 @@ class GeometryStage(Stage[FusedGeometry]):
             return self.backend.shift_inputs(state.matrices())
         inputs: dict[str, Any] = {f"flip{i}": state.flipped[:, i].astype("i4") for i in self._flips}
         inputs |= {"corner": state.corner, "extent": state.extent}
-        if self._resize or self._in_numba:
-            return inputs | self._plan_resize(state, self._resize or _COPY)
-        return inputs
+        return inputs | self._plan_resize(state)
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
         if self.packed:
@@ -85,12 +72,10 @@ class GeometryStage(Stage[FusedGeometry]):
             images = self.backend.shift_frames(images, inputs, self.node.output.size, fill)
         else:
             images = self._emit_crop(images, inputs, self._pad.fill if self._pad else ())
-            if self._in_numba:
-                images = fused_resize.emit(images, inputs, self._numba_output)
-            elif self._resize:
+            if self._resize:
                 images = self._emit_resize(images, inputs, self._resize)
             images = _flip(images, inputs, self._own_flips)
-        if not self._normalize or self._numba_normalize:
+        if not self._normalize:
             return images
         mirror = inputs["flip1"] if self._mirrors and not self.packed else None
         return self._normalize.emit(images, inputs, mirror)
@@ -107,33 +92,37 @@ class GeometryStage(Stage[FusedGeometry]):
         box = np.zeros((1, 2))
         return {"roi_start": box, "roi_end": box, "filter": np.zeros(1, np.int32)}
 
-    @cached_property
-    def _numba_output(self) -> fused_resize.Output:
-        if not (normalize := self._numba_normalize):
-            return fused_resize.Output()
-        mean, std = normalize.mean_and_std
-        floats, channels_first = normalize.op.dtype == "float32", not normalize.op.channels_last
-        return fused_resize.Output(floats, channels_first, mean, 1 / std)
+    def _plan_resize(self, state: CropState) -> dict[str, Any]:
+        if not self._resize:
+            return {}
+        inputs = self._plan_source_box(state, self._resize)
+        start, end = self._flipped_box(state, inputs, self._resize_flips)
+        kinds = np.array([int(FILTERS[name][0]) for name in self._resize.interpolation])
+        return inputs | {"roi_start": start, "roi_end": end, "filter": kinds[state.filters]}
 
-    def _plan_resize(self, state: CropState, resize: ops.Resize) -> dict[str, Any]:
-        kinds, radii = np.array([(int(kind), radius) for kind, radius in self._filters]).T
+    def _plan_source_box(self, state: CropState, resize: ops.Resize) -> dict[str, Any]:
+        """The `start` and `end` of what is resized, and the `size` that it gets."""
         scale, inputs = state.extent / (state.extent if state.scaled is None else state.scaled), {}
         start, end = state.offset * scale, (state.offset + state.size) * scale
         if self.op.decodes_region and self._crops_resized:  # also decode what the filter reaches
-            rim = radii.max() * (np.maximum(scale, 1) if resize.antialias else 1) + 1
+            radius = max(FILTERS[name][1] for name in resize.interpolation)
+            rim = radius * (np.maximum(scale, 1) if resize.antialias else 1) + 1
             low = np.maximum(np.floor(start - rim), 0).astype(np.int64)
             high = np.minimum(np.ceil(end + rim), state.extent).astype(np.int64)
             inputs = {"corner": state.corner + low, "extent": high - low}
             start, end = start - low, end - low
-        inputs |= {"start": start, "end": end, "size": state.size.astype(np.float32)}
-        if self._resize_flips:
-            swapped = state.flipped & [axis in self._resize_flips for axis in (0, 1)]
-            start, end = np.where(swapped, end, start), np.where(swapped, start, end)
-        if not self._in_numba:
-            return inputs | {"roi_start": start, "roi_end": end, "filter": kinds[state.filters]}
-        box, shapes = np.hstack([start, end]), np.insert(state.size, 2, self.node.input.channels, 1)
-        filters = radii[state.filters], resize.antialias
-        return inputs | fused_resize.plan(box, *filters, shapes, self._numba_output)
+        return inputs | {"start": start, "end": end, "size": state.size.astype(np.float32)}
+
+    @staticmethod
+    def _flipped_box(
+        state: CropState, box: Mapping[str, np.ndarray], axes: set[int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The box's start and end, swapped where the sample is flipped along one of these axes."""
+        start, end = box["start"], box["end"]
+        if not axes:
+            return start, end
+        swapped = state.flipped & [axis in axes for axis in (0, 1)]
+        return np.where(swapped, end, start), np.where(swapped, start, end)
 
     def _emit_crop(self, images: DataNode, inputs: Inputs, fill: Sequence[float]) -> DataNode:
         if self.op.decodes_region or not (self._pad or self._crops_input):
@@ -148,8 +137,8 @@ class GeometryStage(Stage[FusedGeometry]):
         )
 
     def _emit_resize(self, images: DataNode, inputs: Inputs, resize: ops.Resize) -> DataNode:
-        kind, _ = self._filters[0]
-        if len(self._filters) > 1:
+        kind, _ = FILTERS[resize.interpolation[0]]
+        if len(resize.interpolation) > 1:
             kind = fn.reinterpret(inputs["filter"], dtype=types.DALIDataType.INTERP_TYPE)
         boxed = self._crops_resized or self._resize_flips
         box = {bound: inputs[bound] for bound in ("roi_start", "roi_end") if boxed}

@@ -1,13 +1,12 @@
 """Putting a sample and its partners together, as a mosaic or as a blend."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
-from dali_pipes.graph.backends import in_numba
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.stage import BatchParams
@@ -15,9 +14,19 @@ from dali_pipes.ir import Joined, Node, ops
 from dali_pipes.ir.joins import QUADRANTS
 
 
+class MosaicLayout(NamedTuple):
+    """Where a mosaic's images lie, as (y, x) within the window of the canvas that is made."""
+
+    #: The top left corner of each of a sample's four images.
+    corners: np.ndarray
+    #: Where they meet.
+    centres: np.ndarray
+
+
 def plan_mosaic(
-    joined: Joined, op: ops.Mosaic, batch: BatchParams, partners: list[BatchParams], numba: bool
-) -> dict[str, Any]:
+    joined: Joined, op: ops.Mosaic, batch: BatchParams, partners: list[BatchParams]
+) -> MosaicLayout:
+    """It also moves and joins the boxes and points, and sets the batch's sizes."""
     assert joined.layout
     centres, low, high = joined.layout(batch.random)
     coordinates, active, corners = batch.coordinates, batch.active, []
@@ -30,19 +39,27 @@ def plan_mosaic(
     coordinates.clip(np.broadcast_to(op.size, centres.shape), active)
     coordinates.shift(-low, active)
     batch.sizes, batch.unpadded = high - low, None
-    anchors = np.stack([low, *corners[1:]], 1) - low[:, None]
-    inputs = {"start": low - corners[0], "size": batch.sizes, "anchors": anchors}
-    places = np.stack(corners, 1) - low[:, None]
-    return inputs | in_numba.plan_sized(places, op.fill, batch.sizes) if numba else inputs
+    return MosaicLayout(np.stack(corners, 1) - low[:, None], centres - low)
+
+
+def mosaic_inputs(layout: MosaicLayout, sizes: np.ndarray) -> dict[str, np.ndarray]:
+    """For each image, the box around it that is its quadrant of the window."""
+    inputs = {}
+    for number, quadrant in enumerate(QUADRANTS):
+        quadrant_corners = np.where(quadrant, layout.centres, 0)
+        inputs[f"start{number}"] = quadrant_corners - layout.corners[:, number]
+        inputs[f"size{number}"] = np.where(quadrant, sizes - layout.centres, layout.centres)
+    return inputs
 
 
 def mosaic(parts: Sequence[DataNode], inputs: Inputs, fill: Sequence[float]) -> DataNode:
-    """The first image is padded to the canvas, as `multi_paste` has no colour for a background."""
-    border = {"out_of_bounds_policy": "pad", "fill_values": fill}
-    canvas = fn.slice(parts[0], start=inputs["start"], shape=inputs["size"], axes=[0, 1], **border)
-    return fn.multi_paste(
-        canvas, *parts[1:], out_anchors=inputs["anchors"], output_size=inputs["size"]
-    )
+    """Each image is padded to its quadrant, and those are laid side by side."""
+    border = {"axes": [0, 1], "out_of_bounds_policy": "pad", "fill_values": fill}
+    quadrants = [
+        fn.slice(part, start=inputs[f"start{number}"], shape=inputs[f"size{number}"], **border)
+        for number, part in enumerate(parts)
+    ]
+    return fn.cat(fn.cat(*quadrants[:2], axis=1), fn.cat(*quadrants[2:], axis=1), axis=0)
 
 
 def numbered(masks: Sequence[DataNode]) -> list[DataNode]:

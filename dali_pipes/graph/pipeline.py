@@ -11,10 +11,10 @@ from nvidia.dali.data_node import DataNode
 
 from dali_pipes.fields import Kind
 from dali_pipes.graph.builder import GraphBuilder
+from dali_pipes.graph.programs.stages import KernelStage
 from dali_pipes.graph.reading import StoreReading
 from dali_pipes.graph.stage import BatchParams, emit_stages, plan_stage
-from dali_pipes.graph.stages import STAGES, stages_for
-from dali_pipes.ir import FusedGeometry, OpGraph, ops, region_of
+from dali_pipes.ir import FusedGeometry, OpGraph, PixelProgram, ops, region_of
 from dali_pipes.sampling import BatchRng, Clips, Parts, Step, Tiling
 
 #: How many batches are inside a DALI pipeline at once.
@@ -45,10 +45,15 @@ class CompiledPipeline:
         self.clips = parts if isinstance(parts, Clips) else None
         self._tiling = parts if isinstance(parts, Tiling) else None
         self._seed, self.rasters = seed, rasters or {}
-        packable = (STAGES[type(node.op)].can_pack(node) for node in graph.nodes)
+        packable = (self.backend.stage_type(node, True).can_pack(node) for node in graph.nodes)
         self.packed = decoder.storage == "array" and not masks and all(packable)
-        self.trunk = stages_for(graph.trunk, self.backend, self.packed)
-        self.views = [stages_for(view, self.backend, self.packed) for view in graph.views or [()]]
+        self.trunk = self.backend.stages(graph.trunk, self.packed)
+        self.views = [self.backend.stages(view, self.packed) for view in graph.views or [()]]
+        last_stages = [[*self.trunk, *view][-1] for view in self.views]
+        #: By the view's number, the stages whose programs must still run on DALI's output.
+        self.kernel_stages = {
+            view: stage for view, stage in enumerate(last_stages) if isinstance(stage, KernelStage)
+        }
         #: The node whose crop the decoder makes, if there is one.
         self.region = region_of(graph.trunk)
         #: A MixUp or CutMix of the recipe. All of them agree on how labels are mixed.
@@ -110,8 +115,15 @@ class CompiledPipeline:
     def normalization(self, view: int) -> tuple[np.ndarray, np.ndarray]:
         """The `C×1×1` mean and std that lead from delivered images back to [0, 1]."""
         mean, std = np.zeros((1, 1, 1)), np.ones((1, 1, 1))
+        nodes = []
         for stage in [*self.trunk, *self.views[view]]:
-            op = stage.op.find(ops.Normalize) if isinstance(stage.op, FusedGeometry) else stage.op
+            if isinstance(stage.op, FusedGeometry):
+                nodes.extend(stage.op.steps)
+            elif isinstance(stage.op, PixelProgram):
+                nodes.extend(stage.op.nodes)
+            else:
+                nodes.append(stage.node)
+        for op in (node.op for node in nodes):
             if isinstance(op, ops.Normalize) and op.mean:
                 mean = mean + std * np.reshape(op.mean, (-1, 1, 1))
                 std = std * np.reshape(op.std, (-1, 1, 1))

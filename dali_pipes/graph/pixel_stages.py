@@ -8,8 +8,10 @@ import numpy as np
 from nvidia.dali import fn, math, types
 from nvidia.dali.data_node import DataNode
 
-from dali_pipes.graph.backends import in_numba, kernels
+from dali_pipes.graph import draws
+from dali_pipes.graph.backends import kernels
 from dali_pipes.graph.builder import Inputs
+from dali_pipes.graph.programs import steps
 from dali_pipes.graph.stage import BatchParams, Stage
 from dali_pipes.ir import Node, OpType, ops
 
@@ -21,8 +23,6 @@ FILTERS = {
     "lanczos": (types.INTERP_LANCZOS3, 3),
 }
 _TYPES = {"float32": types.FLOAT, "float16": types.FLOAT16, "uint8": types.UINT8}
-#: This shift makes a point on the line between two pixels fall where Pillow puts it.
-_TIE_BREAK = np.array([[0, 0, 2e-4], [0, 0, 2e-4], [0, 0, 0]])
 
 
 class _Packable(Stage[OpType]):
@@ -52,14 +52,8 @@ class GrayStage(_Packable[ops.Gray]):
 
 
 class NormalizeStage(_Packable[ops.Normalize]):
-    @property
-    def mean_and_std(self) -> np.ndarray:
-        """In the units of the stage's input."""
-        unit = (1 if self.node.input.is_float else 255) / (255 if self.op.dtype == "uint8" else 1)
-        return (np.array([self.op.mean or [0], self.op.std or [1]]) * unit).astype(np.float32)
-
     def emit(self, images: DataNode, inputs: Inputs, mirror: DataNode | None = None) -> DataNode:
-        mean, std = self.mean_and_std.tolist()
+        mean, std = draws.mean_and_std(self.node).tolist()
         layout = "F" * self.packed + ("HWC" if self.op.channels_last else "CHW")
         output = {"dtype": _TYPES[self.op.dtype], "output_layout": layout}
         return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=mirror, **output)
@@ -71,24 +65,13 @@ class WarpStage(Stage[ops.Warp]):
         if batch.coordinates:
             batch.coordinates.move(np.linalg.inv(matrices), batch.active)
             batch.coordinates.clip(batch.sizes, batch.active)
-        rows = 2 if self.node.input.dense else 3
-        inputs = {"matrix": warp_input(matrices)[:, :rows], "size": batch.sizes.astype(np.float32)}
-        own = (
-            in_numba.plan_sized(matrices[:, :2], self.op.fill, batch.sizes)
-            if self._in_numba
-            else {}
-        )
-        return inputs | own
+        return self._inputs(matrices, batch.sizes)
 
-    @property
-    def _in_numba(self) -> bool:
-        is_rgb = self.node.input.channels == len(self.op.fill) == 3 and not self.node.input.is_float
-        is_usual = self.op.is_affine and self.op.interpolation == "bilinear"
-        return self.backend.uses_numba and is_rgb and is_usual
+    def _inputs(self, matrices: np.ndarray, sizes: np.ndarray) -> dict[str, Any]:
+        rows = 2 if self.node.input.dense else 3
+        return {"matrix": draws.warp_matrices(matrices)[:, :rows], "size": sizes.astype(np.float32)}
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
-        if self._in_numba:
-            return in_numba.sized("warp_bilinear", [images], inputs)
         if self.node.input.dense:  # only this operator takes any number of channels
             return fn.warp_affine(
                 images,
@@ -117,8 +100,8 @@ class EraseStage(Stage[ops.Erase]):
         drawn = self.op.draw(batch.random_for(self.node), batch.sizes)
         for number, (chosen, corners, sizes, fills) in enumerate(drawn):
             if self.op.fill == "random":
-                own = {**_noise_inputs(fills, sizes, self.node.input.channels), "size": batch.sizes}
-                own["anchors"] = np.stack([np.zeros_like(corners), corners], 1)
+                own = _noise_inputs(fills, sizes, self.node.input.channels)
+                own |= kernels.paste_inputs(corners, sizes, batch.sizes)
             else:
                 own = {"corner": corners.astype("f4"), "extent": sizes.astype("f4"), "fill": fills}
             inputs |= {
@@ -133,10 +116,7 @@ class EraseStage(Stage[ops.Erase]):
 
     def _erase(self, inputs: Inputs, images: DataNode) -> DataNode:
         if self.op.fill == "random":
-            noise = _noise_from(inputs)
-            return fn.multi_paste(
-                images, noise, out_anchors=inputs["anchors"], output_size=inputs["size"]
-            )
+            return kernels.paste(images, _noise_from(inputs), inputs)
         fill = inputs["fill"] if self.op.fill == "colour" else self.op.fill
         corner, extent = inputs["corner"], inputs["extent"]
         return fn.erase(images, anchor=corner, shape=extent, axis_names="HW", fill_value=fill)
@@ -144,8 +124,8 @@ class EraseStage(Stage[ops.Erase]):
 
 class MixUpStage(Stage[ops.MixUp]):
     def plan(self, batch: BatchParams) -> Mapping[str, Any]:
-        share = self.op.draw(batch.random_for(self.node), batch.sizes)
-        return {"partner": _partners(batch, share), "own": share, "other": 1 - share}
+        share = draws.mixup_shares(self.node, batch)
+        return {"partner": draws.mixing_partners(batch), "own": share, "other": 1 - share}
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
         partners = fn.permute_batch(images, indices=inputs["partner"])
@@ -154,20 +134,20 @@ class MixUpStage(Stage[ops.MixUp]):
 
 class CutMixStage(Stage[ops.CutMix]):
     def plan(self, batch: BatchParams) -> Mapping[str, Any]:
-        corners, sizes = self.op.draw(batch.random_for(self.node), batch.sizes)
-        partners = _partners(batch, 1 - sizes.prod(1) / batch.sizes.prod(1))
+        corners, sizes = draws.cutmix_boxes(self.node, batch)
         return {
+            **kernels.paste_inputs(corners, sizes, batch.sizes),
             "chosen": sizes.all(1),
-            "ids": np.stack([np.arange(len(sizes)), partners], 1),
-            "anchors": np.stack([np.zeros_like(corners), corners], 1),
-            "extents": np.stack([batch.sizes, sizes], 1),
+            "partner": draws.mixing_partners(batch),
+            "box_start": corners,
+            "box_shape": sizes,
         }
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
         def paste(chosen: DataNode) -> DataNode:
-            anchors = {"in_anchors": inputs["anchors"], "out_anchors": inputs["anchors"]}
-            ids, extents, size = inputs["ids"], inputs["extents"], self.node.input.size
-            return fn.multi_paste(chosen, in_ids=ids, shapes=extents, output_size=size, **anchors)
+            partners = fn.permute_batch(chosen, indices=inputs["partner"])
+            box = {"start": inputs["box_start"], "shape": inputs["box_shape"], "axes": [0, 1]}
+            return kernels.paste(chosen, fn.slice(partners, **box), inputs)
 
         return inputs.where("chosen", images, paste)
 
@@ -185,10 +165,6 @@ class NoiseStage(Stage[ops.Noise]):
         return math.clamp(noisy, 0.0, 1.0) if self.op.clip else noisy
 
 
-def warp_input(matrices: np.ndarray) -> np.ndarray:
-    return (matrices + _TIE_BREAK).astype(np.float32)
-
-
 def warp(
     images: DataNode,
     inputs: Inputs,
@@ -204,16 +180,9 @@ def warp(
     )
 
 
-def _partners(batch: BatchParams, shares: np.ndarray) -> np.ndarray:
-    """The image that each is mixed with. Also notes the share, from which labels are mixed."""
-    if batch.active[0]:
-        batch.mix_shares.append(float(shares[0]))
-    return np.roll(np.arange(len(shares)), batch.clip_length)
-
-
 def _noise_inputs(starts: np.ndarray, sizes: np.ndarray, channels: int) -> dict[str, np.ndarray]:
     lengths = sizes[:, 0] * sizes[:, 1] * channels
-    noise = _noise(int(lengths.max()) // ops.NOISE_STARTS + 2)
+    noise = steps.noise(draws.noise_length(sizes, channels))
     return {
         "start": starts,
         "end": starts + lengths,
@@ -225,12 +194,3 @@ def _noise_inputs(starts: np.ndarray, sizes: np.ndarray, channels: int) -> dict[
 def _noise_from(inputs: Inputs) -> DataNode:
     noise = inputs.builder.to_device(inputs["noise"][inputs["start"] : inputs["end"]])
     return fn.reshape(noise, shape=inputs["shape"], layout="HWC")
-
-
-@functools.lru_cache(maxsize=2)
-def _noise(blocks: int) -> np.ndarray:
-    """One fixed sequence, since the host could not draw noise fast enough for each batch.
-
-    A longer sequence starts with the same numbers.
-    """
-    return np.random.RandomState(0).standard_normal(blocks * ops.NOISE_STARTS).astype(np.float32)

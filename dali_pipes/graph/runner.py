@@ -9,7 +9,6 @@ from nvidia.dali import Pipeline, fn
 
 from dali_pipes.errors import DaliPipesError, OptionError, StoreError
 from dali_pipes.graph import dali_internals
-from dali_pipes.graph.backends.cpu import CpuBackend
 from dali_pipes.graph.decoding import decode
 from dali_pipes.graph.pipeline import DEPTH, CompiledPipeline
 from dali_pipes.graph.stage import BatchParams
@@ -111,7 +110,7 @@ def _diagnosed(compiled: CompiledPipeline, batch: BatchParams, error: Exception)
     source = compiled.source
     if compiled.decoder.storage == "encoded":
         with Pipeline(1, 1, None, prefetch_queue_depth=1) as probe:
-            probe.set_outputs(decode(fn.external_source(name="file"), None, 3, CpuBackend()))
+            probe.set_outputs(decode(fn.external_source(name="file"), None, 3, device="cpu"))
         for row, file in zip(batch.rows, batch.inputs["images"], strict=True):
             try:
                 shape = tuple(probe.run(file=[file])[0].shape()[0][:2])

@@ -106,8 +106,12 @@ class Stage(ABC, Generic[OpType]):
 
     def stackable(self) -> Mapping[str, np.ndarray]:
         """An example of the inputs that have one type and shape in every batch. By default all."""
+        return self.plan(self.example_batch())
+
+    def example_batch(self) -> BatchParams:
+        """A batch of one sample that no store holds, to see what a plan looks like."""
         rows, sizes = np.zeros(1, np.int64), np.array([self.node.input.smallest])
-        return self.plan(BatchParams(rows, BatchRng.at(0, 0, rows), sizes, np.zeros(1, bool)))
+        return BatchParams(rows, BatchRng.at(0, 0, rows), sizes, np.zeros(1, bool))
 
 
 def plan_stage(stage: Stage[Any], batch: BatchParams) -> None:

@@ -1,4 +1,4 @@
-"""The stage for each operation."""
+"""The stages that hold other stages, and each operation's stage of DALI's own operators."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 from nvidia.dali.data_node import DataNode
 
-from dali_pipes.graph import custom, displacing, joining, pixel_stages
+from dali_pipes.graph import custom, displacing, draws, joining, pixel_stages
 from dali_pipes.graph.adjust import AdjustStage
-from dali_pipes.graph.backends import in_numba
-from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.geometry import GeometryStage
 from dali_pipes.graph.stage import BatchParams, Stage, emit_stages, plan_stage
-from dali_pipes.ir import Choice, FusedGeometry, Joined, Node, ops
+from dali_pipes.ir import Choice, FusedGeometry, Joined, ops
 
 
 class ChoiceStage(Stage[Choice]):
@@ -23,13 +21,10 @@ class ChoiceStage(Stage[Choice]):
 
     @cached_property
     def _branches(self) -> list[list[Stage[Any]]]:
-        return [stages_for(nodes, self.backend, self.packed) for nodes in self.op.branches]
+        return [self.backend.stages(nodes, self.packed) for nodes in self.op.branches]
 
     def plan(self, batch: BatchParams) -> Mapping[str, Any]:
-        bounds = np.cumsum(self.op.weights)
-        drawn = batch.random_for(self.node).uniform(0, bounds[-1])
-        picks, sizes, inputs = np.searchsorted(bounds[:-1], drawn, "right"), batch.sizes, {}
-        picks = self.op.pick(batch.random) if self.op.pick else picks
+        picks, sizes, inputs = draws.branches(self.node, batch), batch.sizes, {}
         for number, stages in enumerate(self._branches):
             chosen = inputs[str(number)] = picks == number
             # Every branch is planned for all samples, because DALI splits inputs as it does images.
@@ -63,7 +58,7 @@ class JoinStage(Stage[Joined]):
     def _partners(self) -> dict[str, list[Stage[Any]]]:
         """By what the names of their inputs start with."""
         return {
-            f"{self.node.name}.{number}/": stages_for(nodes, self.backend, False)
+            f"{self.node.name}.{number}/": self.backend.stages(nodes, packed=False)
             for number, nodes in enumerate(self.op.partners, 1)
         }
 
@@ -79,15 +74,14 @@ class JoinStage(Stage[Joined]):
                 raise batch.reading.refusal(partner, error) from None
             batch.inputs |= {scope + name: value for name, value in partner.inputs.items()}
         if isinstance(self.op.op, ops.Mosaic):
-            return joining.plan_mosaic(self.op, self.op.op, batch, partners, self._in_numba)
+            layout = joining.plan_mosaic(self.op, self.op.op, batch, partners)
+            return self._mosaic_inputs(layout, self.op.op, batch)
         return joining.plan_blend(self.node, self.backend, batch, *partners)
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
         parts = [images, *self._emit_partners(inputs)]
-        if isinstance(self.op.op, ops.Mosaic) and self._in_numba:
-            return in_numba.sized("paste_four", parts, inputs)
         if isinstance(self.op.op, ops.Mosaic):
-            return joining.mosaic(parts, inputs, self.op.op.fill)
+            return self._emit_mosaic(parts, inputs, self.op.op)
         return joining.blend(parts, inputs, self.backend, self.node.input.is_float)
 
     def emit_mask(self, ids: DataNode, inputs: Inputs, fill: int) -> DataNode:
@@ -97,11 +91,16 @@ class JoinStage(Stage[Joined]):
         )
 
     def stackable(self) -> Mapping[str, np.ndarray]:
-        return {}
+        corners = np.zeros((1, 4, 2), np.int64)
+        return joining.mosaic_inputs(joining.MosaicLayout(corners, corners[:, 0]), corners[:, 0])
 
-    @property
-    def _in_numba(self) -> bool:
-        return self.backend.uses_numba and not self.node.input.is_float
+    def _mosaic_inputs(
+        self, layout: joining.MosaicLayout, op: ops.Mosaic, batch: BatchParams
+    ) -> Mapping[str, Any]:
+        return joining.mosaic_inputs(layout, batch.sizes)
+
+    def _emit_mosaic(self, parts: Sequence[DataNode], inputs: Inputs, op: ops.Mosaic) -> DataNode:
+        return joining.mosaic(parts, inputs, op.fill)
 
     def _emit_partners(self, inputs: Inputs) -> Iterator[DataNode]:
         builder = inputs.builder
@@ -112,7 +111,8 @@ class JoinStage(Stage[Joined]):
             yield node
 
 
-STAGES: dict[type[ops.Op], type[Stage[Any]]] = {
+#: Each back end starts from these, and puts its own in place of some.
+DALI_STAGES: dict[type[ops.Op], type[Stage[Any]]] = {
     FusedGeometry: GeometryStage,
     Choice: ChoiceStage,
     ops.Adjust: AdjustStage,
@@ -130,7 +130,3 @@ STAGES: dict[type[ops.Op], type[Stage[Any]]] = {
     ops.Transpose: pixel_stages.TransposeStage,
     ops.Warp: pixel_stages.WarpStage,
 }
-
-
-def stages_for(nodes: Sequence[Node[ops.Op]], backend: Backend, packed: bool) -> list[Stage[Any]]:
-    return [STAGES[type(node.op)](node, backend, packed) for node in nodes]

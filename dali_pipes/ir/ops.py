@@ -154,12 +154,23 @@ class Warp(Op):
         return spec if self.keeps_size else _resized(spec, self.size)
 
 
+class Windows(NamedTuple):
+    """For each sample, and for x and then y: a window's (top, left), and a factor."""
+
+    corners: np.ndarray
+    factors: np.ndarray
+
+
 @dataclass(frozen=True)
 class Displace(Op):
-    """`draw` gives each image `2×H×W` floats: how far off each pixel is taken, across and down."""
+    """Each pixel is taken from as far off as two windows of one `field` say, times their factors.
+
+    A window has the image's size, and wraps around the field.
+    """
 
     takes, moves_pixels = "uint8", True
-    draw: Draw
+    draw: Callable[[BatchRng, np.ndarray], Windows]
+    field: Callable[[], np.ndarray]
     interpolation: str
     fill: Sequence[float]
 

@@ -15,6 +15,8 @@ from dali_pipes.transforms import arguments
 from dali_pipes.transforms.base import Transform
 
 FILTERS = ("nearest", "bilinear", "bicubic")
+#: The side of the smooth noise from which `ElasticTransform` takes its displacements.
+_FIELD_SIDE = 1024
 
 
 class _Warp(Transform):
@@ -206,23 +208,22 @@ class ElasticTransform(Transform):
         self._set(interpolation=filters[0], fill=arguments.fill(self))
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        return [ops.Displace(self._fields, self.interpolation, arguments.fill_for(self, spec))]
+        fill = arguments.fill_for(self, spec)
+        return [ops.Displace(self._windows, self._field, self.interpolation, fill)]
 
-    def _fields(self, random: BatchRng, sizes: np.ndarray) -> list[np.ndarray]:
+    def _field(self) -> np.ndarray:
+        return _smooth_noise(self.sigma)
+
+    def _windows(self, random: BatchRng, sizes: np.ndarray) -> ops.Windows:
         """Windows of one large field, since smoothing noise anew would cost more than decoding."""
-        smooth, fields = _smooth_noise(self.sigma), []
-        starts, signs = random.integers(0, len(smooth), (2, 2)), random.chance(0.5, (2,)) - 0.5
-        for size, corners, factors in zip(sizes, starts, signs * np.array(self.alpha), strict=True):
-            fields.append(field := np.empty((2, *size), np.float32))
-            for plane, (top, left), factor in zip(field, corners, factors.tolist(), strict=True):
-                rows = smooth.take(top + np.arange(size[0]), 0, mode="wrap")
-                np.multiply(rows.take(left + np.arange(size[1]), 1, mode="wrap"), factor, plane)
-        return fields
+        corners = random.integers(0, _FIELD_SIDE, (2, 2))
+        signs = random.chance(0.5, (2,)) - 0.5
+        return ops.Windows(corners, signs * np.array(self.alpha))
 
 
 @functools.lru_cache(maxsize=4)
 def _smooth_noise(sigma: tuple[float, float]) -> np.ndarray:
     from scipy.ndimage import gaussian_filter
 
-    noise = np.random.RandomState(0).uniform(-1, 1, (1024, 1024)).astype(np.float32)
+    noise = np.random.RandomState(0).uniform(-1, 1, (_FIELD_SIDE, _FIELD_SIDE)).astype(np.float32)
     return np.asarray(gaussian_filter(noise, sigma[::-1], mode="wrap"))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from nvidia.dali.data_node import DataNode
@@ -10,20 +10,37 @@ from nvidia.dali.data_node import DataNode
 from dali_pipes.fields import Size
 from dali_pipes.graph.backends.kernels import Kernel
 from dali_pipes.graph.builder import Inputs
+from dali_pipes.ir import Node, OpGraph, ops
+
+if TYPE_CHECKING:
+    from dali_pipes.graph.stage import Stage
 
 
 class Backend(ABC):
     #: Where the pixels are, by DALI's name for it.
     device: str
-    #: The operators for each of `ops.ADJUSTMENTS` that is not a warp.
+    #: DALI's operators for those of `ops.ADJUSTMENTS` that it may run outside a pixel program.
     kernels: ClassVar[Mapping[str, Kernel]]
-    #: Whether small inputs are fed together, and whether uint8 images go to numba's operators.
+    #: Whether small inputs are fed together.
     stacks_inputs: ClassVar[bool]
-    uses_numba: ClassVar[bool]
 
     @abstractmethod
-    def decoder_options(self, region: bool) -> dict[str, Any]:
-        """Arguments for DALI's image decoder, which decodes a region or the whole image."""
+    def optimize(self, graph: OpGraph, decode_regions: bool) -> OpGraph:
+        """Run this device's passes. `decode_regions` lets a first crop move into the decoder."""
+
+    @abstractmethod
+    def stage_type(self, node: Node[ops.Op], packed: bool) -> "type[Stage[Any]]":
+        """The stage that runs a node of an optimized graph."""
+
+    def stages(self, nodes: Sequence[Node[ops.Op]], packed: bool) -> "list[Stage[Any]]":
+        return [self.stage_type(node, packed)(node, self, packed) for node in nodes]
+
+    @abstractmethod
+    def decoder_options(self, region: bool, largest: Size) -> dict[str, Any]:
+        """Arguments for DALI's image decoder, which decodes a region or the whole image.
+
+        No image is higher or wider than `largest`.
+        """
 
     @abstractmethod
     def shift_frames(
@@ -42,5 +59,7 @@ class Backend(ABC):
     def blend_inputs(self, weights: np.ndarray, sizes: np.ndarray) -> dict[str, np.ndarray]: ...
 
     @abstractmethod
-    def remap(self, images: DataNode, inputs: Inputs, nearest: bool) -> DataNode:
-        """Read each pixel at the (x, y) of the input `places`. Images have a border of one more."""
+    def remap(
+        self, images: DataNode, xs: DataNode, ys: DataNode, inputs: Inputs, nearest: bool
+    ) -> DataNode:
+        """Read each pixel at its x and y. The images have a border of one pixel more than those."""

@@ -1,25 +1,53 @@
-"""The CPU's operators.
-
-Arithmetic on floats is slow here, so blends are built from `fn.filter`, which stays in uint8 and
-takes a fifth of the time.
-"""
+"""The CPU's passes, stages and operators. What DALI does slowly here, numba does."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from nvidia.dali import fn, math, types
+from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.fields import Size
-from dali_pipes.graph.backends import in_numba, kernels
+from dali_pipes.graph.backends import cpu_stages, in_numba, kernels
 from dali_pipes.graph.backends.base import Backend
-from dali_pipes.graph.backends.kernels import SECTOR, Kernel, KernelInputs, gray
+from dali_pipes.graph.backends.kernels import KernelInputs
 from dali_pipes.graph.builder import Inputs
+from dali_pipes.graph.programs.stages import InterpreterStage
+from dali_pipes.graph.stage import Stage
+from dali_pipes.graph.stages import DALI_STAGES
+from dali_pipes.ir import (
+    FusedGeometry,
+    Joined,
+    Node,
+    OpGraph,
+    PixelProgram,
+    fits_program,
+    fuse,
+    ops,
+    with_programs,
+)
+
+_STAGES = DALI_STAGES | {PixelProgram: InterpreterStage}
+#: These take the place of DALI's stage for the nodes that they accept.
+_NUMBA_STAGES: dict[type[ops.Op], Any] = {
+    FusedGeometry: cpu_stages.NumbaGeometryStage,
+    Joined: cpu_stages.NumbaMosaicStage,
+    ops.Warp: cpu_stages.NumbaWarpStage,
+}
+
+
+def _fits_interpreter(node: Node[ops.Op]) -> bool:
+    """It writes levels as uint8 and floats as float32. DALI makes any other output from those."""
+    if not isinstance(node.op, ops.Normalize) or node.op.dtype == "float32":
+        return fits_program(node)
+    return node.op.dtype == "uint8" and not node.input.is_float
 
 
 def _blend(batches: Sequence[DataNode], inputs: Inputs) -> DataNode:
-    """Each image becomes one long row, and a filter runs down those rows."""
+    """Each image becomes one long row, and a filter runs down those rows.
+
+    That stays in uint8, and takes a fifth of the time of arithmetic on floats.
+    """
     rows = fn.reshape(fn.cat(*batches, axis=0), shape=[len(batches), -1], layout="HW")
     row = fn.filter(rows, inputs["weights"], mode="valid")
     return fn.reshape(row, shape=inputs["shape"], layout="HWC")
@@ -29,55 +57,21 @@ def _blend_inputs(weights: np.ndarray, sizes: np.ndarray) -> KernelInputs:
     return {"weights": weights[:, :, None], "shape": np.insert(sizes, 2, -1, axis=1)}
 
 
-def _factor_inputs(values: np.ndarray, sizes: np.ndarray) -> KernelInputs:
-    return _blend_inputs(np.stack([values, 1 - values], 1), sizes)
-
-
-def _saturation(images: DataNode, inputs: Inputs) -> DataNode:
-    return _blend([images, gray(images, 3, 3)], inputs)
-
-
-def _contrast(images: DataNode, inputs: Inputs) -> DataNode:
-    """A blend with the mean, which the filter finds as the border beyond the image's one row."""
-    mean = fn.reductions.mean(gray(images, inputs.channels), dtype=types.FLOAT)
-    row = fn.reshape(images, shape=[1, -1], layout="HW")
-    level = fn.cast(mean, dtype=types.UINT8)
-    row = fn.filter(row, inputs["weights"], level, border="constant", anchor=[0, 0])
-    return fn.reshape(row, shape=inputs["shape"], layout="HWC")
-
-
-def _hue_inputs(values: np.ndarray, sizes: np.ndarray) -> KernelInputs:
-    return {"value": kernels.hue_offsets(values).astype(np.int16)}
-
-
-def _hue(images: DataNode, inputs: Inputs) -> DataNode:
-    """A turn in HSV. Each channel lies below the brightest by a share that depends on the hue."""
-    red, green, blue = (
-        fn.cast(images[:, :, channel : channel + 1], dtype=types.INT16) for channel in range(3)
-    )
-    top = math.max(red, math.max(green, blue))
-    chroma = top - math.min(red, math.min(green, blue))
-    by_red = red == top
-    by_green = (green == top) > by_red
-    arc = (
-        by_red * (green - blue)
-        + by_green * (2 * chroma + blue - red)
-        + (by_red == by_green) * (4 * chroma + red - green)
-    )
-    hue = fn.cast(arc * SECTOR // math.max(chroma, 1), dtype=types.INT16)
-    return kernels.to_bytes(top - chroma * kernels.hue_dips(hue + inputs.on_device("value")))
-
-
 class CpuBackend(Backend):
-    device, stacks_inputs, uses_numba = "cpu", False, True
-    kernels = kernels.SHARED | {
-        "saturation": Kernel(_factor_inputs, _saturation),
-        "contrast": Kernel(_factor_inputs, _contrast),
-        "hue": Kernel(_hue_inputs, _hue),
-    }
+    device, stacks_inputs = "cpu", False
+    kernels = {"jpeg": kernels.SHARED["jpeg"]}  # noqa: RUF012 (the base declares it a ClassVar)
     blend, blend_inputs = staticmethod(_blend), staticmethod(_blend_inputs)
 
-    def decoder_options(self, region: bool) -> dict[str, Any]:
+    def optimize(self, graph: OpGraph, decode_regions: bool) -> OpGraph:
+        return fuse(with_programs(graph, _fits_interpreter), decode_regions)
+
+    def stage_type(self, node: Node[ops.Op], packed: bool) -> type[Stage[Any]]:
+        numba_stage = _NUMBA_STAGES.get(type(node.op))
+        if numba_stage and not packed and numba_stage.takes(node):
+            return numba_stage
+        return _STAGES[type(node.op)]
+
+    def decoder_options(self, region: bool, largest: Size) -> dict[str, Any]:
         return {"device": "cpu"}
 
     def shift_frames(
@@ -96,10 +90,12 @@ class CpuBackend(Backend):
     def shift_inputs(self, matrices: np.ndarray) -> KernelInputs:
         return {"matrix": matrices}
 
-    def remap(self, images: DataNode, inputs: Inputs, nearest: bool) -> DataNode:
+    def remap(
+        self, images: DataNode, xs: DataNode, ys: DataNode, inputs: Inputs, nearest: bool
+    ) -> DataNode:
         """DALI has this operator for the GPU only. Ids of 16 bits pass as two channels."""
         wide = bool(inputs.mask and inputs.mask.is_int16)
         images = fn.reinterpret(images, dtype=types.UINT8, layout="HWC") if wide else images
         kernel = "remap_nearest" if nearest else "remap_bilinear"
-        images = in_numba.same_shape(kernel, images, inputs["places"], 3)[1:-1, 1:-1]
+        images = in_numba.same_shape(kernel, images, fn.stack(xs, ys), 3)[1:-1, 1:-1]
         return fn.reinterpret(images, dtype=types.INT16, layout="HWC") if wide else images

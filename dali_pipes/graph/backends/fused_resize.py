@@ -39,7 +39,7 @@ def empty_arrays(shapes: np.ndarray) -> Any:
 
 
 def emit(images: DataNode, inputs: Inputs, output: Output) -> DataNode:
-    from dali_pipes.graph.backends import resize_kernel  # imports numba, which a GPU does not need
+    from dali_pipes.graph.backends import resize_kernel  # imports numba, which takes a while
 
     tensors = [
         (images, types.UINT8, 3),

@@ -1,8 +1,9 @@
-"""The GPU's operators.
+"""The GPU's passes, stages and operators.
 
-Arithmetic is cheap here, but DALI spends about a microsecond a sample on launching each operator.
-So these kernels have few operators, and those with a `neutral` number run on the whole batch
-instead of splitting it.
+The CUDA kernel takes the pixel work that ends a recipe. DALI's operators do the rest, and all of it
+where the kernel cannot be used. Arithmetic is cheap here, but DALI spends about a microsecond a
+sample on launching each operator. So each adjustment has few operators, and those with a `neutral`
+number run on the whole batch instead of splitting it.
 """
 
 import functools
@@ -12,17 +13,28 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from nvidia.dali import fn, math, types
+from nvidia.dali import Pipeline, fn, math, types
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.fields import Size
 from dali_pipes.graph.backends import kernels
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.backends.cpu import CpuBackend
-from dali_pipes.graph.backends.kernels import SECTOR, SHARED, Kernel, KernelInputs
+from dali_pipes.graph.backends.kernels import SHARED, Kernel, KernelInputs
 from dali_pipes.graph.builder import Inputs
+from dali_pipes.graph.programs.stages import KernelStage
+from dali_pipes.graph.stage import Stage
+from dali_pipes.graph.stages import DALI_STAGES
+from dali_pipes.ir import Node, OpGraph, PixelProgram, fuse, ops, with_last_programs
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_STAGES = DALI_STAGES | {PixelProgram: KernelStage}
+#: DALI rounds to the nearest level. With this added, it truncates as Pillow does.
+_TRUNCATE = -0.499
+#: The hue circle has six sectors, each of this many steps.
+_SECTOR = 255
+#: The most bytes of decoded pixels for which a hardware decoder is asked to prepare.
+_MOST_PREALLOCATED = 2**30
 
 
 def _saturation_inputs(values: np.ndarray, sizes: np.ndarray) -> KernelInputs:
@@ -32,18 +44,28 @@ def _saturation_inputs(values: np.ndarray, sizes: np.ndarray) -> KernelInputs:
 
 
 def _saturation(images: DataNode, inputs: Inputs) -> DataNode:
-    return fn.coord_transform(images, M=inputs["matrix"], dtype=types.UINT8)
+    return fn.coord_transform(images, M=inputs["matrix"], T=[_TRUNCATE] * 3, dtype=types.UINT8)
 
 
 def _contrast(images: DataNode, inputs: Inputs) -> DataNode:
     mean = fn.reductions.mean(kernels.gray(images, inputs.channels), dtype=types.FLOAT)
     level = fn.cast(mean, dtype=types.INT16)
-    return fn.cast((images - level) * inputs.on_device("value") + level, dtype=types.UINT8)
+    spread = (images - level) * inputs.on_device("value")
+    return fn.cast(spread + (level + _TRUNCATE), dtype=types.UINT8)
 
 
 def _hue_inputs(values: np.ndarray, sizes: np.ndarray) -> KernelInputs:
     """From a hue in sectors to each channel's place in the table of dips."""
-    return {"offsets": kernels.hue_offsets(values).astype(np.float32)}
+    # The turn, plus where each channel's dip starts; one more lap keeps the sums positive.
+    sectors = values[:, None] * 6 + np.array([5, 3, 1]) + 6
+    return {"offsets": np.rint(sectors * _SECTOR).astype(np.float32)}
+
+
+def _hue_dips(places: DataNode) -> DataNode:
+    """How far below the brightest a channel lies at these places on the circle, from 0 to 1."""
+    sectors = np.arange(20 * _SECTOR) / _SECTOR % 6
+    dips = np.minimum(sectors, 4 - sectors).clip(0, 1).tolist()
+    return fn.lookup_table(places, keys=list(range(len(dips))), values=dips)
 
 
 def _hue(images: DataNode, inputs: Inputs) -> DataNode:
@@ -54,9 +76,23 @@ def _hue(images: DataNode, inputs: Inputs) -> DataNode:
     distance = fn.coord_transform(images, M=[-1.0, 1.0, 1.0]) + chroma - low
     sign = math.clamp(fn.coord_transform(images, M=[0.0, 2.0, -2.0], T=[1.0]), -1.0, 1.0)
     hue = sign * distance / math.max(chroma, 1)
-    places = fn.coord_transform(hue, M=[float(SECTOR)] * 3, T=inputs["offsets"])
-    dips = kernels.hue_dips(fn.cast(places, dtype=types.INT16))
+    places = fn.coord_transform(hue, M=[float(_SECTOR)] * 3, T=inputs["offsets"])
+    dips = _hue_dips(fn.cast(places, dtype=types.INT16))
     return fn.cast(top - chroma * dips, dtype=types.UINT8)
+
+
+def _size_hints(largest: Size) -> dict[str, int]:
+    """The size for which the hardware decoder allocates at the start, and not in mid-epoch.
+
+    It does so for a whole batch, so one huge image must not set that size.
+    """
+    height, width = largest
+    batch_bytes = Pipeline.current().max_batch_size * height * width * 3
+    scale = min((_MOST_PREALLOCATED / max(batch_bytes, 1)) ** 0.5, 1)
+    return {
+        "preallocate_height_hint": int(height * scale),
+        "preallocate_width_hint": int(width * scale),
+    }
 
 
 @dataclass(frozen=True)
@@ -65,10 +101,11 @@ class GpuBackend(Backend):
 
     hw_decoder_load: float | None = None
     device: str = "gpu"
+    uses_kernel: bool = False
 
     # Each input costs the Python thread the same time whatever it holds, and that thread can be
     # what limits a GPU.
-    stacks_inputs, uses_numba = True, False
+    stacks_inputs = True
     kernels = SHARED | {
         "brightness": SHARED["brightness"]._replace(neutral=1),
         "posterize": SHARED["posterize"]._replace(neutral=8),
@@ -79,12 +116,20 @@ class GpuBackend(Backend):
         "hue": Kernel(_hue_inputs, _hue),
     }
 
-    def decoder_options(self, region: bool) -> dict[str, Any]:
+    def optimize(self, graph: OpGraph, decode_regions: bool) -> OpGraph:
+        if self.uses_kernel:
+            graph = with_last_programs(graph)
+        return fuse(graph, decode_regions)
+
+    def stage_type(self, node: Node[ops.Op], packed: bool) -> type[Stage[Any]]:
+        return _STAGES[type(node.op)]
+
+    def decoder_options(self, region: bool, largest: Size) -> dict[str, Any]:
         if self.device == "cpu":
             return {"device": "cpu"}
         # Fancy upsampling interpolates chroma as the CPU does. Before nvJPEG 13.2, asking for it
         # together with a region sends every 4:2:0 and 4:2:2 file to the CPU's decoder.
-        options = {"device": "mixed", "jpeg_fancy_upsampling": not region}
+        options = {"device": "mixed", "jpeg_fancy_upsampling": not region, **_size_hints(largest)}
         share = self.hw_decoder_load
         return options if share is None else {**options, "hw_decoder_load": share}
 
@@ -106,17 +151,14 @@ class GpuBackend(Backend):
     def blend_inputs(self, weights: np.ndarray, sizes: np.ndarray) -> KernelInputs:
         return {f"weight{i}": column for i, column in enumerate(weights.T)}
 
-    def remap(self, images: DataNode, inputs: Inputs, nearest: bool) -> DataNode:
+    def remap(
+        self, images: DataNode, xs: DataNode, ys: DataNode, inputs: Inputs, nearest: bool
+    ) -> DataNode:
         if self.device == "cpu":
-            return CpuBackend().remap(images, inputs, nearest)
+            return CpuBackend().remap(images, xs, ys, inputs, nearest)
         # NPP wants maps of the image's own size, so they get a border too, which is cut off again.
-        places = fn.slice(
-            inputs.on_device("places"),
-            start=[-1, -1],
-            shape=inputs["padded"],
-            axes=[1, 2],
-            out_of_bounds_policy="pad",
-        )
+        border = {"start": [-1, -1], "shape": inputs["padded"], "out_of_bounds_policy": "pad"}
+        maps = [fn.slice(places, axes=[0, 1], **border) for places in (xs, ys)]
         interp = types.INTERP_NN if nearest else types.INTERP_LINEAR
         options = {"interp": interp, "pixel_origin": "center"}
-        return fn.experimental.remap(images, places[0], places[1], **options)[1:-1, 1:-1]
+        return fn.experimental.remap(images, *maps, **options)[1:-1, 1:-1]

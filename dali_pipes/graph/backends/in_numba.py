@@ -10,20 +10,11 @@ from nvidia.dali.data_node import DataNode
 from dali_pipes.graph.backends.fused_resize import empty_arrays
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.dali_internals import numba_function
-from dali_pipes.ir import ops
-
-#: What `pixel_kernels.recolour` can do, in the order of its numbers.
-RECOLOURINGS = ("identity", "brightness", "contrast", "saturation", "hue", "permute_channels")
-_NUMBERS = np.array([RECOLOURINGS.index(n) if n in RECOLOURINGS else 0 for n in ops.ADJUSTMENTS])
 
 
 def same_shape(kernel: str, images: DataNode, settings: DataNode, rank: int) -> DataNode:
     """`settings` are floats of this rank."""
     return _emit(kernel, [(images, types.UINT8, 3), (settings, types.FLOAT, rank)])
-
-
-def plan_recolour(drawn: ops.Adjustments) -> dict[str, Any]:
-    return {"steps": np.stack([_NUMBERS[drawn.codes], drawn.values], 2).astype(np.float32)}
 
 
 def plan_sized(numbers: np.ndarray, fill: Sequence[float], sizes: np.ndarray) -> dict[str, Any]:
@@ -41,9 +32,9 @@ def sized(kernel: str, images: Sequence[DataNode], inputs: Inputs) -> DataNode:
 
 
 def _emit(kernel: str, tensors: list[Any]) -> DataNode:
-    # These import numba, which a GPU does not need.
-    from dali_pipes.graph.backends import pixel_kernels, resize_kernel
+    # These import numba, which takes a while.
+    from dali_pipes.graph.backends import c_functions, pixel_kernels
 
-    set_up = resize_kernel.third_shape if len(tensors) > 2 else pixel_kernels.same_shape
-    addresses = (f.address for f in resize_kernel.callbacks(getattr(pixel_kernels, kernel), set_up))
+    set_up = c_functions.third_shape if len(tensors) > 2 else c_functions.same_shape
+    addresses = (f.address for f in c_functions.c_functions(getattr(pixel_kernels, kernel), set_up))
     return fn.reshape(numba_function(tensors, (types.UINT8, 3), *addresses), layout="HWC")

@@ -18,8 +18,6 @@ _WHITE = types.Constant(255, types.UINT8)
 #: Floats from 2**23 up hold whole numbers only. Adding this one therefore rounds, and leaves the
 #: result in the low bits.
 _ROUNDER = np.float32(1.5 * 2**23)
-#: The hue circle has six sectors, each of this many steps.
-SECTOR = 255
 
 
 class Kernel(NamedTuple):
@@ -57,6 +55,27 @@ def separable_inputs(across: np.ndarray, down: np.ndarray) -> KernelInputs:
     return {"row": across[:, None, :], "column": down[:, :, None]}
 
 
+def paste_inputs(corners: np.ndarray, extents: np.ndarray, sizes: np.ndarray) -> KernelInputs:
+    """For `paste`: each patch's (top, left) and (height, width), and its image's size."""
+    return {
+        "hole_corner": corners.astype(np.float32),
+        "hole_extent": extents.astype(np.float32),
+        "canvas_start": -corners,
+        "canvas_shape": sizes,
+    }
+
+
+def paste(images: DataNode, patches: DataNode, inputs: Inputs) -> DataNode:
+    """Lay a patch over each image, by clearing its box and adding it.
+
+    DALI has `multi_paste` for this, but on a GPU that reads out of bounds wherever a row ends 1 to
+    31 values past a multiple of 256.
+    """
+    hole = {"anchor": inputs["hole_corner"], "shape": inputs["hole_extent"], "axes": [0, 1]}
+    canvas = {"start": inputs["canvas_start"], "shape": inputs["canvas_shape"], "axes": [0, 1]}
+    return fn.erase(images, **hole) + fn.slice(patches, **canvas, out_of_bounds_policy="pad")
+
+
 def _nothing(values: np.ndarray, sizes: np.ndarray) -> KernelInputs:
     return {}
 
@@ -73,14 +92,13 @@ def _brightness(images: DataNode, inputs: Inputs) -> DataNode:
 def _sharpness_inputs(values: np.ndarray, sizes: np.ndarray) -> KernelInputs:
     kernels = np.repeat((1 - values) / 13, 9).reshape(-1, 3, 3)
     kernels[:, 1, 1] = kernels[:, 1, 1] * 5 + values
-    anchors = np.repeat(np.array([[[0, 0], [1, 1]]], np.int32), len(sizes), 0)
-    return {"kernel": kernels, "size": sizes, "at": anchors}
+    return {"kernel": kernels, **paste_inputs(np.ones_like(sizes), sizes - 2, sizes)}
 
 
 def _sharpness(images: DataNode, inputs: Inputs) -> DataNode:
     """Pillow leaves the outermost pixels as they are."""
     inner = fn.filter(images, inputs.on_device("kernel"), mode="valid")
-    return fn.multi_paste(images, inner, out_anchors=inputs["at"], output_size=inputs["size"])
+    return paste(images, inner, inputs)
 
 
 def _posterize_inputs(values: np.ndarray, sizes: np.ndarray) -> KernelInputs:
@@ -133,29 +151,21 @@ def _equalize(images: DataNode, inputs: Inputs) -> DataNode:
     return in_whole_steps(images) if small else spread(images)
 
 
-def hue_offsets(values: np.ndarray) -> np.ndarray:
-    """The turn, plus where each channel's dip starts; one more lap keeps the sums positive."""
-    return np.asarray(np.rint((values[:, None] * 6 + np.array([5, 3, 1]) + 6) * SECTOR))
-
-
-def hue_dips(places: DataNode) -> DataNode:
-    """How far below the brightest a channel lies at these places on the circle, from 0 to 1."""
-    sectors = np.arange(20 * SECTOR) / SECTOR % 6
-    dips = np.minimum(sectors, 4 - sectors).clip(0, 1).tolist()
-    return fn.lookup_table(places, keys=list(range(len(dips))), values=dips)
-
-
-def _box_blur_inputs(values: np.ndarray, sizes: np.ndarray) -> KernelInputs:
+def box_blur_weights(radii: np.ndarray) -> np.ndarray:
     """Pillow's Gaussian blur: three passes of a box whose ends have fractional weight."""
-    variance = values[:, None] ** 2 / 3
+    variance = radii[:, None] ** 2 / 3
     reach = np.floor((np.sqrt(12 * variance + 1) - 1) / 2)
     end = (
         (2 * reach + 1) * (reach * (reach + 1) - 3 * variance) / (6 * (variance - (reach + 1) ** 2))
     )
     box = np.clip(reach + 1 + end - np.abs(np.arange(-2, 3)), 0, 1)  # enough for a radius of 2
     box /= box.sum(1, keepdims=True)
-    kernels = np.fft.irfft(np.fft.rfft(box, 13) ** 3, 13)  # three convolutions of each row
-    return separable_inputs(kernels, kernels)
+    return np.fft.irfft(np.fft.rfft(box, 13) ** 3, 13)  # three convolutions of each row
+
+
+def _box_blur_inputs(values: np.ndarray, sizes: np.ndarray) -> KernelInputs:
+    weights = box_blur_weights(values)
+    return separable_inputs(weights, weights)
 
 
 def _order_inputs(values: np.ndarray, sizes: np.ndarray) -> KernelInputs:

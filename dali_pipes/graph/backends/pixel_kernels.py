@@ -12,33 +12,15 @@ from llvmlite import ir
 from numba import carray, njit, types
 from numba.extending import intrinsic
 
-from dali_pipes.graph.backends.resize_kernel import at_address
+from dali_pipes.graph.backends.c_functions import at_address, shape_of
 
 _compiled = njit(error_model="numpy", fastmath=True)
-_inlined = njit(error_model="numpy", fastmath=True, inline="always")
-#: How many pixels `recolour` holds as floats at a time.
-_CHUNK = 1024
-_f, _u = np.float32, np.uint64
-
-
-def same_shape(
-    outputs: Any, _ranks: Any, _count: int, inputs: Any, _r: Any, _c: int, samples: int
-) -> None:
-    for sample in range(samples):
-        for axis in range(3):
-            shape = carray(at_address(outputs[sample]), 3, np.int64)
-            shape[axis] = carray(at_address(inputs[sample]), 3, np.int64)[axis]
-
-
-@_compiled
-def _shape(shapes: Any, number: int) -> tuple[int, int, int]:
-    height, width, channels = carray(at_address(shapes[number]), 3, np.int64)
-    return height, width, channels
+_u = np.uint64
 
 
 @_compiled
 def _images(outputs: Any, inputs: Any, shapes: Any) -> tuple[np.ndarray, np.ndarray]:
-    out = carray(at_address(outputs[0]), _shape(shapes, 0), np.uint8)
+    out = carray(at_address(outputs[0]), shape_of(shapes, 0), np.uint8)
     return out, carray(at_address(inputs[0]), out.shape, np.uint8)
 
 
@@ -76,111 +58,6 @@ def remap_bilinear(
 def _copy(out: np.ndarray, values: np.ndarray) -> None:
     for i in range(len(out)):  # numba's assignment to a slice is many times slower
         out[i] = values[i]
-
-
-@_inlined
-def _level(value: np.float32) -> np.float32:
-    return np.floor(min(max(value, _f(0)), _f(255)))
-
-
-@_inlined
-def _gray(red: np.float32, green: np.float32, blue: np.float32) -> np.float32:
-    return np.floor(_f(0.299) * red + _f(0.587) * green + _f(0.114) * blue + _f(0.5))
-
-
-@_compiled
-def _linear(values: np.ndarray, factor: np.float32, offset: np.float32) -> None:
-    for i in range(len(values)):
-        values[i] = _level(values[i] * factor + offset)
-
-
-@_compiled
-def _saturate(red: np.ndarray, green: np.ndarray, blue: np.ndarray, factor: np.float32) -> None:
-    for i in range(len(red)):
-        r, g, b = red[i], green[i], blue[i]
-        rest = _gray(r, g, b) * (_f(1) - factor) + _f(0.5)
-        red[i], green[i] = _level(r * factor + rest), _level(g * factor + rest)
-        blue[i] = _level(b * factor + rest)
-
-
-@_inlined
-def _share(value: np.float32) -> np.float32:
-    return min(max(value, _f(0)), _f(1))
-
-
-@_compiled
-def _turn_hue(red: np.ndarray, green: np.ndarray, blue: np.ndarray, turn: np.float32) -> None:
-    for i in range(len(red)):
-        r, g, b = red[i], green[i], blue[i]
-        top = max(r, max(g, b))
-        chroma = top - min(r, min(g, b))
-        arc = _f(2) * chroma + b - r if g == top else _f(4) * chroma + r - g
-        hue = (g - b if r == top else arc) / max(chroma, _f(1)) + turn * _f(6)
-        hue, top = hue - _f(6) * np.floor(hue * _f(1 / 6)), top + _f(0.5)
-        # Each channel lies below the brightest by a share that depends on the hue.
-        red[i] = np.floor(top - chroma * _share(_f(2) - abs(hue - _f(3))))
-        green[i] = np.floor(top - chroma * _share(abs(hue - _f(2)) - _f(1)))
-        blue[i] = np.floor(top - chroma * _share(abs(hue - _f(4)) - _f(1)))
-
-
-@_compiled
-def _split(red: np.ndarray, green: np.ndarray, blue: np.ndarray, pixels: np.ndarray) -> None:
-    for i in range(len(red)):
-        red[i], green[i], blue[i] = pixels[3 * i], pixels[3 * i + 1], pixels[3 * i + 2]
-
-
-@_compiled
-def _merge(pixels: np.ndarray, red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> None:
-    for i in range(len(red)):
-        pixels[3 * i], pixels[3 * i + 1] = np.int32(red[i]), np.int32(green[i])
-        pixels[3 * i + 2] = np.int32(blue[i])
-
-
-@_compiled
-def _gray_sum(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.float32:
-    total = _f(0)
-    for i in range(len(red)):
-        total += _gray(red[i], green[i], blue[i])
-    return total
-
-
-@_compiled
-def _recolour(out: np.ndarray, image: np.ndarray, steps: np.ndarray, mean: float) -> float:
-    """One pass of steps, of which only the first may be a contrast. Gives the new mean gray."""
-    planes, total = np.empty((3, _CHUNK), np.float32), 0.0
-    for start in range(0, len(image), 3 * _CHUNK):
-        count = min(_CHUNK, (len(image) - start) // 3)
-        red, green, blue = planes[0, :count], planes[1, :count], planes[2, :count]
-        _split(red, green, blue, image[start:])
-        for step in range(len(steps)):
-            code, value = steps[step, 0], steps[step, 1]
-            if code == 1 or code == 2:  # Pillow truncates a brightness
-                offset = _f(0 if code == 1 else mean * (1 - value) + 0.5)
-                for plane in (red, green, blue):
-                    _linear(plane, value, offset)
-            elif code == 3:
-                _saturate(red, green, blue, value)
-            elif code == 4:
-                _turn_hue(red, green, blue, value)
-            elif code == 5:
-                own, order = (red, green, blue), int(value)
-                red, green, blue = own[order // 9], own[order // 3 % 3], own[order % 3]
-        total += _gray_sum(red, green, blue)
-        _merge(out[start:], red, green, blue)
-    return np.rint(3 * total / len(image))
-
-
-def recolour(
-    outputs: Any, _shapes: Any, _ranks: Any, _count: int, inputs: Any, shapes: Any, _r: Any, _c: int
-) -> None:
-    """The floats are rows of a place in `in_numba.RECOLOURINGS` and a value. Images are RGB."""
-    out, image = _images(outputs, inputs, shapes)
-    count = carray(at_address(shapes[1]), 1, np.int64)[0]
-    steps, first, mean = carray(at_address(inputs[1]), (count, 2), np.float32), 0, 0.0
-    for stop in range(count + 1):
-        if stop == count or steps[stop, 0] == 2:  # a contrast needs the mean of all before it
-            mean = _recolour(out.reshape(-1), image.reshape(-1), steps[first:stop], mean)
-            image, first = out, stop
 
 
 @intrinsic
@@ -266,8 +143,8 @@ def warp_bilinear(
     outputs: Any, _shapes: Any, _ranks: Any, _count: int, inputs: Any, shapes: Any, _r: Any, _c: int
 ) -> None:
     """The floats are the top two rows of an affine matrix, and an RGB fill."""
-    image = carray(at_address(inputs[0]), _shape(shapes, 0), np.uint8)
-    rows, columns, _ = _shape(shapes, 2)
+    image = carray(at_address(inputs[0]), shape_of(shapes, 0), np.uint8)
+    rows, columns, _ = shape_of(shapes, 2)
     out = carray(at_address(outputs[0]), (rows, 3 * columns), np.uint8)
     settings = carray(at_address(inputs[1]), 9, np.float32)
     a, b, c, d, e, f = settings[:6]
@@ -298,7 +175,7 @@ def paste_four(
     outputs: Any, _shapes: Any, _ranks: Any, _count: int, inputs: Any, shapes: Any, _r: Any, _c: int
 ) -> None:
     """Three more images follow the empty input. The floats are each (top, left), and a fill."""
-    height, width, channels = _shape(shapes, 2)
+    height, width, channels = shape_of(shapes, 2)
     out = carray(at_address(outputs[0]), (height, width * channels), np.uint8)
     settings = carray(at_address(inputs[1]), 8 + channels, np.float32)
     fill = np.empty(width * channels, np.uint8)
@@ -307,7 +184,7 @@ def paste_four(
     for row in range(height):  # row by row, so that each goes to memory once
         _copy(out[row], fill)
         for number, place in enumerate((0, 3, 4, 5)):
-            rows, columns, _ = _shape(shapes, place)
+            rows, columns, _ = shape_of(shapes, place)
             top, left = int(settings[2 * number]), int(settings[2 * number + 1]) * channels
             if top <= row < top + rows:
                 image = carray(at_address(inputs[place]), (rows, columns * channels), np.uint8)

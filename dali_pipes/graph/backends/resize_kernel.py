@@ -3,76 +3,20 @@
 The filters are Pillow's. Four output rows are made at a time: the vertical pass reads bytes and
 writes rows of floats, the horizontal pass resamples those, and the result is rounded to whole
 levels, scaled and written in the output's layout. So no image-sized temporary exists.
-
-All compiled code stands in this file, because numba renews its cache only when this file changes.
 """
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import carray, cfunc, njit, types
-from numba.extending import intrinsic, models, register_model
+from numba import carray, njit
 
-from dali_pipes.errors import warn
+from dali_pipes.graph.backends import simd
+from dali_pipes.graph.backends.c_functions import at_address, c_functions, third_shape
 
 _compiled = njit(error_model="numpy", fastmath={"contract", "nnan", "ninf", "nsz"})
 _inlined = njit(error_model="numpy", inline="always")
 _ROWS = 4
-
-# numba does not put a pixel's channels into one SIMD register by itself. These few lines give it
-# a type for that: four adjacent floats, of which those past the last channel are ignored.
-_VECTOR = ir.VectorType(ir.FloatType(), 4)
-_Pixel = type("Pixel", (types.Type,), {})
-_pixel = _Pixel("pixel")
-register_model(_Pixel)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
-
-
-def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
-
-
-@intrinsic
-def _black(typing: Any) -> Any:
-    return _pixel(), lambda *_: ir.Constant(_VECTOR, None)
-
-
-@intrinsic
-def _plus(typing: Any, total: Any, weight: Any, array: Any, index: Any) -> Any:
-    """`total + weight * array[index : index + 4]`, where `index` counts the flattened array."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pixel = builder.load(_pointer(context, builder, array, *values[2:]), align=4)
-        weights = ir.Constant(_VECTOR, None)
-        for lane in range(4):
-            weights = builder.insert_element(weights, values[1], ir.IntType(32)(lane))
-        fuse = ["contract"]
-        return builder.fadd(values[0], builder.fmul(weights, pixel, flags=fuse), flags=fuse)
-
-    return _pixel(_pixel, types.float32, array, types.intp), emit
-
-
-@intrinsic
-def _store(typing: Any, pixel: Any, array: Any, index: Any) -> Any:
-    """`array[index : index + 4] = pixel`, where `index` counts the flattened array."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[0], _pointer(context, builder, array, *values[1:]), align=4)
-
-    return types.void(_pixel, array, types.intp), emit
-
-
-@intrinsic
-def at_address(typing: Any, address: Any) -> Any:
-    """An integer as a pointer."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], context.get_value_type(types.voidptr))
-
-    return types.voidptr(types.int64), emit
 
 
 @_compiled
@@ -134,17 +78,17 @@ def _horizontal(
     """Resample four rows at once. Each store's spare lanes are overwritten by the next."""
     pitch, out_pitch = rows.shape[1], out.shape[1]
     for x in range(len(firsts)):
-        a = b = c = d = _black()
+        a = b = c = d = simd.black()
         for k in range(weights.shape[1]):
             weight, at = weights[x, k], (firsts[x] + k) * channels
-            a = _plus(a, weight, rows, at)
-            b = _plus(b, weight, rows, at + pitch)
-            c = _plus(c, weight, rows, at + 2 * pitch)
-            d = _plus(d, weight, rows, at + 3 * pitch)
-        _store(a, out, x * channels)
-        _store(b, out, x * channels + out_pitch)
-        _store(c, out, x * channels + 2 * out_pitch)
-        _store(d, out, x * channels + 3 * out_pitch)
+            a = simd.plus(a, weight, rows, at)
+            b = simd.plus(b, weight, rows, at + pitch)
+            c = simd.plus(c, weight, rows, at + 2 * pitch)
+            d = simd.plus(d, weight, rows, at + 3 * pitch)
+        simd.store(a, out, x * channels)
+        simd.store(b, out, x * channels + out_pitch)
+        simd.store(c, out, x * channels + 2 * out_pitch)
+        simd.store(d, out, x * channels + 3 * out_pitch)
 
 
 @_inlined
@@ -289,34 +233,5 @@ def _run(
     _resize(at_address(outputs[0]), image, channels, size[first], size[first + 1], settings)
 
 
-def third_shape(
-    outputs: Any, _ranks: Any, _count: int, inputs: Any, _r: Any, _c: int, samples: int
-) -> None:
-    """DALI asks for the outputs' shapes, and shows only the inputs' shapes. The third one tells."""
-    for sample in range(samples):
-        shape = carray(at_address(outputs[sample]), 3, np.int64)
-        wanted = carray(at_address(inputs[2 * samples + sample]), 3, np.int64)
-        for axis in range(3):
-            shape[axis] = wanted[axis]
-
-
-@functools.cache
-def callbacks(run: Any = _run, set_up: Any = third_shape) -> tuple[Any, Any]:
-    """The C functions `run_fn` and `setup_fn` of DALI's numba operator.
-
-    numba caches them beside this file or, where that is read-only, in the user's cache folder.
-    """
-    table, count = types.CPointer(types.int64), types.int32
-    functions = {
-        run: types.void(*[table, table, table, count] * 2),
-        set_up: types.void(*[table, table, count] * 2, count),
-    }
-    try:
-        run, set_up = (cfunc(kind, cache=True)(function) for function, kind in functions.items())
-    except (OSError, RuntimeError) as error:
-        warn(
-            f"The CPU's operators are compiled in each process, which takes seconds ({error}); "
-            "set NUMBA_CACHE_DIR to a folder that can be written."
-        )
-        run, set_up = (cfunc(kind)(function) for function, kind in functions.items())
-    return run, set_up
+def callbacks() -> tuple[Any, Any]:
+    return c_functions(_run, third_shape)

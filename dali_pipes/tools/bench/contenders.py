@@ -7,24 +7,34 @@ import torch
 
 from dali_pipes.tools.bench import dataloaders, peers, raw_dali
 from dali_pipes.tools.bench.race import Race
-from dali_pipes.tools.bench.workloads import BASELINE, LIMIT, MEAN, OURS, STD
+from dali_pipes.tools.bench.workloads import BASELINE, BLUR_SIDE, BLUR_SIGMA, LIMIT, MEAN, OURS, STD, Workload, simclr_colours
 
 
-def ours(race: Race) -> Iterable[Any]:
+def our_recipe(work: Workload) -> list[Any]:
     from dali_pipes import transforms as T
-    from dali_pipes.wrappers.loader import Loader
 
-    work = race.work
+    if work.timm:
+        return list(T.from_timm(**work.timm))
     recipe = [getattr(T, name)(*arguments) for name, arguments in work.transforms]
+    if work.simclr:
+        view = [*recipe, *simclr_colours(T, T.GaussianBlur(BLUR_SIDE, BLUR_SIGMA))]
+        recipe = [T.Views(view, view)]
     if work.views:
         recipe.append(T.Views([], *[[T.AugMix()]] * work.views))
     if work.normalize:
         recipe.append(T.Normalize(MEAN, STD))
+    return recipe
+
+
+def ours(race: Race) -> Iterable[Any]:
+    from dali_pipes.wrappers.loader import Loader
+
+    work = race.work
     return Loader(
         race.store,
         work.batch_size,
         train=work.train,
-        transforms=T.from_timm(**work.timm) if work.timm else recipe,
+        transforms=our_recipe(work),
         target_keys=work.target_keys,
         indices=race.rows,
         device=race.device,

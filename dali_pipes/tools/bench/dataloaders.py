@@ -4,18 +4,18 @@ import contextlib
 import functools
 import itertools
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageFilter
 from torch.utils.data import DataLoader, Dataset, Subset
 
 from dali_pipes.tools.bench.race import Race
-from dali_pipes.tools.bench.workloads import MEAN, STD
+from dali_pipes.tools.bench.workloads import BLUR_SIGMA, MEAN, STD, simclr_colours
 from dali_pipes.wrappers.runtime.transfer import map_tensors
 
 
@@ -96,6 +96,9 @@ def _with_pillow_transforms(race: Race) -> Any:
         return datasets.ImageFolder(race.root, create_transform(**work.timm))
     steps = [getattr(transforms, name)(*arguments) for name, arguments in work.transforms]
     ending = [transforms.ToTensor(), *([transforms.Normalize(MEAN, STD)] * work.normalize)]
+    if work.simclr:
+        view = transforms.Compose([*steps, *simclr_colours(transforms, _blurred), *ending])
+        return datasets.ImageFolder(race.root, functools.partial(_twice, view))
     if work.views:
         ending = [_Views(transforms.AugMix(), transforms.Compose(ending), work.views)]
     if work.dataset == "emnist":
@@ -181,6 +184,15 @@ class _Cifar(Dataset[Any]):
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
         return self.transform(Image.fromarray(self.images[index])), self.labels[index]
+
+
+def _twice(transform: Callable[[Image.Image], torch.Tensor], image: Image.Image) -> list[Any]:
+    return [transform(image), transform(image)]
+
+
+def _blurred(image: Image.Image) -> Image.Image:
+    """Pillow's blur, which MoCo and DINO use, and which is much faster than torchvision's."""
+    return image.filter(ImageFilter.GaussianBlur(random.uniform(*BLUR_SIGMA)))
 
 
 def _upright(image: Image.Image) -> Image.Image:

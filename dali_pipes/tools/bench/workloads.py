@@ -1,6 +1,7 @@
 """What the benchmark measures. All sides build their transforms from the same lines."""
 
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -23,6 +24,7 @@ TIMM: dict[str, Any] = {
     "re_prob": 0.25,
     "re_mode": "pixel",
 }
+BLUR_SIDE, BLUR_SIGMA = 23, (0.1, 2.0)
 _CLIP = [("Resize", [[112, 112]])]
 _DETECTION = [("RandomShortestSize", [800, 1333]), ("RandomHorizontalFlip", [])]
 #: Ultralytics' defaults: a canvas of twice the side, of which a random zoom shows one side's worth.
@@ -41,6 +43,7 @@ class Workload:
     """`transforms` are (class name, arguments); `views` more views get an AugMix each.
 
     `timm` holds arguments of timm's `create_transform`, whose recipe then takes their place.
+    With `simclr` there are two views, and each has the transforms and then `simclr_colours`.
     """
 
     dataset: str
@@ -53,7 +56,17 @@ class Workload:
     target_keys: tuple[str, ...] | None = None
     peers: tuple[str, ...] = ()
     timm: dict[str, Any] = field(default_factory=dict)
+    simclr: bool = False
     dtype: str = "float32"
+
+
+def simclr_colours(library: ModuleType, blur: object) -> list[Any]:
+    """What SimCLR does after the crop and the flip. `library` is torchvision's or our own."""
+    return [
+        library.RandomApply([library.ColorJitter(0.8, 0.8, 0.8, 0.2)], 0.8),
+        library.RandomGrayscale(0.2),
+        library.RandomApply([blur], 0.5),
+    ]
 
 
 def _video(**options: Any) -> Workload:
@@ -75,6 +88,7 @@ WORKLOADS = {
     "trivialaugment": Workload("folder", 64, [*_CROP_AND_FLIP, ("TrivialAugmentWide", [])]),
     "timm": Workload("folder", 64, [], timm=TIMM),
     "augmix-3-views": Workload("folder", 32, _CROP_AND_FLIP, views=2),
+    "simclr": Workload("folder", 32, _CROP_AND_FLIP, simclr=True),
     "coco-boxes": Workload("coco", 8, _DETECTION, normalize=False, options={"split": "val"}),
     "coco-masks": Workload(
         "coco", 8, _DETECTION, normalize=False, options={"split": "val"}, target_keys=("masks",)

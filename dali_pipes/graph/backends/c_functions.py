@@ -1,0 +1,96 @@
+"""Turning functions into the C functions that DALI's numba operator calls, and caching those.
+
+For each batch DALI first calls a set-up function, which sees the inputs' shapes and writes the
+outputs'. It then calls a run function for each sample, with the addresses of its tensors.
+"""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numba import carray, cfunc, njit, types
+from numba.extending import intrinsic
+
+from dali_pipes.errors import warn
+
+_TABLE, _COUNT = types.CPointer(types.int64), types.int32
+_RUN = types.void(*[_TABLE, _TABLE, _TABLE, _COUNT] * 2)
+_SET_UP = types.void(*[_TABLE, _TABLE, _COUNT] * 2, _COUNT)
+#: The files from which compiled code calls functions or takes constants, within `graph`.
+_CALLED_FILES = (
+    "backends/c_functions.py",
+    "backends/simd.py",
+    "programs/cpu_*.py",
+    "programs/steps.py",
+)
+
+
+def c_functions(run: Callable[..., None], set_up: Callable[..., None]) -> tuple[Any, Any]:
+    """The operator's `run_fn` and `setup_fn`.
+
+    numba caches them beside their files or, where those are read-only, in the user's cache folder.
+    """
+    return _compiled(run, _RUN), _compiled(set_up, _SET_UP)
+
+
+@functools.cache
+def _compiled(function: Callable[..., None], signature: Any) -> Any:
+    # numba renews its cache only when the function's own file or its name changes.
+    function.__qualname__ += f"_{_digest_of_called_files()}"
+    try:
+        return cfunc(signature, cache=True)(function)
+    except (OSError, RuntimeError) as error:
+        if signature is _RUN:  # set-up functions take no time to speak of
+            warn(
+                f"The CPU's operators are compiled in each process, which takes seconds ({error}); "
+                "set NUMBA_CACHE_DIR to a folder that can be written."
+            )
+        return cfunc(signature)(function)
+
+
+@functools.cache
+def _digest_of_called_files() -> str:
+    graph = Path(__file__).parents[1]
+    paths = sorted(path for pattern in _CALLED_FILES for path in graph.glob(pattern))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:8]
+
+
+@intrinsic
+def at_address(typing: Any, address: Any) -> Any:
+    """An integer as a pointer."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(types.voidptr))
+
+    return types.voidptr(types.int64), emit
+
+
+@njit
+def shape_of(shapes: Any, number: int) -> tuple[int, int, int]:
+    """The first three sides of one of a run function's tensors."""
+    first, second, third = carray(at_address(shapes[number]), 3, np.int64)
+    return first, second, third
+
+
+def same_shape(
+    outputs: Any, _ranks: Any, _count: int, inputs: Any, _r: Any, _c: int, samples: int
+) -> None:
+    """The output has the shape of the first input."""
+    for sample in range(samples):
+        for axis in range(3):
+            shape = carray(at_address(outputs[sample]), 3, np.int64)
+            shape[axis] = carray(at_address(inputs[sample]), 3, np.int64)[axis]
+
+
+def third_shape(
+    outputs: Any, _ranks: Any, _count: int, inputs: Any, _r: Any, _c: int, samples: int
+) -> None:
+    """DALI asks for the outputs' shapes, and shows only the inputs' shapes. The third one tells."""
+    for sample in range(samples):
+        shape = carray(at_address(outputs[sample]), 3, np.int64)
+        wanted = carray(at_address(inputs[2 * samples + sample]), 3, np.int64)
+        for axis in range(3):
+            shape[axis] = wanted[axis]

@@ -1,0 +1,91 @@
+"""The CPU's own stages, which run uint8 images through numba's operators in place of DALI's."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from nvidia.dali.data_node import DataNode
+
+from dali_pipes.graph import draws, joining
+from dali_pipes.graph.backends import fused_resize, in_numba
+from dali_pipes.graph.builder import Inputs
+from dali_pipes.graph.crop_state import CropState
+from dali_pipes.graph.geometry import GeometryStage
+from dali_pipes.graph.pixel_stages import FILTERS, WarpStage
+from dali_pipes.graph.stage import BatchParams
+from dali_pipes.graph.stages import JoinStage
+from dali_pipes.ir import FusedGeometry, Joined, Node, ops
+
+_COPY = ops.Resize(lambda random, sizes: sizes, ("bilinear",), False)
+
+
+class NumbaGeometryStage(GeometryStage):
+    """After any slice, one operator resizes, flips, normalizes and transposes."""
+
+    @staticmethod
+    def takes(node: Node[FusedGeometry]) -> bool:
+        """Without a resize, that operator is still the faster one to flip and normalize."""
+        if node.input.is_float:
+            return False
+        if resize := node.op.find(ops.Resize):
+            return "nearest" not in resize.interpolation
+        return node.op.find(ops.Normalize) is not None
+
+    def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
+        images = self._emit_crop(images, inputs, self._pad.fill if self._pad else ())
+        images = fused_resize.emit(images, inputs, self._output)
+        if self._normalize and self._normalize.op.dtype == "float16":
+            return self._normalize.emit(images, inputs)
+        return images
+
+    @cached_property
+    def _output(self) -> fused_resize.Output:
+        """numba writes the final type and layout too, unless that type is float16."""
+        if not self._normalize or self._normalize.op.dtype == "float16":
+            return fused_resize.Output()
+        op = self._normalize.op
+        mean, std = draws.mean_and_std(self._normalize.node)
+        return fused_resize.Output(op.dtype == "float32", not op.channels_last, mean, 1 / std)
+
+    def _plan_resize(self, state: CropState) -> dict[str, Any]:
+        resize = self._resize or _COPY
+        inputs = self._plan_source_box(state, resize)
+        boxes = np.hstack(self._flipped_box(state, inputs, self._flips))
+        radii = np.array([FILTERS[name][1] for name in resize.interpolation])[state.filters]
+        shapes = np.insert(state.size, 2, self.node.input.channels, 1)
+        return inputs | fused_resize.plan(boxes, radii, resize.antialias, shapes, self._output)
+
+
+class NumbaWarpStage(WarpStage):
+    """The usual warp: affine and bilinear, on RGB."""
+
+    @staticmethod
+    def takes(node: Node[ops.Warp]) -> bool:
+        op, spec = node.op, node.input
+        is_rgb = spec.channels == len(op.fill) == 3 and not spec.is_float
+        return is_rgb and op.is_affine and op.interpolation == "bilinear"
+
+    def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
+        return in_numba.sized("warp_bilinear", [images], inputs)
+
+    def _inputs(self, matrices: np.ndarray, sizes: np.ndarray) -> dict[str, Any]:
+        settings = in_numba.plan_sized(matrices[:, :2], self.op.fill, sizes)
+        return super()._inputs(matrices, sizes) | settings
+
+
+class NumbaMosaicStage(JoinStage):
+    """One operator writes the whole canvas."""
+
+    @staticmethod
+    def takes(node: Node[Joined]) -> bool:
+        return isinstance(node.op.op, ops.Mosaic) and not node.input.is_float
+
+    def _mosaic_inputs(
+        self, layout: joining.MosaicLayout, op: ops.Mosaic, batch: BatchParams
+    ) -> Mapping[str, Any]:
+        settings = in_numba.plan_sized(layout.corners, op.fill, batch.sizes)
+        return {**super()._mosaic_inputs(layout, op, batch), **settings}
+
+    def _emit_mosaic(self, parts: Sequence[DataNode], inputs: Inputs, op: ops.Mosaic) -> DataNode:
+        return in_numba.sized("paste_four", parts, inputs)
