@@ -18,6 +18,8 @@ _T = TypeVar("_T")
 BUGS = (AssertionError, AttributeError, ImportError, NameError, TypeError)
 #: On damaged bytes, these packages raise any type of error.
 _PARSERS = ("PIL", "numpy", "pycocotools", "scipy")
+#: The opening words of the warning that a GPU path has failed, by which checks find it in a log.
+STEP_DOWN = "The loader steps down"
 
 
 class DaliPipesError(Exception):

@@ -28,6 +28,12 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("val", type=Path)
     parser.add_argument("--model", default="resnet50")
     parser.add_argument("--size", type=int, default=224)
+    parser.add_argument(
+        "--recipe",
+        choices=("plain", "timm"),
+        default="plain",
+        help="timm adds RandAugment, erasing, MixUp and CutMix to the crop and the flip",
+    )
     parser.add_argument("--epochs", type=int, default=90)
     parser.add_argument("--batch-size", type=int, default=256, help="for each rank")
     parser.add_argument("--lr", type=float, default=0.1, help="for every 256 samples of a step")
@@ -40,6 +46,16 @@ def arguments() -> argparse.Namespace:
 def loaders(args: argparse.Namespace) -> tuple[dp.Loader, dp.Loader]:
     normalize = T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     training = [T.RandomResizedCrop(args.size), T.RandomHorizontalFlip(), normalize]
+    if args.recipe == "timm":
+        training = T.from_timm(
+            args.size,
+            is_training=True,
+            interpolation="random",
+            auto_augment="rand-m9-mstd0.5-inc1",
+            re_prob=0.25,
+            re_mode="pixel",
+        )
+        training.append(T.RandomChoice([T.MixUp(alpha=0.2), T.CutMix()]))
     evaluation = [T.Resize(args.size * 8 // 7), T.CenterCrop(args.size), normalize]
     return (
         dp.Loader(args.train, args.batch_size, train=True, transforms=training, channels_last=True),
@@ -104,6 +120,7 @@ def train(args: argparse.Namespace, training: dp.Loader, validation: dp.Loader) 
         right, seen = evaluate(model, validation)
         if first:
             print(f"epoch {epoch}: top-1 {right / seen:.2%} of {seen} images", flush=True)
+            print(f"loader: {training.stats}", flush=True)
 
 
 def main() -> None:

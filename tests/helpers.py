@@ -85,6 +85,14 @@ def for_gpu(made):
     return dataclasses.replace(made.frozen_config, device=torch.device("cuda")).pipeline
 
 
+def tensors(value):
+    """All that batches hold, in a flat list."""
+    if isinstance(value, torch.Tensor):
+        return [value]
+    items = value.values() if isinstance(value, dict) else value
+    return [] if isinstance(value, int) else [one for item in items for one in tensors(item)]
+
+
 def epoch(store, batch_size=8, **options):
     with loader(store, batch_size, **options) as batches:
         return list(batches)

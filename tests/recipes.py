@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import dali_pipes.transforms as T
+from dali_pipes.tools.bench.workloads import simclr_colours
 
 N = T.Normalize([0.4], [0.25])
 CROP = T.RandomResizedCrop(24)
@@ -54,6 +55,10 @@ RECIPES = {
     # The first two would magnify a resize's rounding, which differs between the devices.
     "degrade": [T.JPEG((80, 95)), T.RandomEqualize(0.1), T.RandomResize(20, 30), T.TenCrop(16)],
     "three crops": [T.Resize(20), T.ThreeCrop(20)],
+    "simclr": [
+        T.Views(*[[CROP, T.RandomHorizontalFlip(), *simclr_colours(T, T.GaussianBlur(23))]] * 2),
+        N,
+    ],
     "timm-3a": timm(auto_augment="3a", train_crop_mode="rkrr", color_jitter=None),
 }
 #: These mix samples, so a sample's pixels depend on its batch.

@@ -2,8 +2,12 @@ import json
 
 import pytest
 
+from dali_pipes.wrappers.ladder import step_down_warning
+from dali_pipes.wrappers.runtime import kernel
 from tests.gpu import check
 from tests.helpers import write
+from tests.kernel import check as kernel_check
+from tests.kernel import oracle
 
 SAMPLE = """
 import os, pytest
@@ -40,6 +44,25 @@ def test_aims_are_judged_only_where_measured():
 def test_a_decoders_warning_fails_a_step():
     _, error = check.run(["timeit", "-n1", "-r1", "print('[WARNING] [nvjpeg] no')"], 60)
     assert error.startswith("the decoder complains: [WARNING] [nvjpeg] no")
+
+
+def test_a_step_down_fails_a_step():
+    warning = step_down_warning("kernel", "operators", "why")
+    _, error = check.run(
+        ["timeit", "-n1", "-r1", f"import warnings; warnings.warn({warning!r})"], 60
+    )
+    assert error.startswith("The loader steps down from the GPU path 'kernel'")
+
+
+def test_the_kernels_check_passes_and_can_fail(monkeypatch, capsys):
+    monkeypatch.setattr(kernel, "launcher", None)  # which the check replaces
+    assert not kernel_check.main("cpu")
+    assert json.loads(capsys.readouterr().out)["speed"]["RandAugment, batch 2"]["launches"] >= 1
+    monkeypatch.setattr(oracle, "SHAPES", oracle.SHAPES[:1])
+    monkeypatch.setattr(
+        kernel, "run_programs", lambda *given: kernel.packed(*given).output.fill_(9)
+    )
+    assert kernel_check.main("cpu", "--untimed")
 
 
 def test_a_run_cut_short_keeps_its_results(tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ def test_the_wheel_holds_every_source_file_and_runs_the_demo_elsewhere(tmp_path)
         for package, prefix in PACKAGES.items()
         for folder, _, names in os.walk(REPO / package)
         for name in names
-        if name.endswith(".py")
+        if name.endswith((".py", ".cu"))
     }
 
     work = tmp_path / "work"

@@ -77,6 +77,8 @@ class Config:
     boxes: BoxStyle
     #: False once MixUp and CutMix are turned off. Labels stay soft.
     mixing: bool = True
+    #: The highest of `ladder.PATHS` that a GPU may take.
+    gpu_path: str = "kernel"
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -89,7 +91,7 @@ class Config:
     def compile(self, backend: Backend) -> CompiledPipeline:
         """Lower the transforms to operations, fuse them, and compile them for a back end."""
         decoder = ImageDecoder(self.source, self.channels, backend, use_nvdec=self.use_nvdec)
-        graph, targets = self._lowered, self.targets
+        graph, targets = self.lowered, self.targets
         for node in walk(graph.nodes) if targets.spatial else ():
             check_still(node, backend.device)
         mix = next((node.op for node in walk(graph.nodes) if isinstance(node.op, ops.Mix)), None)
@@ -111,20 +113,44 @@ class Config:
         return CompiledPipeline(reading, graph, self.parts, self.seed, rasters, mix)
 
     @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def path(self) -> str:
+        """Which of `ladder.PATHS` makes the batches. Only heavy recipes need the kernel."""
+        if not self.on_gpu:
+            return "cpu"
+        if self.gpu_path == "kernel" and not self.pipeline.kernel_stages:
+            return "operators"
+        return self.gpu_path
+
+    @property
     def clips(self) -> Clips | None:
         return self.parts if isinstance(self.parts, Clips) else None
 
     @cached_property
     def box_style(self) -> BoxStyle:
-        return replace(self.boxes, format=box_format_of(self._lowered, self.boxes.format))
+        return replace(self.boxes, format=box_format_of(self.lowered, self.boxes.format))
 
     @property
     def can_mix(self) -> bool:
         """Whether the transforms have a MixUp or a CutMix."""
-        return any(isinstance(node.op, ops.Mix | ops.Blend) for node in walk(self._lowered.nodes))
+        return self.has(ops.Mix) or self.has(ops.Blend)
+
+    @property
+    def depends_on_batch(self) -> bool:
+        """Whether a sample's pixels depend on the others in its batch."""
+        nodes = walk(self.lowered.nodes)
+        return any(isinstance(node.op, ops.Mix) or node.output.sized_by_batch for node in nodes)
+
+    def has(self, kind: type[ops.Op]) -> bool:
+        """Whether the recipe has an operation of this kind."""
+        return any(isinstance(node.op, kind) for node in walk(self.lowered.nodes))
 
     @cached_property
-    def _lowered(self) -> OpGraph:
+    def lowered(self) -> OpGraph:
+        """The recipe as operations, before any back end's passes."""
         decoder = ImageDecoder(self.source, self.channels, self._backend())
         if decoder.spec.dense and self.dtype == torch.uint8:
             raise OptionError(f"{self.source.title} holds dense values, which uint8 cannot hold.")
@@ -145,7 +171,8 @@ class Config:
     def dali_sizes(self) -> tuple[int, int, int | None]:
         """A DALI pipeline's batch size, threads and device. Its samples may be frames or packs."""
         samples = self.batch_size * (self.clips.frames if self.clips else 1)
-        return self.threads if self.pipeline.packed else samples, self.threads, self.device.index
+        device_id = self.device.index if self.pipeline.backend.device == "gpu" else None
+        return self.threads if self.pipeline.packed else samples, self.threads, device_id
 
     @property
     def group_size(self) -> int:
@@ -182,7 +209,12 @@ class Config:
         return {"store": self.source.identity, "seed": self.seed, **self.schedule.state(), **parts}
 
     def _optimized(self, graph: OpGraph, decoder: ImageDecoder) -> OpGraph:
-        return decoder.backend.optimize(graph, self.region_decoding and decoder.storage == "encoded")
+        has_stepped_down = self.on_gpu and self.gpu_path == "whole-images"
+        regions = self.region_decoding and decoder.storage == "encoded" and not has_stepped_down
+        return decoder.backend.optimize(graph, regions)
 
     def _backend(self) -> Backend:
-        return GpuBackend(self.hw_decoder_load) if self.device.type == "cuda" else CpuBackend()
+        if not self.on_gpu or self.gpu_path == "cpu":
+            return CpuBackend()
+        where = "gpu" if self.device.type == "cuda" else "cpu"  # tests rehearse a GPU on the CPU
+        return GpuBackend(self.hw_decoder_load, where, uses_kernel=self.gpu_path == "kernel")

@@ -13,9 +13,20 @@ from typing import Any
 import torch
 from typing_extensions import Self
 
-from dali_pipes.errors import DaliPipesError, OptionError, one_of, whole_number
+from dali_pipes.errors import DaliPipesError, OptionError, one_of, warn, whole_number
 from dali_pipes.fields.boxes import BOX_FORMATS
-from dali_pipes.sampling import Clips, Cursor, Parts, Progress, ShuffleSchedule, Tiling
+from dali_pipes.ir import ops
+from dali_pipes.sampling import (
+    Clips,
+    Cursor,
+    Parts,
+    Progress,
+    Sharding,
+    ShuffleSchedule,
+    Step,
+    Steps,
+    Tiling,
+)
 from dali_pipes.sampling.schedule import check_position
 from dali_pipes.store import CHANNELS, DataSource, Store, as_store
 from dali_pipes.store.stream import StreamReader
@@ -24,6 +35,7 @@ from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.compat.from_torchvision import translated
 from dali_pipes.transforms.windows import tiling_of
 from dali_pipes.video.tracks import need_pyav
+from dali_pipes.wrappers import ladder
 from dali_pipes.wrappers.agreement import check_agreement, loader_name
 from dali_pipes.wrappers.attributes import NoEffectError, RankSampler, dataset_of
 from dali_pipes.wrappers.config import GRAPH_TYPES, Config
@@ -80,8 +92,8 @@ class Loader:
         prefetch: How many finished batches wait for the caller.
         hw_decoder_load: The share of JPEGs that a GPU's hardware decoder takes. By default DALI's.
             At 0, a sample's pixels do not depend on its place in the batch.
-        region_decoding: Decode only the part of an image that a crop keeps. Turn it off where a
-            GPU's decoder fails on regions.
+        region_decoding: Decode only the part of an image that a crop keeps. Without it, a GPU
+            interpolates chroma as the CPU does.
         rank: By default that of `torch.distributed`, when iteration starts.
         world_size: Likewise.
         ignore_index: The id with which masks are padded.
@@ -234,6 +246,7 @@ class Loader:
             batch_transform=batch_transform,
             even_batches=bool(even_batches),
             boxes=boxes,
+            gpu_path=ladder.first_path(),
         )
         if mode and source.images.storage == "dense" and not self.frozen_config.targets.rasters:
             raise OptionError(f"mode is for 8-bit images, but {source.title} holds dense values.")
@@ -403,7 +416,10 @@ class Loader:
         pipeline = config.pipeline  # compiled now, so that a bad recipe is refused now
         if self._checks_sizes:
             pipeline.check_sizes(self._indices)
+        if pipeline.backend.device == "gpu" and config.has(ops.Displace):
+            devices.need_npp()
         self.frozen_config = config
+        self._stats.path = config.path
 
     def _batches(self) -> Iterator[Any]:
         progress, stats, asked = self._progress, self._stats, time.perf_counter()
@@ -420,8 +436,7 @@ class Loader:
                 self._check_open()
                 this.advance(last=taken == count)
                 with self._timeline.span("waiting for data"):
-                    cursor = Cursor(epoch, position)
-                    step, batch = self._running(largest).take(steps, sharding, cursor)
+                    step, batch = self._take(steps, sharding, Cursor(epoch, position), largest)
                 position = step.stop
                 progress.delivered = (
                     Cursor(epoch + 1) if taken == count else Cursor(epoch, position)
@@ -435,6 +450,33 @@ class Loader:
                 stats.seconds += asked - given
         progress.finish(epoch)
         progress.delivered = progress.upcoming
+
+    def _take(
+        self, steps: Steps, sharding: Sharding, cursor: Cursor, batch_size: int
+    ) -> tuple[Step, Any]:
+        """The batch at the cursor. If a GPU fails on it, it is made again, so none is lost."""
+        has_freed_memory = False
+        while True:
+            try:
+                return self._running(batch_size).take(steps, sharding, cursor)
+            except ladder.GpuFault as fault:
+                self._stop()
+                if not ladder.is_out_of_memory(fault):
+                    self._step_down(fault)
+                    continue
+                if has_freed_memory:
+                    raise ladder.out_of_memory(str(fault)) from fault.error
+            ladder.free_torchs_cache()
+            has_freed_memory = True
+
+    def _step_down(self, fault: ladder.GpuFault) -> None:
+        failed = self.frozen_config
+        path = ladder.path_after(failed, fault)
+        self.frozen_config = replace(failed, gpu_path=path)
+        message = ladder.step_down_warning(failed.path, path, str(fault))
+        self._stats.path = path
+        self._stats.step_downs += (message,)
+        warn(message)
 
     def _running(self, batch_size: int) -> Prefetcher:
         """A prefetcher of this process, whose pipelines take batches of this size."""
@@ -470,6 +512,7 @@ def copy_of(loader: Loader, timeline: Timeline, **settings: Any) -> Loader:
         "_timeline": timeline,
     }
     vars(other).update(own, frozen_config=replace(config, **settings))
+    other.stats.path = loader.stats.path
     return other
 
 

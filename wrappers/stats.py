@@ -14,7 +14,13 @@ class Stats:
 
     `seconds` is the time within passes, and `wait_seconds` the part of it spent in the loader.
     The time between passes, as for validation, does not count.
+
+    `path` says what makes the batches: `"kernel"`, `"operators"`, `"whole-images"` or `"cpu"`.
+    `step_downs` holds the warning for each GPU path that has failed. `reset()` keeps both.
     """
+
+    path = "cpu"
+    step_downs: tuple[str, ...] = ()
 
     def __init__(self) -> None:
         self.reset()
@@ -51,7 +57,7 @@ class Stats:
     def __repr__(self) -> str:
         return (
             f"{self.batches:,} batches, {self.samples_per_second:,.0f} samples a second, "
-            f"{self.wait_fraction:.0%} of the time waiting for data"
+            f"{self.wait_fraction:.0%} of the time waiting for data, on the path {self.path!r}"
         )
 
     def add_batch(self, samples: int, waited: float) -> None:

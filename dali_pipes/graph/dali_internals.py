@@ -106,6 +106,22 @@ def operators(pipeline: Pipeline) -> Iterator[dict[str, Any]]:
         }
 
 
+def outputs(pipeline: Pipeline) -> list[str]:
+    """The names of a defined pipeline's outputs."""
+    return [node.name for node in pipeline._graph_outputs]
+
+
+def uploads(pipeline: Pipeline) -> list[str]:
+    """The tensors that DALI copies to the GPU for each batch, which no operator of it shows."""
+    pipeline._build_graph()
+    inputs = [node for instance in pipeline._ops for node in instance.inputs]
+    made_on_cpu = {
+        node.name for instance in pipeline._ops for node in instance.outputs if node.device == "cpu"
+    }
+    used_on_gpu = [node.name for node in inputs + pipeline._graph_outputs if node.device == "gpu"]
+    return [name for name in dict.fromkeys(used_on_gpu) if name in made_on_cpu]
+
+
 def _plain(value: Any) -> Any:
     """An argument as JSON can hold it. DALI's enumerations go by their names."""
     if isinstance(value, list | tuple):

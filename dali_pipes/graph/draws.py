@@ -50,11 +50,6 @@ def policy_matrices(codes: np.ndarray, values: np.ndarray, sizes: np.ndarray) ->
     return warp_matrices(maps)
 
 
-def noise_length(sizes: np.ndarray, channels: int) -> int:
-    """How much of the noise images of these sizes can read, wherever they start."""
-    return ops.NOISE_STARTS + int(sizes.prod(1).max()) * channels
-
-
 def mixup_shares(node: Node[ops.MixUp], batch: BatchParams) -> np.ndarray:
     """The share of itself that each image keeps. It is also noted for the labels."""
     shares: np.ndarray = node.op.draw(batch.random_for(node), batch.sizes)

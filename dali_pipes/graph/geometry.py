@@ -88,9 +88,9 @@ class GeometryStage(Stage[FusedGeometry]):
         return _flip(ids, inputs, self._flips)
 
     def stackable(self) -> Mapping[str, np.ndarray]:
-        """The crop and the flip stay apart: the usual recipe has nothing to stack them with."""
+        """The crop, the flip and the filter stay apart: usual recipes have nothing to stack on."""
         box = np.zeros((1, 2))
-        return {"roi_start": box, "roi_end": box, "filter": np.zeros(1, np.int32)}
+        return {"roi_start": box, "roi_end": box}
 
     def _plan_resize(self, state: CropState) -> dict[str, Any]:
         if not self._resize:

@@ -14,7 +14,7 @@ from dali_pipes.graph.builder import GraphBuilder
 from dali_pipes.graph.programs.stages import KernelStage
 from dali_pipes.graph.reading import StoreReading
 from dali_pipes.graph.stage import BatchParams, emit_stages, plan_stage
-from dali_pipes.ir import FusedGeometry, OpGraph, PixelProgram, ops, region_of
+from dali_pipes.ir import FusedGeometry, Node, OpGraph, PixelProgram, ops, region_of
 from dali_pipes.sampling import BatchRng, Clips, Parts, Step, Tiling
 
 #: How many batches are inside a DALI pipeline at once.
@@ -44,7 +44,7 @@ class CompiledPipeline:
         self.reading, self.graph, self.masks = reading, graph, masks
         self.clips = parts if isinstance(parts, Clips) else None
         self._tiling = parts if isinstance(parts, Tiling) else None
-        self._seed, self.rasters = seed, rasters or {}
+        self.parts, self._seed, self.rasters = parts, seed, rasters or {}
         packable = (self.backend.stage_type(node, True).can_pack(node) for node in graph.nodes)
         self.packed = decoder.storage == "array" and not masks and all(packable)
         self.trunk = self.backend.stages(graph.trunk, self.packed)
@@ -115,7 +115,7 @@ class CompiledPipeline:
     def normalization(self, view: int) -> tuple[np.ndarray, np.ndarray]:
         """The `C×1×1` mean and std that lead from delivered images back to [0, 1]."""
         mean, std = np.zeros((1, 1, 1)), np.ones((1, 1, 1))
-        nodes = []
+        nodes: list[Node[ops.Op]] = []
         for stage in [*self.trunk, *self.views[view]]:
             if isinstance(stage.op, FusedGeometry):
                 nodes.extend(stage.op.steps)

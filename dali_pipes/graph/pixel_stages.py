@@ -182,7 +182,7 @@ def warp(
 
 def _noise_inputs(starts: np.ndarray, sizes: np.ndarray, channels: int) -> dict[str, np.ndarray]:
     lengths = sizes[:, 0] * sizes[:, 1] * channels
-    noise = steps.noise(draws.noise_length(sizes, channels))
+    noise = steps.noise(steps.noise_length(int(lengths.max())))
     return {
         "start": starts,
         "end": starts + lengths,

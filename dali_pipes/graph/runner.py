@@ -121,7 +121,5 @@ def _diagnosed(compiled: CompiledPipeline, batch: BatchParams, error: Exception)
                     f"{source.filename(row)} (sample {row} of {source.title}) cannot be decoded, "
                     "so the store has been damaged; Store.verify() names the files."
                 )
-    message = f"DALI failed on the batch that starts with {source.filename(batch.rows[0])}: {error}"
-    if compiled.backend.device == "gpu" and compiled.region:
-        message += "\nIf the GPU's decoder is what failed, try region_decoding=False."
-    return DaliPipesError(message)
+    name = source.filename(batch.rows[0])
+    return DaliPipesError(f"DALI failed on the batch that starts with {name}: {error}")

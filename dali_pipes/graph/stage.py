@@ -115,7 +115,7 @@ class Stage(ABC, Generic[OpType]):
 
 
 def plan_stage(stage: Stage[Any], batch: BatchParams) -> None:
-    batch.inputs |= _named(stage, stage.plan(batch))
+    batch.inputs |= named_inputs(stage, stage.plan(batch))
 
 
 def emit_stages(
@@ -124,7 +124,7 @@ def emit_stages(
     """Pass images through the stages or, given its decoder, a mask."""
     for stage in stages:
         if stage.backend.stacks_inputs:
-            builder.stack(_named(stage, stage.stackable()))
+            builder.stack(named_inputs(stage, stage.stackable()))
         spec = stage.node.input
         inputs = Inputs(builder, stage.node.prefix, spec.channels, spec.size, mask)
         node = stage.emit_mask(node, inputs, mask.fill) if mask else stage.emit(node, inputs)
@@ -137,5 +137,6 @@ def narrowed(values: Any) -> Any:
     return values.astype(kind) if kind else values
 
 
-def _named(stage: Stage[Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
+def named_inputs(stage: Stage[Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """A stage's inputs as the pipeline is fed them."""
     return {stage.node.prefix + name: narrowed(values) for name, values in inputs.items()}

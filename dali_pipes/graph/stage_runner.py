@@ -1,15 +1,19 @@
-"""Running one stage as a pipeline of its own, because DALI cannot time single operators."""
+"""Running one stage as a pipeline of its own, to time it or to check it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from nvidia.dali import Pipeline
 
 from dali_pipes.graph import dali_internals
+from dali_pipes.graph.backends.cpu import CpuBackend
 from dali_pipes.graph.builder import GraphBuilder
 from dali_pipes.graph.pipeline import CompiledPipeline
+from dali_pipes.graph.programs.stages import InterpreterStage, KernelStage
 from dali_pipes.graph.runner import feed
-from dali_pipes.graph.stage import BatchParams, Stage, emit_stages
+from dali_pipes.graph.stage import BatchParams, Stage, emit_stages, named_inputs
 
 
 class StageRunner:
@@ -61,3 +65,23 @@ class StageRunner:
 
     def close(self) -> None:
         dali_internals.shut_down(self.pipeline)
+
+
+def interpreted(
+    kernel: KernelStage, images: np.ndarray, batch: BatchParams, num_threads: int
+) -> np.ndarray:
+    """What the CPU makes of the images and the programs that the kernel was given."""
+    stage = InterpreterStage(kernel.node, CpuBackend(), packed=False)
+    inputs = stage.operator_inputs(kernel.programs(batch), batch, np.array([images.shape[1:3]]))
+    batch = replace(batch, inputs={"images": images, **named_inputs(stage, inputs)})
+    builder = GraphBuilder("cpu")
+    pipeline = Pipeline(len(images), num_threads, None, prefetch_queue_depth=1)
+    with dali_internals.fork_safe(pipeline):
+        pipeline.set_outputs(emit_stages([stage], builder, builder.input("images", layout="HWC")))
+    try:
+        pipeline.build()
+        feed(pipeline, builder.sources, batch, packs=0)
+        (results,) = pipeline.run()
+        return np.asarray(results.as_array())
+    finally:
+        dali_internals.shut_down(pipeline)

@@ -72,7 +72,8 @@ def with_programs(graph: OpGraph, fits: Predicate) -> OpGraph:
 def with_last_programs(graph: OpGraph) -> OpGraph:
     """Make a program only of the run that ends each output, if its images are of one size.
 
-    That suits a kernel which runs after DALI's pipeline.
+    That suits a kernel which runs after DALI's pipeline. It takes the run's flips too, since
+    each input and operator that DALI is spared saves the host time.
     """
     if not graph.views:
         return replace(graph, trunk=_last_run(graph.trunk))
@@ -93,17 +94,17 @@ def _split_off_shared(trunk: Nodes) -> tuple[Nodes, Nodes]:
         return fits_program(node) and not any(inner.op.moves_pixels for inner in walk([node]))
 
     start = _start_of_last_run(trunk, can_repeat)
-    before, program = _split_run(trunk[start:])
-    if not (program and program[0].input.stacks):
-        return trunk, ()
-    return trunk[:start] + before, program
+    shared = trunk[start:]
+    if _needs_program(shared) and shared[0].input.stacks:
+        return trunk[:start], shared
+    return trunk, ()
 
 
 def _last_run(nodes: Nodes) -> Nodes:
-    if not nodes[-1].output.stacks:
-        return nodes
     start = _start_of_last_run(nodes, fits_program)
-    return nodes[:start] + _as_program(nodes[start:])
+    if _needs_program(nodes[start:]) and nodes[start].input.stacks:
+        return *nodes[:start], _program_of(nodes[start:])
+    return nodes
 
 
 def _start_of_last_run(nodes: Nodes, fits: Predicate) -> int:
@@ -116,10 +117,15 @@ def _start_of_last_run(nodes: Nodes, fits: Predicate) -> int:
 def _all_runs(nodes: Sequence[Node[ops.Op]], fits: Predicate) -> Nodes:
     result: list[Node[ops.Op]] = []
     for is_run, group in itertools.groupby(nodes, fits):
-        if is_run:
-            result.extend(_as_program(tuple(group)))
+        run = tuple(group)
+        if not is_run:
+            result.extend(_with_inner_runs(node, fits) for node in run)
+        elif not _needs_program(run):
+            result.extend(run)
         else:
-            result.extend(_with_inner_runs(node, fits) for node in group)
+            # Flips at the start are left out, since a resize makes them for nothing.
+            start = next(i for i, n in enumerate(run) if _is_costly(n) or n.output.is_float)
+            result.extend([*run[:start], _program_of(run[start:])])
     return tuple(result)
 
 
@@ -133,24 +139,14 @@ def _with_inner_runs(node: Node[ops.Op], fits: Predicate) -> Node[ops.Op]:
     return node
 
 
-def _as_program(run: Nodes) -> Nodes:
-    before, nodes = _split_run(run)
-    if not nodes:
-        return run
+def _program_of(nodes: Nodes) -> Node[ops.Op]:
     names = tuple(dict.fromkeys(name for node in nodes for name in node.transforms))
-    return *before, Node(PixelProgram(nodes), f"{nodes[-1].name}.program", names, nodes[0].input)
+    return Node(PixelProgram(nodes), f"{nodes[-1].name}.program", names, nodes[0].input)
 
 
-def _split_run(run: Nodes) -> tuple[Nodes, Nodes]:
-    """The nodes that are left to other operators, and those of the program, which may be none.
-
-    Flips at the start are left, since a resize makes them for nothing. So is a run that only
-    flips and normalizes.
-    """
-    if not any(map(_is_costly, run)) or run[0].input.is_float:
-        return run, ()
-    start = next(i for i, node in enumerate(run) if _is_costly(node) or node.output.is_float)
-    return run[:start], run[start:]
+def _needs_program(run: Nodes) -> bool:
+    """A run that only flips and normalizes is one operator already. Programs start from uint8."""
+    return any(map(_is_costly, run)) and not run[0].input.is_float
 
 
 def _is_costly(node: Node[ops.Op]) -> bool:

@@ -1,13 +1,14 @@
 """`explain`: a loader's DALI graph, for a device that need not be there."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from dali_pipes.errors import OptionError, plain
+from dali_pipes.errors import OptionError, listing, plain
 from dali_pipes.graph import dali_internals
+from dali_pipes.graph.programs.stages import KernelStage
 from dali_pipes.graph.video import VideoPipeline
 from dali_pipes.text_tables import as_text
 from dali_pipes.wrappers.loader import Loader
@@ -21,13 +22,17 @@ class Explanation:
     device: str
     inputs: list[str]
     operators: list[dict[str, Any]]
+    uploads: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """The graph, as JSON can hold it.
 
         `inputs` names what the host feeds for each batch. Each of `operators` has DALI's `name`
         for it, its `device` (cpu, mixed or gpu), its constant `arguments`, and the names of its
-        `inputs` and `outputs`. Arguments that differ by sample are among the inputs.
+        `inputs` and `outputs`. Arguments that differ by sample are among the inputs. The CUDA
+        kernel is listed as the operator `PixelProgramKernel`, once for each view that has it.
+        `uploads` names what is copied from the host to the GPU for each batch, apart from the
+        files that a decoder takes.
         """
         return copy.deepcopy(vars(self))
 
@@ -41,6 +46,8 @@ class Explanation:
             f"On {self.device}: {len(self.inputs)} inputs and {len(rows)} operators, "
             f"{on_gpu} of them on the GPU"
         )
+        if self.uploads:
+            heading += f". Uploaded for each batch: {listing(self.uploads)}"
         return f"{plain(heading)}\n\n{as_text(rows, ('Operator', 'Device', 'Arguments'))}"
 
 
@@ -61,13 +68,33 @@ def explain(loader: Loader, device: str | int | torch.device | None = None) -> E
     if device is not None:
         config = replace(config, device=devices.named_device(device))
     compiled = config.pipeline
-    pipelines = [compiled.define(config.batch_size, 1, None)[0]]
-    where = compiled.decoder.clips_device
+    images_pipeline, _ = compiled.define(config.batch_size, 1, None)
+    pipelines = [images_pipeline]
+    where, largest = compiled.decoder.clips_device, config.source.images.largest
     if compiled.decoder.storage == "vp9" or (compiled.decoder.takes_clips and where == "gpu"):
-        pipelines.insert(0, VideoPipeline(where, config.batch_size, 1, None).pipeline)
+        pipelines.insert(0, VideoPipeline(where, config.batch_size, 1, None, largest).pipeline)
     operators = [op for pipeline in pipelines for op in dali_internals.operators(pipeline)]
     inputs = [op["outputs"][0] for op in operators if op["name"] == "ExternalSource"]
-    return Explanation(config.device.type, inputs, operators)
+    uploads, outputs = (
+        dali_internals.uploads(images_pipeline),
+        dali_internals.outputs(images_pipeline),
+    )
+    for view, stage in compiled.kernel_stages.items():
+        operators.append(_kernel_operator(stage, outputs[view]))
+        uploads.append(stage.programs_name)
+    if config.on_gpu and config.path == "cpu":
+        uploads += outputs
+    return Explanation(config.device.type, inputs, operators, uploads)
+
+
+def _kernel_operator(stage: KernelStage, images: str) -> dict[str, Any]:
+    return {
+        "name": "PixelProgramKernel",
+        "device": "gpu",
+        "arguments": {"transforms": list(stage.node.transforms)},
+        "inputs": [images, stage.programs_name],
+        "outputs": [stage.node.name],
+    }
 
 
 def _argument(item: tuple[str, Any]) -> str:

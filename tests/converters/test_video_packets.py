@@ -160,7 +160,7 @@ def test_dali_decodes_those_files_and_pyav_takes_over_what_it_cannot(forms, tmp_
     )
     source = dp.concat([forms, dp.convert("video-folder", tmp_path, codec="source")]).source
     clips = [coded_clip(source, row, np.array([3, 3, 14, 30])) for row in range(len(source))]
-    decoder, on_threads = Nvdec(torch.device("cpu"), 80, 1), []
+    decoder, on_threads = Nvdec(torch.device("cpu"), 80, 1, source.images.largest), []
     with (
         ThreadPoolExecutor(1) as pool,
         pytest.warns(dp.DaliPipesWarning, match="PyAV decodes h264"),

@@ -24,22 +24,33 @@ BUDGET, TESTS_BUDGET = 570, 240
 AIMS = [
     ("imagenet-train", "dali-pipes", "samples_per_second", 20_000),
     ("imagenet-train", "dataloader", "ratio", 3),
+    ("timm", "dali-pipes", "samples_per_second", 30_000),
     ("cifar", "dali-pipes", "samples_per_second", 500_000),
 ]
 RACES = {
     "imagenet-train": ["dataloader", "raw-dali"],
     "cifar": ["dataloader"],
     "timm": ["dataloader"],
+    "simclr": ["dataloader"],
+    "augmix-3-views": ["dataloader"],
     "coco-masks": ["dataloader"],
     "video-source": ["dataloader"],
     "video-frames": ["dataloader"],
     "video-vp9": ["dataloader"],
 }
-STEPS = ("tests", "resnet50", "sweep", *RACES)
+#: These take a GPU where there is one, and otherwise rehearse its paths in `make test`.
+LADDER = [
+    "tests/wrappers/test_ladder.py",
+    "tests/graph/test_programs.py::test_the_kernel_and_the_interpreter_agree_on_any_recipe",
+    "tests/graph/test_programs.py::test_uint8_comes_out_rounded_and_clipped",
+    "tests/graph/test_programs.py::test_a_flip_in_a_program_moves_masks_boxes_and_points",
+]
+STEPS = ("kernel", "ladder", "tests", "resnet50", "sweep", *RACES)
 
 
 def run(arguments, seconds, **variables):
     """A module's standard output, and what went wrong, if anything did."""
+    variables["DALI_PIPES_GPU_PATH"] = "kernel"  # whatever this shell has set
     options = {"cwd": REPO, "env": os.environ | variables, "start_new_session": True}
     command = [sys.executable, "-m", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "replace"}
@@ -65,10 +76,10 @@ def answer(arguments, seconds):
         return {"error": error or f"not JSON: {out[-4000:]}"}
 
 
-def tests(device, seconds, selection="tests/gpu"):
+def tests(device, seconds, *selection):
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.xml")
-        arguments = ["pytest", selection, "-v", "--tb=short", "--junitxml", report]
+        arguments = ["pytest", *selection, "-v", "--tb=short", "--junitxml", report]
         _, error = run(arguments, seconds, DALI_PIPES_TEST_DEVICE=device)
         cases = list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
     result = {"passed": 0, "skipped": {}, "failed": {}}
@@ -93,8 +104,12 @@ def aims(races):
 
 
 def step(name, device, seconds):
+    if name == "kernel":
+        return answer(["tests.kernel.check", device], seconds)
+    if name == "ladder":
+        return tests(device, seconds, *LADDER)
     if name == "tests":
-        return tests(device, min(seconds, TESTS_BUDGET))
+        return tests(device, min(seconds, TESTS_BUDGET), "tests/gpu")
     if name not in RACES:
         return answer(["tests.gpu.measure", name, device], seconds)
     arguments = ["bench", "--workload", name, "--rounds", 3, "--seconds", 1, "--device", device]
@@ -111,7 +126,7 @@ def main(out="gpu-check.json", *steps):
         name, spent = pending.pop(0), time.monotonic() - start
         print(f"[{spent:3.0f} s] {name} ...", flush=True)
         if name == "doctor":
-            result = answer(["dali_pipes", "doctor", "--json"], 120)
+            result = answer(["dali_pipes", "doctor", "--json"], 180)
             if "a batch on cuda" in {check["name"] for check in result.get("checks", ())}:
                 report["device"] = "cuda"
         else:

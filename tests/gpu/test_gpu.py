@@ -1,6 +1,6 @@
 """Everything on the GPU against the CPU.
 
-With DALI_PIPES_TEST_DEVICE=cpu they are a rehearsal, of the CPU's threads against a single one.
+With DALI_PIPES_TEST_DEVICE=cpu they are a rehearsal, in which the CPU takes a GPU's paths.
 """
 
 import gc
@@ -13,23 +13,33 @@ from PIL import Image
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
+from dali_pipes.errors import STEP_DOWN
 from dali_pipes.tools import generated
+from dali_pipes.tools.bench.contenders import our_recipe
+from dali_pipes.tools.bench.workloads import WORKLOADS
 from dali_pipes.tools.doctor.machine import complaint
 from dali_pipes.tools.profiling.usage import gpu_megabytes, private_megabytes
 from tests import clips, native
 from tests.helpers import DEVICE, epoch, images_of, loader, noise, python, said, samples_of
 from tests.parity import CASES
 from tests.recipes import FOLLOWING, JOINT, MIXING, RECIPES
+from tests.rehearsal import gpu_or_rehearsal
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings(f"error:{STEP_DOWN}")]
 needs_cuda = pytest.mark.skipif(DEVICE == "cpu", reason="has no meaning on the CPU")
-SIDES = [{"device": "cpu"}, {"device": DEVICE, "num_threads": 1}]
 
 
 @pytest.fixture(autouse=True)
 def no_decoder_warns(capfd):
     yield
     assert complaint("".join(capfd.readouterr())) is None
+
+
+def on_both(load, store, *arguments, **options):
+    """What `load` gives on the CPU, and on the GPU with all that is not named at its default."""
+    on_cpu = load(store, *arguments, **options)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        return on_cpu, load(store, *arguments, device=gpu_or_rehearsal(monkeypatch), **options)
 
 
 def pairs(cpu, gpu):
@@ -45,17 +55,30 @@ def pairs(cpu, gpu):
 def assert_alike(store, levels, batch_size=8, **options):
     """`levels` bounds each batch's mean difference, on the 0..255 scale before any Normalize."""
     _, std = loader(store, **options).frozen_config.pipeline.normalization(0)
-    for one, other in pairs(*(epoch(store, batch_size, **side, **options) for side in SIDES)):
+    for one, other in pairs(*on_both(epoch, store, batch_size, **options)):
         assert (one - other).abs().mean() * std.mean() < levels / 255
 
 
 @pytest.mark.parametrize("name", RECIPES | MIXING)
-@pytest.mark.parametrize("mode", ["RGB", "L"])
-def test_the_gpu_gives_what_the_cpu_gives(photos, tiny, name, mode):
-    """From whole images, whose chroma the GPU upsamples as the CPU does."""
-    options = {"train": True, "transforms": (RECIPES | MIXING)[name], "mode": mode}
+def test_the_gpu_gives_what_the_cpu_gives_with_the_defaults(photos, name):
+    """Regions, the kernel, all threads, and a batch of 128 with a short one after it."""
+    assert_alike(photos, 2, None, train=True, transforms=(RECIPES | MIXING)[name], repeats=11)
+
+
+@pytest.mark.parametrize("name", RECIPES | MIXING)
+@pytest.mark.parametrize(("path", "mode"), [("kernel", "L"), ("whole-images", "RGB")])
+def test_gray_images_arrays_and_the_lowest_path(photos, tiny, monkeypatch, name, path, mode):
+    monkeypatch.setenv("DALI_PIPES_GPU_PATH", path)
     for store in (photos, tiny):
-        assert_alike(store, 2, 6, region_decoding=False, **options)
+        assert_alike(store, 2, 6, train=True, transforms=(RECIPES | MIXING)[name], mode=mode)
+
+
+@pytest.mark.parametrize("path", ["kernel", "operators", "cpu"])
+@pytest.mark.parametrize("workload", ["timm", "simclr", "augmix-3-views"])
+def test_heavy_recipes_at_their_real_size_on_each_path(photos, monkeypatch, workload, path):
+    monkeypatch.setenv("DALI_PIPES_GPU_PATH", path)
+    options = {"train": True, "transforms": our_recipe(WORKLOADS[workload])}
+    assert_alike(photos, 2, 64, repeats=1 if DEVICE == "cpu" else 6, **options)
 
 
 def jpeg_of(kind, seed):
@@ -85,10 +108,12 @@ def test_every_kind_of_jpeg_in_odd_regions(kind, region_decoding):
         assert_alike(store, 2, 16, transforms=[T.RandomCrop(size)], **options)
 
 
-@pytest.mark.parametrize("width", [86, 90, 95, 96, 171, 257, 287])
+@pytest.mark.parametrize("width", [28, 86, 176, 260])
+@pytest.mark.parametrize("path", ["kernel", "operators"])
 @pytest.mark.parametrize("mode", ["RGB", "L"])
-def test_pasting_where_a_row_ends_just_past_a_block_of_256(width, mode):
-    """DALI's `multi_paste` reads past its list of patches if a row's last block is under 32."""
+def test_pasting_where_a_row_ends_just_past_a_block_of_256(monkeypatch, width, mode, path):
+    """At such widths DALI's `multi_paste` reads out of bounds."""
+    monkeypatch.setenv("DALI_PIPES_GPU_PATH", path)
     store = dp.convert([(noise(70, width, seed=row), row % 2) for row in range(8)])
     recipe = [CASES["Policies: sharpness"].ours, T.CutMix(), T.RandomErasing(1, value="random")]
     assert_alike(store, 0.5, train=True, transforms=recipe, mode=mode)
@@ -115,7 +140,7 @@ def test_lossless_images_are_exact(encoding):
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_output_types(tiny, dtype, channels_last):
     options = {"dtype": dtype, "channels_last": channels_last}
-    cpu, gpu = (epoch(tiny, **side, **options)[0][0] for side in SIDES)
+    cpu, gpu = (batches[0][0] for batches in on_both(epoch, tiny, **options))
     torch.testing.assert_close(gpu.cpu(), cpu, check_stride=True)
 
 
@@ -124,7 +149,7 @@ def test_targets_on_the_gpu(scenes, name):
     if name == "bend" and DEVICE == "cuda":
         pytest.importorskip("nvidia.npp", reason="ElasticTransform needs the extra 'elastic'")
     options = {"transforms": JOINT[name], "target_keys": "all"}
-    cpu, gpu = (samples_of(scenes, **side, **options) for side in SIDES)
+    cpu, gpu = on_both(samples_of, scenes, **options)
     for (_, (objects, mask)), (_, (on_gpu, gpu_mask)) in zip(cpu, gpu, strict=True):
         for one, other in pairs([mask, objects.pop("masks")], [gpu_mask, on_gpu.pop("masks")]):
             assert (one != other).sum() <= 0.02 * one.numel()
@@ -177,10 +202,22 @@ def test_target_transform_sees_the_cpu_and_its_results_reach_the_device(scenes):
 def test_a_loader_on_the_second_gpu_leaves_the_first_alone(photos):
     code = f"""
 import torch, dali_pipes as dp
-with dp.Loader({str(photos.path)!r}, 4, device="cuda:1") as loader:
+recipe = [dp.transforms.RandomResizedCrop(24), dp.transforms.RandAugment()]
+with dp.Loader({str(photos.path)!r}, 4, transforms=recipe, device="cuda:1") as loader:
     list(loader), dp.profile(loader, batches=2)
 print(*map(torch._C._cuda_hasPrimaryContext, (0, 1)))"""
     assert python("-c", code).stdout.split() == ["False", "True"]
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_gpu_0_can_be_selected_under_another_local_rank(tiny):
+    code = f"""
+import os, torch, dali_pipes as dp
+os.environ["LOCAL_RANK"] = "1"
+print(dp.Loader({str(tiny.path)!r}).device)
+torch.cuda.set_device(0), torch.zeros(1, device="cuda")
+print(dp.Loader({str(tiny.path)!r}).device)"""
+    assert python("-c", code).stdout.split() == ["cuda:1", "cuda:0"]
 
 
 @needs_cuda
@@ -188,7 +225,7 @@ print(*map(torch._C._cuda_hasPrimaryContext, (0, 1)))"""
 def test_cuda_graphs_are_captured_beside_a_running_loader(photos, way):
     model = torch.nn.Conv2d(3, 4, 3).cuda().requires_grad_(False)
     compiled = torch.compile(model, mode="reduce-overhead")
-    with loader(photos, 4, transforms=RECIPES["train"], repeats=50, device="cuda") as batches:
+    with loader(photos, 4, transforms=RECIPES["timm"], repeats=50, device="cuda") as batches:
         for step, (images, _) in enumerate(batches):
             if way == "compile":
                 result = compiled(images)
@@ -203,8 +240,9 @@ def test_cuda_graphs_are_captured_beside_a_running_loader(photos, way):
             torch.testing.assert_close(result, model(images), atol=1e-2, rtol=1e-2)
 
 
-def test_resuming_is_bit_identical(photos):
-    options = {"train": True, "transforms": RECIPES["train"], "device": DEVICE}
+@pytest.mark.parametrize("recipe", ["train", "timm"])
+def test_resuming_is_bit_identical(photos, recipe):
+    options = {"train": True, "transforms": RECIPES[recipe], "device": DEVICE}
     with loader(photos, 4, **options) as first, loader(photos, 4, **options) as second:
         running = iter(first)
         next(running)
@@ -213,7 +251,9 @@ def test_resuming_is_bit_identical(photos):
 
 
 @needs_cuda
-@pytest.mark.parametrize(("store", "recipe"), [("photos", "train"), ("tiny", "shift")])
+@pytest.mark.parametrize(
+    ("store", "recipe"), [("photos", "train"), ("photos", "timm"), ("tiny", "shift")]
+)
 def test_batches_stay_unchanged_under_a_busy_stream(request, store, recipe):
     store = request.getfixturevalue(store)
     options = {"transforms": RECIPES[recipe], "repeats": 8, "device": "cuda"}
@@ -283,7 +323,7 @@ def test_further_images_and_dense_fields(stores, name):
     options = {"train": True, "transforms": FOLLOWING[name]}
     store, target = native.rasters(stores / "rasters"), ("twin", "large", "pixel_mask", "geometry")
     assert_alike(store, 2, target=target, **options)
-    both = (epoch(store, target=("where", "flow"), **side, **options) for side in SIDES)
+    both = on_both(epoch, store, target=("where", "flow"), **options)
     for one, other in pairs(*both):  # the nearest filter may break a tie on the other side
         assert one.isclose(other, atol=1e-3, equal_nan=True).double().mean() > 0.98
     bands = np.random.default_rng(0).random((4, 30, 40, 13))

@@ -13,20 +13,13 @@ from dali_pipes import transforms as T
 from dali_pipes.graph.backends.gpu import GpuBackend
 from dali_pipes.wrappers import config
 from tests import native
-from tests.helpers import epoch, images_of, loader, pixels_of
+from tests.helpers import epoch, images_of, loader, pixels_of, tensors
 from tests.parity import CASES, differences
 from tests.recipes import FOLLOWING, JOINT, MIXING, RECIPES
 
 
 def simulate(monkeypatch):
     monkeypatch.setattr(config, "CpuBackend", functools.partial(GpuBackend, device="cpu"))
-
-
-def tensors(value):
-    if isinstance(value, torch.Tensor):
-        return [value]
-    items = value.values() if isinstance(value, dict) else value
-    return [] if isinstance(value, int) else [one for item in items for one in tensors(item)]
 
 
 @pytest.mark.parametrize("name", CASES)

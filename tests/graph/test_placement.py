@@ -18,7 +18,7 @@ from tests.recipes import FOLLOWING, JOINT, MIXING, POSE, RECIPES
 
 REGISTERED = {
     "cpu": set(backend.RegisteredCPUOps()),
-    "gpu": set(backend.RegisteredGPUOps()),
+    "gpu": {*backend.RegisteredGPUOps(), "PixelProgramKernel"},
     "mixed": set(backend.RegisteredMixedOps()),
 }
 #: What may run on the host: feeding, taking stacked arguments apart, and routing them.
@@ -30,6 +30,7 @@ def checked(operators):
     devices = {output: op["device"] for op in operators for output in op["outputs"]}
     for op in operators:
         assert op["name"] in REGISTERED[op["device"]], f"{op['name']} has no {op['device']} form"
+        assert op["name"] != "MultiPaste", "it reads out of bounds at some widths"
         if op["device"] == "cpu":
             decodes_ids = op["inputs"] and op["inputs"][0].endswith(":files")
             assert op["name"] in HOST or decodes_ids, f"{op['name']} runs on the CPU"
@@ -45,6 +46,12 @@ def on_gpu(store, **options):
     return checked(dp.explain(made, device="cuda").to_dict()["operators"])
 
 
+@pytest.fixture(params=["kernel", "operators"])
+def path(request, monkeypatch):
+    monkeypatch.setenv("DALI_PIPES_GPU_PATH", request.param)
+    return request.param
+
+
 def names(operators, *devices):
     return [op["name"] for op in operators if op["device"] in devices]
 
@@ -57,7 +64,7 @@ def raw(stores):
 
 
 @pytest.mark.parametrize("name", RECIPES | MIXING)
-def test_every_recipe_stays_on_the_gpu(jpegs, tiny, raw, name):
+def test_every_recipe_stays_on_the_gpu(jpegs, tiny, raw, name, path):
     for store in (jpegs, tiny, raw):
         for mode in ("RGB", "L"):
             found = on_gpu(store, transforms=(RECIPES | MIXING)[name], mode=mode)
@@ -65,7 +72,7 @@ def test_every_recipe_stays_on_the_gpu(jpegs, tiny, raw, name):
 
 
 @pytest.mark.parametrize("name", JOINT)
-def test_masks_decode_on_the_cpu_and_move_on_the_gpu(scenes, name):
+def test_masks_decode_on_the_cpu_and_move_on_the_gpu(scenes, name, path):
     found = on_gpu(scenes, transforms=JOINT[name], target_keys=["masks"])
     decoders = sorted(op["device"] for op in found if "decoders" in op["name"])
     assert decoders == sorted(["mixed", "cpu", "cpu"] * (4 if name == "mosaic" else 1))
@@ -109,10 +116,59 @@ def test_a_region_is_never_decoded_with_fancy_upsampling(jpegs, regions, name):
 
 
 @pytest.mark.parametrize("name", USUAL)
-def test_the_usual_recipes_have_few_inputs(photos, name):
+def test_the_usual_recipes_have_few_inputs(photos, name, path):
     graph = dp.explain(loader(photos, transforms=USUAL[name]), "cuda").to_dict()
-    assert len(graph["inputs"]) <= 10
+    assert len(graph["inputs"]) <= (20 if "SimCLR" in name else 10)
     assert "ColorJitter" not in name or len(names(graph["operators"], "gpu", "mixed")) <= 60
+
+
+@pytest.mark.parametrize(
+    ("name", "most", "kernels"),
+    [
+        ("with RandAugment", 12, 1),
+        ("timm's RandAugment and erasing", 12, 1),
+        ("SimCLR, two views", 24, 2),
+        ("AugMix, three views", 24, 2),
+    ],
+)
+def test_heavy_recipes_are_few_operators_and_upload_only_their_programs(
+    photos, name, most, kernels
+):
+    graph = dp.explain(loader(photos, transforms=USUAL[name]), "cuda")
+    found = [op for op in graph.operators if op["name"] == "PixelProgramKernel"]
+    assert (len(graph.operators) <= most, len(found)) == (True, kernels)
+    made = {output for op in graph.operators for output in op["outputs"]}
+    assert all(op["inputs"][0] in made for op in found)
+    assert graph.uploads == [op["inputs"][1] for op in found]
+    assert f"Uploaded for each batch: {graph.uploads[0]}" in str(graph)
+
+
+def test_uploads_are_listed_and_the_kernel_needs_none_for_noise(jpegs, tiny, path):
+    assert dp.explain(loader(jpegs, transforms=RECIPES["train"]), "cuda").uploads == []
+    assert dp.explain(loader(tiny), "cuda").uploads == ["images"]
+    assert dp.explain(loader(tiny, transforms=T.GaussianNoise())).uploads == []
+    graph = dp.explain(loader(jpegs, transforms=[T.Resize((9, 9)), T.GaussianNoise()]), "cuda")
+    (upload,) = graph.uploads
+    assert upload.endswith("programs") == (path == "kernel")
+
+
+def test_what_the_kernel_does_not_take_stays_with_dalis_operators(jpegs):
+    def kernels(*recipe):
+        found = on_gpu(jpegs, transforms=recipe)
+        return [op["arguments"]["transforms"] for op in found if "Kernel" in op["name"]]
+
+    crop, invert = T.RandomResizedCrop(9), T.RandomInvert()
+    assert kernels(invert) == kernels(invert, crop) == kernels(crop, invert, T.JPEG(50)) == []
+    assert kernels(crop, T.JPEG(50), invert) == [["RandomInvert", "to float32"]]
+    assert kernels(invert, T.PadToBatch(), T.GaussianNoise()) == [["GaussianNoise", "to float32"]]
+    assert kernels(crop, invert, T.Views([], [])) == [["RandomInvert", "to float32"]] * 2
+
+
+@pytest.mark.parametrize(("batch_size", "scale"), [(8, 1), (8192, 0.418)])
+def test_the_decoder_prepares_for_the_largest_image_within_a_budget(photos, batch_size, scale):
+    (decoder,) = (op for op in on_gpu(photos, batch_size=batch_size) if op["device"] == "mixed")
+    hints = [decoder["arguments"][f"preallocate_{side}_hint"] for side in ("height", "width")]
+    assert hints == pytest.approx([500 * scale] * 2, abs=1)
 
 
 def test_explain_prints_a_table_and_gives_json(jpegs):

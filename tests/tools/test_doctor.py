@@ -5,10 +5,14 @@ from dataclasses import replace
 import pytest
 import torch
 
-from dali_pipes.tools.doctor import machine
+from dali_pipes import cuda_libraries
+from dali_pipes.cuda_libraries import libraries
+from dali_pipes.tools.doctor import machine, trial
 from dali_pipes.tools.doctor.findings import findings
-from dali_pipes.tools.doctor.machine import Driver, Machine, libraries
+from dali_pipes.tools.doctor.machine import Driver, Machine
+from dali_pipes.wrappers.runtime import kernel, pixels
 from tests.helpers import python, write
+from tests.rehearsal import rehearse
 
 DRIVER = Driver("580.1", 13, ["H100"], 0, True)
 TORCH = {"version": "2.14", "cuda": "13.0", "gpus": 1}
@@ -53,7 +57,7 @@ def test_a_healthy_machine_needs_no_fix():
         ({"missing": {NPP: ["libnppc.so.12"]}}, "NPP", "note", "nvidia-npp-cu12"),
         ({"trials": {"cuda": "the process died"}}, "a batch on cuda", "problem", "reinstall"),
         (
-            {"trials": {"cuda": "the process died", machine.WHOLE_IMAGES: None}},
+            {"trials": {"cuda": "the process died"}, "workaround": next(iter(machine.WORKAROUNDS))},
             "a batch on cuda",
             "problem",
             "region_decoding=False",
@@ -69,7 +73,7 @@ def test_each_fault_gets_its_fix(change, name, status, fix):
 def test_libraries_are_found_in_nvidias_wheels_and_on_the_system(tmp_path):
     write(tmp_path, {"npp/lib/libmadeup.so.1": ""})
     names = ("libmadeup.so.1", "libc.so.6", "libmadeup.so.2")
-    assert [machine._exists(name, tmp_path) for name in names] == [True, True, False]
+    assert [cuda_libraries._exists(name, tmp_path) for name in names] == [True, True, False]
 
 
 def test_decoding_on_the_cpu_and_warnings_are_read_from_dalis_log():
@@ -98,3 +102,30 @@ def test_the_doctor_outlives_a_torch_that_crashes(tmp_path):
     result = python("-m", "dali_pipes", "doctor", cwd=tmp_path, check=False)
     assert result.returncode == 1
     assert "problem torch the process died (Aborted)" in " ".join(result.stdout.split())
+
+
+def test_a_step_down_fails_the_trial(monkeypatch):
+    rehearse(monkeypatch)
+    assert trial.answer("cpu") == {}
+    monkeypatch.setattr(kernel, "launcher", lambda device: 1 / 0)
+    with pytest.warns(UserWarning) as caught:
+        error = trial.answer("cpu")["error"]
+    assert "from the GPU path 'kernel' to 'operators'. The cause: division by zero" in error
+    assert machine.complaint(f"x.py:1: DaliPipesWarning: {caught[0].message}\nmore") == error
+
+
+def test_wrong_pixels_fail_the_trial(monkeypatch):
+    finished = pixels._finished
+    monkeypatch.setattr(pixels, "_finished", lambda *given: finished(*given).roll(1, -1))
+    assert "levels of 255 from Pillow's" in trial.answer("cpu")["error"]
+
+
+def test_the_first_path_that_works_is_advised(monkeypatch):
+    def ask(question, decoding="region", path="kernel"):
+        if question == "torch":
+            return TORCH
+        return {"error": "the process died"} if question == "cuda" and path == "kernel" else {}
+
+    monkeypatch.setattr(machine, "_ask", ask)
+    fixes = {found.name: found.fix for found in findings(machine.examined())}
+    assert "set DALI_PIPES_GPU_PATH=operators, with which" in fixes["a batch on cuda"]

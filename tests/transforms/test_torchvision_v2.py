@@ -175,11 +175,20 @@ def test_perspective(scenes):
     np.testing.assert_allclose(ours, theirs, atol=2.01)
 
 
+def displacements(op, random, sizes):
+    """How far off each pixel of the first sample is taken, across and down."""
+    corners, factors = (part[0] for part in op.draw(random, sizes))
+    height, width = sizes[0]
+    windows = [np.roll(op.field(), -corner, (0, 1))[:height, :width] for corner in corners]
+    return (np.stack(windows) * factors[:, None, None]).astype(np.float32)
+
+
 def test_elastic(scenes):
     image, (objects, _) = native.scenes()[3]
     transform, sizes = T.ElasticTransform((60, 40), 4), np.array([image.size[::-1]])
     (op,) = transform.to_ops(ImageSpec(3, None, (1, 1)))
-    (field,) = op.draw(BatchRng.at(0, 0, np.zeros(1, int)).stream("ElasticTransform1"), sizes)
+    random = BatchRng.at(0, 0, np.zeros(1, int))
+    field = displacements(op, random.stream("ElasticTransform1"), sizes)
     displacement = torch.from_numpy(field).permute(1, 2, 0)[None] * 2 / torch.tensor(image.size)
     theirs = [F.elastic(x, displacement) for x in as_tv_tensors(image, objects)]
     check_moved(samples_of(scenes, indices=[3], transforms=transform, **KEYS)[0], theirs, 1e-2)
@@ -188,7 +197,7 @@ def test_elastic(scenes):
         v2.ElasticTransform((60, 40), 4).make_params([torch.zeros(1, 300, 300)])["displacement"][0]
         * 150
     )
-    (large,) = op.draw(BatchRng.at(0, 0, np.zeros(1, int)), np.array([[300, 300]]))
+    large = displacements(op, random, np.array([[300, 300]]))
     for ours, theirs in zip(large, expected.permute(2, 0, 1).numpy(), strict=True):
         assert (ours.std(), np.diff(ours).std()) == pytest.approx(
             (theirs.std(), np.diff(theirs).std()), 0.15

@@ -39,6 +39,7 @@ def test_the_imagenet_example_trains_stops_and_resumes(jpegs, tmp_path):
     val = dp.convert([dp.Dataset(jpegs)[0]], out=tmp_path / "val")  # fewer samples than ranks
     arguments = [REPO / "examples/train_imagenet.py", jpegs.path, val.path, "--epochs", 1]
     arguments += ["--model", "shufflenet_v2_x0_5", "--size", 32, "--batch-size", 4]
+    arguments += ["--recipe", "timm"]
     assert "from sample 0" in python(*arguments, "--max-steps", 2, cwd=tmp_path).stdout
     resumed = torchrun(2, *arguments, cwd=tmp_path).stdout
     assert "epoch 0: from sample 8" in resumed

@@ -231,6 +231,8 @@ def test_auto_says_once_that_it_fell_back_and_cuda_fails(tiny, caplog):
 def test_the_gpu_follows_local_rank_unless_one_was_selected(monkeypatch):
     monkeypatch.setenv("LOCAL_RANK", "3")
     assert [devices.gpu_index(*case) for case in [(0, 8), (0, 1), (5, 8)]] == [3, 0, 5]
+    # GPU 0 is current by default, so only its use shows that it was selected.
+    assert [devices.gpu_index(0, 8, used) for used in ([0], [0, 3], [3], [1])] == [0, 3, 3, 3]
 
 
 def test_a_pickled_loader_goes_on_where_it_was(tiny):

@@ -5,12 +5,13 @@ import functools
 import logging
 import numbers
 import os
+from collections.abc import Collection
 
 import torch
 import torch.distributed as dist
 from nvidia.dali import backend
 
-from dali_pipes import cores
+from dali_pipes import cores, cuda_libraries
 from dali_pipes.errors import OptionError, whole_number
 
 
@@ -47,15 +48,23 @@ def checked_device(device: str | int | torch.device) -> torch.device:
 def with_index(device: torch.device) -> torch.device:
     if device.type == "cpu" or device.index is not None:
         return device
-    return torch.device("cuda", gpu_index(torch.cuda.current_device(), torch.cuda.device_count()))
+    count = torch.cuda.device_count()
+    # torch has no public way to ask which GPUs a program has selected or used.
+    in_use = [gpu for gpu in range(count) if torch._C._cuda_hasPrimaryContext(gpu)]  # noqa: SLF001
+    return torch.device("cuda", gpu_index(torch.cuda.current_device(), count, in_use))
 
 
-def gpu_index(current: int, count: int) -> int:
+def gpu_index(current: int, count: int, in_use: Collection[int] = ()) -> int:
     """The GPU that the program has selected, or else that of `LOCAL_RANK`.
 
-    Launchers that show each process only its own GPU still count `LOCAL_RANK` up.
+    GPU 0 is also current where none was selected. It counts as selected if the program uses it,
+    and not its local rank's. Launchers that show each process only its own GPU still count
+    `LOCAL_RANK` up.
     """
-    return current or int(os.environ.get("LOCAL_RANK", 0)) % count
+    if current:
+        return current
+    of_rank = int(os.environ.get("LOCAL_RANK", 0)) % count
+    return 0 if 0 in in_use and of_rank not in in_use else of_rank
 
 
 def rank_and_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
@@ -74,6 +83,16 @@ def checked_decoder_load(share: float | None) -> float | None:
     if share is not None and not (isinstance(share, numbers.Real) and 0 <= share <= 1):
         raise OptionError(f"hw_decoder_load is {share!r}; use a number from 0 to 1.")
     return share if share is None else float(share)
+
+
+def need_npp() -> None:
+    """DALI looks for this library only when the first batch needs it."""
+    for library, files in cuda_libraries.missing_files().items():
+        if library.name == "NPP" and files:
+            raise OptionError(
+                f"On a GPU, ElasticTransform needs NVIDIA's NPP, but {files[0]} is missing; "
+                f"pip install {library.package}."
+            )
 
 
 def default_threads(device: torch.device) -> int:
@@ -102,6 +121,23 @@ def prepare_thread(device: torch.device) -> None:
         torch.cuda.set_device(device)
     torch.get_num_threads()  # torch sets its default at a thread's first call
     getattr(ctypes.CDLL(None), "omp_set_num_threads", lambda count: None)(1)
+
+
+def new_stream(device: torch.device) -> torch.cuda.Stream | None:
+    """A stream on which a thread's GPU work does not queue up behind training."""
+    return torch.cuda.Stream(device) if device.type == "cuda" else None
+
+
+def use_stream(stream: torch.cuda.Stream | None) -> None:
+    """Put all of this thread's GPU work on the stream, with DALI's copies of what it is fed."""
+    if stream is not None:
+        torch.cuda.set_stream(stream)
+
+
+def finish_stream(device: torch.device) -> None:
+    """Wait for this thread's GPU work."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
 
 
 def release_memory(device: torch.device) -> None:

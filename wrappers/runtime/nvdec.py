@@ -13,24 +13,32 @@ import torch
 from torch.nn.functional import interpolate
 
 from dali_pipes.errors import warn
+from dali_pipes.fields import Size
 from dali_pipes.graph.video import VideoPipeline
 from dali_pipes.video import nvdec
-from dali_pipes.video.clips import CodedClip
+from dali_pipes.video.clips import CodedClip, decoded
 from dali_pipes.video.nvdec import Excerpt
 from dali_pipes.video.tracks import Display
+from dali_pipes.wrappers.ladder import is_out_of_memory
+from dali_pipes.wrappers.runtime import devices
 
 #: The mean difference of 8-bit levels that rounding and the upsampling of colour stay below.
 _TOLERANCE = 5
+#: A frame counts as its neighbour if it is this much closer to that than to its own reference.
+#: Without a margin, noise would decide in a scene that does not move.
+_CLOSER = 0.9
 _OnThreads = Callable[[CodedClip], Future[list[np.ndarray]]]
 
 
 class Nvdec:
     """On the `device` CPU it runs DALI's software decoder, which is how it is tested."""
 
-    def __init__(self, device: torch.device, most_runs: int, num_threads: int) -> None:
-        gpu = device.type == "cuda"
-        self._device, self._stream = device, torch.cuda.Stream(device) if gpu else None
-        self._settings = "gpu" if gpu else "cpu", most_runs, num_threads, device.index
+    def __init__(
+        self, device: torch.device, most_runs: int, num_threads: int, largest: Size
+    ) -> None:
+        self._device = device
+        where = "gpu" if device.type == "cuda" else "cpu"
+        self._settings = where, most_runs, num_threads, device.index, largest
         self._dali: VideoPipeline | None = None
         #: By FFmpeg's name for the decoder, once it has been tried.
         self.works: dict[str, bool] = {}
@@ -42,15 +50,13 @@ class Nvdec:
 
         def finish() -> list[Any]:
             frames: dict[int, list[torch.Tensor]] = {}
-            with torch.cuda.StreamContext(self._stream):
-                for codec in dict.fromkeys(clips[at].track.decoder for at in excerpts):
-                    own = [at for at in excerpts if clips[at].track.decoder == codec]
-                    done = self._tried(codec, [(clips[at], excerpts[at]) for at in own])
-                    frames |= dict(zip(own, done, strict=False))
-                    futures.update({at: on_threads(clips[at]) for at in own if not done})
-                frames |= {at: list(self._moved(one.result())) for at, one in futures.items()}
-            if self._stream:
-                self._stream.synchronize()
+            for codec in dict.fromkeys(clips[at].track.decoder for at in excerpts):
+                own = [at for at in excerpts if clips[at].track.decoder == codec]
+                done = self._tried(codec, [(clips[at], excerpts[at]) for at in own])
+                frames |= dict(zip(own, done, strict=False))
+                futures.update({at: on_threads(clips[at]) for at in own if not done})
+            frames |= {at: list(self._moved(one.result())) for at, one in futures.items()}
+            devices.finish_stream(self._device)
             return [frame for at in range(len(clips)) for frame in frames[at]]
 
         return finish
@@ -77,11 +83,11 @@ class Nvdec:
             runs = iter(self._dali.decode([one for _, own in work for one in own]))
             clips = [_frames(clip, [next(runs) for _ in own]) for clip, own in work]
             if codec not in self.works:
-                ours, theirs = torch.stack(clips[0]), self._moved(work[0][0].decode())
-                if (apart := (ours.float() - theirs).abs().mean((1, 2, 3)).max()) > _TOLERANCE:
-                    raise RuntimeError(f"a frame differs from PyAV's by {apart:.0f} levels")
+                check_frames(work[0][0], clips[0])
         except RuntimeError as error:
             self.close()  # an error ends a DALI pipeline for good
+            if is_out_of_memory(error):
+                raise
             warn(
                 f"NVDEC failed on the batch with {work[0][0].name}, so PyAV decodes {codec} on the "
                 f"CPU; video_decoder='cpu' asks for that. The cause: {error!s:.500}"
@@ -92,6 +98,30 @@ class Nvdec:
 
     def _moved(self, frames: list[np.ndarray]) -> torch.Tensor:
         return torch.from_numpy(np.stack(frames)).to(self._device)
+
+
+def check_frames(clip: CodedClip, frames: Sequence[torch.Tensor]) -> None:
+    """Raise unless each frame is near PyAV's, and no nearer to the one before or after that.
+
+    In a slow scene, a clip that is off by one frame would pass the first test alone.
+    """
+    from av.video.reformatter import VideoReformatter
+
+    display, reformatter = clip.track.display, VideoReformatter()
+    assert display
+    references = dict(zip(clip.frames, map(torch.from_numpy, clip.decode()), strict=True))
+    for run in clip.runs:
+        wanted = {number + offset for number in run.frames for offset in (-1, 1)}
+        for picture in decoded(clip.track, run.records, wanted):
+            references[picture.pts] = torch.from_numpy(display.pixels(picture, reformatter))
+    for number, frame in zip(clip.frames, frames, strict=True):
+        ours = frame.cpu().float()
+        difference = ours - references[number]
+        if (apart := difference.abs().mean()) > _TOLERANCE:
+            raise RuntimeError(f"a frame differs from PyAV's by {apart:.0f} levels")
+        for other in references.keys() & {number - 1, number + 1}:
+            if (ours - references[other]).square().mean() < _CLOSER * difference.square().mean():
+                raise RuntimeError(f"frame {other} came in place of frame {number}")
 
 
 def _frames(clip: CodedClip, runs: list[Any]) -> list[torch.Tensor]:

@@ -18,9 +18,12 @@ from dali_pipes.sampling import Cursor, Sharding, Step, Steps
 from dali_pipes.store import bus_errors
 from dali_pipes.store.fetcher import gives_up
 from dali_pipes.wrappers.config import Config
+from dali_pipes.wrappers.ladder import gpu_work
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.collator import Collator, record_stream
+from dali_pipes.wrappers.runtime.pixels import pixels_from
 from dali_pipes.wrappers.runtime.read_ahead import read_ahead
+from dali_pipes.wrappers.runtime.self_check import check_first_batch
 from dali_pipes.wrappers.runtime.timeline import Timeline
 from dali_pipes.wrappers.runtime.video import clip_decoder
 
@@ -49,6 +52,7 @@ class Prefetcher:
         self._running = threading.Lock()
         #: Closes DALI's pipelines. They are built by the first thread, and outlive restarts.
         self._resources: ExitStack | None = None
+        self._is_unchecked = config.path != "cpu"
         _prefetchers.add(self)
 
     def take(self, steps: Steps, sharding: Sharding, cursor: Cursor) -> tuple[Step, Any]:
@@ -123,6 +127,7 @@ class Prefetcher:
                 gives_up.set(lambda: self._stopping)
                 if self._resources is None:
                     self._build()
+                devices.use_stream(self._stream)
                 try:
                     self._produce(groups)
                 except Exception:  # a damaged file is then the cause to name
@@ -141,8 +146,11 @@ class Prefetcher:
         self._resources = resources = ExitStack()
         resources.callback(devices.release_memory, self.config.device)
         self._collator = Collator(self.config, self._span)
-        self._clips = clip_decoder(self.config, resources)
-        self._runner = Runner(self.config.pipeline, *self.config.dali_sizes)
+        with gpu_work(self.config):
+            # torch caches memory by stream, so each new thread takes this same one.
+            self._stream = devices.new_stream(self.config.device)
+            self._clips = clip_decoder(self.config, resources)
+            self._runner = Runner(self.config.pipeline, *self.config.dali_sizes)
         resources.callback(self._runner.close)
 
     def _produce(self, groups: Iterator[Sequence[Step]]) -> None:
@@ -153,7 +161,7 @@ class Prefetcher:
                 while len(in_flight) < self._runner.capacity and not (failure or self._stopping):
                     if (group := next(planned, None)) is None:
                         break
-                    with self._span("feeding DALI"):
+                    with self._span("feeding DALI"), gpu_work(self.config):
                         self._runner.submit(group[1])
                     in_flight.append(group)
             except Exception as error:  # the batches before it are still delivered
@@ -183,7 +191,7 @@ class Prefetcher:
             if not decoding:
                 break
             group, frames = decoding.popleft()
-            with self._span("decoding clips"):
+            with self._span("decoding clips"), gpu_work(self.config):
                 group[1].inputs["images"] = frames()
             yield group
         if failure:
@@ -197,10 +205,15 @@ class Prefetcher:
         return steps, params
 
     def _collect(self, steps: Sequence[Step], params: BatchParams) -> list[tuple[Step, Any]]:
-        with self._span("waiting for DALI"):
+        with self._span("waiting for DALI"), gpu_work(self.config):
             outputs = self._runner.collect()
         with self._span("hand-over"):
-            batches = self._collator.batches(steps, params, outputs)
+            with gpu_work(self.config):
+                pixels = pixels_from(self.config, params, outputs, self._span)
+                if self._is_unchecked:
+                    check_first_batch(self.config, steps[0], params, outputs, pixels)
+                    self._is_unchecked = False
+            batches = self._collator.batches(steps, params, pixels)
             self.config.source.check_unchanged()
         return list(zip(steps, batches, strict=True))
 

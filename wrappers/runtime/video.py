@@ -8,12 +8,13 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from dali_pipes.errors import StoreError
+from dali_pipes.errors import STEP_DOWN, StoreError, warn
 from dali_pipes.graph.video import VideoPipeline
 from dali_pipes.video import ivf
 from dali_pipes.video.clips import CodedClip
 from dali_pipes.video.nvdec import Excerpt
 from dali_pipes.wrappers.config import Config
+from dali_pipes.wrappers.ladder import is_out_of_memory
 from dali_pipes.wrappers.runtime.nvdec import Nvdec
 
 
@@ -38,28 +39,56 @@ def clip_decoder(config: Config, resources: ExitStack) -> ClipDecoder | None:
 
 
 class _Vp9Decoder:
-    """DALI decodes on either device, so these stores load without PyAV."""
+    """DALI decodes on either device, so these stores load without PyAV.
+
+    Where NVDEC fails on clips that the CPU can decode, the CPU takes over for good.
+    """
 
     ahead = 0
 
     def __init__(self, config: Config) -> None:
-        device = config.pipeline.decoder.clips_device
-        self._dali = VideoPipeline(device, config.batch_size, config.threads, config.device.index)
-        self.close = self._dali.close
+        self._config, self._decodes_on = config, config.pipeline.decoder.clips_device
+        self._dali = self._pipeline()
 
     def start(self, clips: Sequence[CodedClip]) -> Callable[[], list[Any]]:
-        return lambda: self._decode(clips)
+        return lambda: self._frames(clips)
 
-    def _decode(self, clips: Sequence[CodedClip]) -> list[Any]:
+    def close(self) -> None:
+        self._dali.close()
+
+    def _pipeline(self) -> VideoPipeline:
+        config = self._config
+        sizes = config.batch_size, config.threads, config.device.index
+        return VideoPipeline(self._decodes_on, *sizes, config.source.images.largest)
+
+    def _frames(self, clips: Sequence[CodedClip]) -> list[Any]:
+        decoded = [torch.from_dlpack(clip) for clip in self._decoded(clips)]
+        if self._config.pipeline.decoder.clips_device == "gpu":  # where the graph takes them
+            return [frame for clip in decoded for frame in clip.to(self._config.device)]
+        return [frame for clip in decoded for frame in clip.numpy()]
+
+    def _decoded(self, clips: Sequence[CodedClip]) -> list[Any]:
         try:
-            decoded = self._dali.decode(list(map(_ivf_file, clips)))
+            return self._dali.decode(list(map(_ivf_file, clips)))
         except Exception as error:
-            raise StoreError(
-                f"One of the videos {', '.join(clip.name for clip in clips)} cannot be decoded; "
-                f"Store.verify() names damaged files. {error}"
-            ) from error
-        frames = [frame for clip in decoded for frame in torch.from_dlpack(clip)]
-        return frames if frames[0].is_cuda else [frame.numpy() for frame in frames]
+            if is_out_of_memory(error):
+                raise
+            if self._decodes_on == "cpu":
+                raise StoreError(
+                    f"One of the videos {', '.join(clip.name for clip in clips)} cannot be "
+                    f"decoded; Store.verify() names damaged files. {error}"
+                ) from error
+            cause = str(error)
+        self._dali.close()
+        self._decodes_on = "cpu"
+        self._dali = self._pipeline()
+        decoded = self._decoded(clips)
+        warn(
+            f"{STEP_DOWN} from NVDEC to decoding VP9 on the CPU, which is slower; "
+            "video_decoder='cpu' asks for that. In Docker, NVDEC needs video in "
+            f"NVIDIA_DRIVER_CAPABILITIES. The cause: {cause:.500}"
+        )
+        return decoded
 
 
 class _PacketDecoder:
@@ -69,7 +98,9 @@ class _PacketDecoder:
         self.ahead = -(-config.threads // config.batch_size)
         self._pool = ThreadPoolExecutor(config.threads, "dali-pipes video")
         on_gpu = config.pipeline.decoder.clips_device == "gpu"
-        self._nvdec = Nvdec(config.device, *config.dali_sizes[:2]) if on_gpu else None
+        most_runs, threads, _ = config.dali_sizes
+        largest = config.source.images.largest
+        self._nvdec = Nvdec(config.device, most_runs, threads, largest) if on_gpu else None
 
     def start(self, clips: Sequence[CodedClip]) -> Callable[[], list[Any]]:
         def on_threads(clip: CodedClip) -> Future[list[np.ndarray]]:

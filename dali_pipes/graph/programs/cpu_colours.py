@@ -63,7 +63,7 @@ def mean_gray(image: np.ndarray) -> np.float32:
         else:
             for x in range(width):
                 row_total = np.int32(row_total + row[x])
-        total += row_total
+        total += int(row_total)
     return f32(np.floor(total / (height * width) + 0.5))
 
 

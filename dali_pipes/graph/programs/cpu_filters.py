@@ -144,7 +144,7 @@ def blur_across(image: np.ndarray, mirrors: bool, weights: np.ndarray) -> np.nda
 @compiled
 def _surround(padded: np.ndarray, image: np.ndarray, fill: np.ndarray) -> None:
     """Write the image with a border of the fill, so that a warp need not test any coordinate."""
-    height, width, channels = image.shape
+    height, _, channels = image.shape
     border_row = np.empty(padded.shape[1], padded.dtype)
     for i in range(len(border_row)):
         border_row[i] = fill[i % channels]

@@ -36,13 +36,12 @@ class _Step(NamedTuple):
 def plan_programs(program: PixelProgram, batch: BatchParams) -> Programs:
     """It also moves the batch's boxes and points, and notes the shares of mixed labels."""
     steps = _plan_nodes(program.nodes, batch)
-    has_noise = any(map(_reads_noise, program.all_ops))
     return Programs(
         table_of(len(batch.rows), [step.rows for step in steps]),
         steps_on_levels=sum(not step.on_floats for step in steps),
         mixing_steps=tuple(number for number, step in enumerate(steps) if step.mixes),
         partner_offset=batch.clip_length,
-        noise_length=draws.noise_length(batch.sizes, program.most_channels) if has_noise else 0,
+        has_noise=any(map(_reads_noise, program.all_ops)),
     )
 
 

@@ -52,9 +52,13 @@ class KernelStage(_ProgramStage):
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
         return images
 
+    @property
+    def programs_name(self) -> str:
+        return f"{self.node.prefix}programs"
+
     def programs(self, batch: BatchParams) -> Programs:
         """Those that were planned for the batch."""
-        programs: Programs = batch.inputs[f"{self.node.prefix}programs"]
+        programs: Programs = batch.inputs[self.programs_name]
         return programs
 
     @cached_property
@@ -86,10 +90,16 @@ class InterpreterStage(_ProgramStage):
     """
 
     def plan(self, batch: BatchParams) -> Mapping[str, Any]:
-        inputs = dict(super().plan(batch))
-        programs = inputs["programs"]
-        noise = steps.noise(programs.noise_length)
-        inputs["noise"] = np.broadcast_to(noise, (len(batch.rows), len(noise)))
+        inputs = super().plan(batch)
+        return {**inputs, **self.operator_inputs(inputs["programs"], batch, batch.sizes)}
+
+    def operator_inputs(
+        self, programs: Programs, batch: BatchParams, sizes: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """What the operators need to run these programs on images of these sizes."""
+        most_values = int(sizes.prod(1).max()) * self.op.most_channels
+        noise = steps.noise(steps.noise_length(most_values) if programs.has_noise else 1)
+        inputs = {"noise": np.broadcast_to(noise, (len(batch.rows), len(noise)))}
         if programs.mixing_steps:
             inputs["partner"] = draws.mixing_partners(batch)
         for part in self._parts:

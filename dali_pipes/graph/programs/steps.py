@@ -61,8 +61,8 @@ FIRST_WITH_NEIGHBOURS = Code.FLIP
 FIRST_WITH_HISTOGRAM = Code.CONTRAST
 #: The least length of a step's row. Only blurs make it longer.
 STEP_SIZE = 10
-#: The noise is made in blocks of this many numbers.
-_NOISE_BLOCK = 1 << 20
+#: An image's noise is a stretch of one fixed sequence, and starts at one of this many places.
+_NOISE_STARTS = 1 << 20
 
 
 class Programs(NamedTuple):
@@ -76,8 +76,7 @@ class Programs(NamedTuple):
     mixing_steps: tuple[int, ...] = ()
     #: A sample is mixed with the one that stands this many places before it.
     partner_offset: int = 1
-    #: How much of the `noise` its steps may read.
-    noise_length: int = 0
+    has_noise: bool = False
 
     @property
     def codes(self) -> np.ndarray:
@@ -105,15 +104,15 @@ def table_of(samples: int, steps: Sequence[np.ndarray]) -> np.ndarray:
     return table
 
 
+def noise_length(values: int) -> int:
+    """How much of the noise an image of so many values can read, rounded up to be shared."""
+    return (values // _NOISE_STARTS + 2) * _NOISE_STARTS
+
+
+@functools.lru_cache(maxsize=4)
 def noise(length: int) -> np.ndarray:
-    """At least this much of one fixed sequence of normal noise.
+    """One fixed sequence of normal noise, since the host could not draw it fast enough.
 
-    The host could not draw noise fast enough for each batch. A longer sequence starts with the
-    same numbers.
+    A longer sequence starts with the same numbers.
     """
-    return _noise_blocks(-(-length // _NOISE_BLOCK)) if length else np.zeros(1, np.float32)
-
-
-@functools.lru_cache(maxsize=2)
-def _noise_blocks(blocks: int) -> np.ndarray:
-    return np.random.RandomState(0).standard_normal(blocks * _NOISE_BLOCK).astype(np.float32)
+    return np.random.RandomState(0).standard_normal(length).astype(np.float32)

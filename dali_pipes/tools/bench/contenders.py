@@ -7,7 +7,17 @@ import torch
 
 from dali_pipes.tools.bench import dataloaders, peers, raw_dali
 from dali_pipes.tools.bench.race import Race
-from dali_pipes.tools.bench.workloads import BASELINE, BLUR_SIDE, BLUR_SIGMA, LIMIT, MEAN, OURS, STD, Workload, simclr_colours
+from dali_pipes.tools.bench.workloads import (
+    BASELINE,
+    BLUR_SIDE,
+    BLUR_SIGMA,
+    LIMIT,
+    MEAN,
+    OURS,
+    STD,
+    Workload,
+    simclr_colours,
+)
 
 
 def our_recipe(work: Workload) -> list[Any]:

@@ -1,65 +1,82 @@
-"""How fast one Python thread can feed a GPU, for the usual recipes. It needs no GPU.
+"""How fast one core can feed a GPU, for the usual recipes. It needs no GPU.
 
     python -m dali_pipes.tools.bench.host_ceiling PHOTOS
 
-The recipes take turns, and each ratio is taken within a turn, because a machine's speed drifts.
+The recipes take turns, because a machine's speed drifts.
 """
 
+import os
 import statistics
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
 from dali_pipes.tools import generated
-from dali_pipes.tools.bench.workloads import TIMM
-from dali_pipes.tools.profiling.ceiling import host_ceiling
+from dali_pipes.tools.bench.contenders import our_recipe
+from dali_pipes.tools.bench.workloads import MEAN, STD, WORKLOADS
+from dali_pipes.tools.profiling.ceiling import HostCosts, host_costs
 from dali_pipes.tools.profiling.loops import Loop
 
-NORMALIZE = T.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+NORMALIZE = T.Normalize(MEAN, STD)
 CROP = [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
-SHIFT = [T.RandomCrop(32, 4), T.RandomHorizontalFlip(), NORMALIZE]
 RECIPES = {
-    "ImageNet training": [*CROP, NORMALIZE],
-    "with RandAugment": [*CROP, T.RandAugment(), NORMALIZE],
+    "ImageNet training": our_recipe(WORKLOADS["imagenet-train"]),
+    "with RandAugment": our_recipe(WORKLOADS["randaugment"]),
     "with ColorJitter": [*CROP, T.ColorJitter(0.4, 0.4, 0.4, 0.1), NORMALIZE],
-    "timm's RandAugment and erasing": T.from_timm(**TIMM),
-    "AugMix, three views": [*CROP, T.Views([], [T.AugMix()], [T.AugMix()]), NORMALIZE],
-    "CIFAR": SHIFT,
-    "CIFAR with erasing": [*SHIFT, T.RandomErasing()],
+    "with ElasticTransform": [*CROP, T.ElasticTransform(), NORMALIZE],
+    "timm's RandAugment and erasing": our_recipe(WORKLOADS["timm"]),
+    "SimCLR, two views": our_recipe(WORKLOADS["simclr"]),
+    "AugMix, three views": our_recipe(WORKLOADS["augmix-3-views"]),
+    "CIFAR": our_recipe(WORKLOADS["cifar"]),
+    "CIFAR with erasing": [*our_recipe(WORKLOADS["cifar"]), T.RandomErasing()],
 }
+_TURNS, _ROUNDS = 7, 9
 
 
-def rate(loader: dp.Loader) -> float:
+def costs(loader: dp.Loader, path: str) -> HostCosts:
     with Loop(loader, None) as loop:
-        return host_ceiling(loop.config, loop.unread(), 15)
+        return host_costs(replace(loop.config, gpu_path=path), loop.unread(), _ROUNDS)
+
+
+def row(name: str, loader: dp.Loader, kernel: list[HostCosts], operators: list[HostCosts]) -> str:
+    graph = dp.explain(loader, "cuda")
+    ceilings = [turn.ceiling for turn in kernel]
+    cells = [
+        name,
+        f"{statistics.median(ceilings):,.0f}",
+        f"{min(ceilings):,.0f} to {max(ceilings):,.0f}",
+        f"{statistics.median(1 / turn.python for turn in kernel):,.0f}",
+        f"{statistics.median(turn.ceiling for turn in operators):,.0f}",
+        str(len(graph.operators)),
+        str(len(graph.uploads)),
+    ]
+    return f"| {' | '.join(cells)} |"
 
 
 def main(photos: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         generated.cifar10(Path(scratch, "files"), 50_000)
         cifar = dp.convert("cifar10", f"{scratch}/files", f"{scratch}/cifar")
-        store = dp.convert("folder", photos, f"{scratch}/photos", exif="ignore")
+        imagenet = dp.convert("folder", photos, f"{scratch}/photos", exif="ignore")
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # DALI's threads inherit it
         loaders = {}
         for name, recipe in RECIPES.items():
-            own = cifar if name.startswith("CIFAR") else store
-            options: dict[str, Any] = {
-                "train": True,
-                "repeats": -(-50_000 // len(own)),
-                "device": "cpu",
-            }
-            loaders[name] = dp.Loader(own, 256, transforms=recipe, **options)
-        turns = [[rate(loader) for loader in loaders.values()] for _ in range(15)]
-    print("| Recipe | Samples a second | Of the first | Inputs | GPU operators |")
-    print("|---|--:|--:|--:|--:|")
-    for place, (name, loader) in enumerate(loaders.items()):
-        graph = dp.explain(loader, "cuda").to_dict()
-        speed = statistics.median(turn[place] for turn in turns)
-        ratio = statistics.median(turn[place] / turn[0] for turn in turns)
-        operators = sum(operator["device"] == "gpu" for operator in graph["operators"])
-        print(f"| {name} | {speed:,.0f} | {ratio:.2f} | {len(graph['inputs'])} | {operators} |")
+            store = cifar if name.startswith("CIFAR") else imagenet
+            options: dict[str, Any] = {"train": True, "repeats": -(-50_000 // len(store))}
+            loaders[name] = dp.Loader(store, 256, transforms=recipe, device="cpu", **options)
+        turns: dict[tuple[str, str], list[HostCosts]] = {}
+        for _ in range(_TURNS):
+            for name, loader in loaders.items():
+                for path in ("kernel", "operators"):
+                    turns.setdefault((name, path), []).append(costs(loader, path))
+    print("| Recipe | Ceiling | Range | Python alone | Without the kernel | Operators | Uploads |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for name, loader in loaders.items():
+        print(row(name, loader, turns[name, "kernel"], turns[name, "operators"]))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from dali_pipes.tools.doctor.machine import WHOLE_IMAGES, Machine, cuda_of
+from dali_pipes.cuda_libraries import cuda_of
+from dali_pipes.tools.doctor.machine import Machine
 
 #: The first driver series that runs each major version of CUDA.
 _DRIVERS = {12: 525, 13: 580}
@@ -34,11 +35,11 @@ def findings(machine: Machine) -> Iterator[Finding]:
     for device, error in machine.trials.items():
         if error:
             fix = "mend the lines above first; else reinstall DALI with pip's --force-reinstall"
-            if device == "cuda" and machine.trials.get(WHOLE_IMAGES, error) is None:
-                fix = "give each Loader region_decoding=False, with which this GPU works"
+            if device == "cuda" and machine.workaround:
+                fix = f"mend any lines above; else {machine.workaround}, with which this GPU works"
             yield Finding(f"a batch on {device}", "problem", error, fix)
         else:
-            yield Finding(f"a batch on {device}", "ok", "decoded and augmented")
+            yield Finding(f"a batch on {device}", "ok", "decoded, augmented and compared")
 
 
 def _driver(machine: Machine) -> Iterator[Finding]:

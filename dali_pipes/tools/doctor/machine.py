@@ -8,23 +8,21 @@ import signal
 import subprocess
 import sys
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dali_pipes.cuda_libraries import Library, dali_builds, loaded, missing_files
+from dali_pipes.errors import STEP_DOWN
+
 _TRIAL_SECONDS = 120
-#: The second trial on a GPU, which is made only if the first one fails.
-WHOLE_IMAGES = "cuda with region_decoding=False"
-
-
-class Library(NamedTuple):
-    """What DALI loads at run time, with the package that has it and what it serves."""
-
-    name: str
-    files: tuple[str, ...]
-    package: str
-    serves: str
-    needed: bool
+#: Where the trial on a GPU fails, these are tried in turn until one works. Each is a fix, with the
+#: trial's decoding and its GPU path.
+WORKAROUNDS = {
+    "give each Loader region_decoding=False": ("whole", "kernel"),
+    "set DALI_PIPES_GPU_PATH=operators": ("region", "operators"),
+    "set DALI_PIPES_GPU_PATH=whole-images": ("region", "whole-images"),
+    "set DALI_PIPES_GPU_PATH=cpu": ("region", "cpu"),
+}
 
 
 class Driver(NamedTuple):
@@ -46,59 +44,28 @@ class Machine:
     torch: dict[str, Any]
     missing: dict[Library, list[str]]
     trials: dict[str, str | None]
+    #: The first of `WORKAROUNDS` with which a failing GPU works.
+    workaround: str | None = None
 
 
 def examined() -> Machine:
-    installed = {
-        name: found
-        for found in metadata.distributions()
-        if re.fullmatch(r"nvidia-dali-.*cuda\d+", name := (found.name or "").replace("_", "-"))
-    }
-    missing = {}
-    for name, found in list(installed.items())[:1]:
-        wheels = Path(str(found.locate_file("nvidia")))
-        for library in libraries(cuda_of(name)):
-            missing[library] = [file for file in library.files if not _exists(file, wheels)]
     torch = _ask("torch")
     devices = ["cpu", *["cuda"] * bool(torch.get("gpus"))]
     trials = {device: _ask(device).get("error") for device in devices}
-    if trials.get("cuda"):
-        trials[WHOLE_IMAGES] = _ask("cuda", "whole").get("error")
-    versions = {name: found.version for name, found in installed.items()}
-    return Machine(_driver(), versions, torch, missing, trials)
+    workaround = _first_workaround() if trials.get("cuda") else None
+    versions = {name: build.version for name, build in dali_builds().items()}
+    return Machine(_driver(), versions, torch, missing_files(), trials, workaround)
 
 
-def cuda_of(build: str) -> int:
-    """12 for `nvidia-dali-cuda120`."""
-    return int(build.rpartition("cuda")[2]) // 10
-
-
-def libraries(cuda: int) -> list[Library]:
-    suffix = f"-cu{cuda}" if cuda < 13 else ""
-    npp = tuple(f"lib{name}.so.{cuda}" for name in ("nppc", "nppicc", "nppig"))
-    fft = (f"libcufft.so.{cuda - 1}",)
-    return [
-        Library("nvJPEG", (f"libnvjpeg.so.{cuda}",), f"nvidia-nvjpeg{suffix}", "JPEGs", True),
-        Library("NPP", npp, f"nvidia-npp{suffix}", "DALI's remap and debayer", False),
-        Library("cuFFT", fft, f"nvidia-cufft{suffix}", "DALI's spectrograms", False),
-    ]
-
-
-def _exists(file: str, wheels: Path) -> bool:
-    """Whether a library is where DALI looks: in NVIDIA's wheels, the toolkit or the system."""
-    folders = [*wheels.glob("*/lib"), Path("/usr/local/cuda/lib64")]
-    return any((folder / file).exists() for folder in folders) or _loaded(file) is not None
-
-
-def _loaded(file: str) -> ctypes.CDLL | None:
-    try:
-        return ctypes.CDLL(file)
-    except OSError:
-        return None
+def _first_workaround() -> str | None:
+    for fix, (decoding, path) in WORKAROUNDS.items():
+        if "error" not in _ask("cuda", decoding, path):
+            return fix
+    return None
 
 
 def _driver() -> Driver | None:
-    if (cuda := _loaded("libcuda.so.1")) is None:
+    if (cuda := loaded("libcuda.so.1")) is None:
         return None
     newest, count, device = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     cuda.cuDriverGetVersion(ctypes.byref(newest))
@@ -110,11 +77,13 @@ def _driver() -> Driver | None:
         gpus.append(name.value.decode(errors="replace"))
     module = Path("/sys/module/nvidia/version")
     version = module.read_text().strip() if module.exists() else ""
-    return Driver(version, newest.value // 1000, gpus, error, bool(_loaded("libnvcuvid.so.1")))
+    return Driver(version, newest.value // 1000, gpus, error, bool(loaded("libnvcuvid.so.1")))
 
 
 def complaint(log: str) -> str | None:
-    """The first warning in DALI's log or the first sign of decoding on the CPU."""
+    """The first sign in a log of a loader's step down, a decoder's warning or CPU decoding."""
+    if step_down := re.search(f"{STEP_DOWN}.*", log):
+        return f"{step_down[0]:.600}"
     lines = re.sub(r"\x1b\[[0-9;]*m", "", log).splitlines()
     if warning := next((line for line in lines if re.search(r"\[(WARNING|ERROR)\]", line)), None):
         return f"the decoder complains: {warning:.600}"
@@ -123,10 +92,11 @@ def complaint(log: str) -> str | None:
     return None
 
 
-def _ask(question: str, *options: str) -> dict[str, Any]:
+def _ask(question: str, decoding: str = "region", path: str = "kernel") -> dict[str, Any]:
     """Run `trial` in a process of its own, which may safely crash or hang."""
-    command = [sys.executable, "-m", "dali_pipes.tools.doctor.trial", question, *options]
+    command = [sys.executable, "-m", "dali_pipes.tools.doctor.trial", question, decoding]
     env = os.environ | {"DALI_NVIMGCODEC_LOG_LEVEL": "3"}  # which names each image's decoder
+    env["DALI_PIPES_GPU_PATH"] = path
     try:
         ended = subprocess.run(
             command,
@@ -143,6 +113,7 @@ def _ask(question: str, *options: str) -> dict[str, Any]:
     if ended.returncode:
         return {"error": (ended.stderr.strip() or "it failed silently").splitlines()[-1]}
     answer = dict(json.loads(ended.stdout.splitlines()[-1]))
-    if question == "cuda" and (error := complaint(ended.stdout + ended.stderr)):
+    decodes_on_gpu = question == "cuda" and path != "cpu"
+    if decodes_on_gpu and (error := complaint(ended.stdout + ended.stderr)):
         answer.setdefault("error", error)
     return answer

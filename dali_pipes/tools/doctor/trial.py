@@ -1,10 +1,17 @@
-"""The doctor's child process: describe torch, or load a batch on a device."""
+"""The doctor's child process: describe torch, or load a batch on a device and check its pixels."""
 
 import json
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dali_pipes.store import Store
+
+#: The mean difference from Pillow, in levels of 255, that decoders and filters stay below.
+_LEVELS = 4
+_CROP, _SIDE = 48, 32
 
 
 def answer(question: str, decoding: str = "region") -> dict[str, Any]:
@@ -14,17 +21,42 @@ def answer(question: str, decoding: str = "region") -> dict[str, Any]:
         gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
         return {"version": str(torch.__version__), "cuda": torch.version.cuda, "gpus": gpus}
     import dali_pipes as dp
-    from dali_pipes import transforms as T
     from dali_pipes.tools import generated
 
-    recipe = [T.RandomResizedCrop(32), T.RandomHorizontalFlip(), T.RandAugment()]
     with tempfile.TemporaryDirectory(prefix="dali-pipes-doctor-") as scratch:
         generated.shapes(Path(scratch), "train", 16, 0)  # 4:2:0 JPEGs, as most photos are
         store = dp.convert("folder", f"{scratch}/train", f"{scratch}/store", workers=0)
-        options: dict[str, Any] = {"device": question, "region_decoding": decoding == "region"}
-        with dp.Loader(store, 16, transforms=recipe, **options) as loader:
-            images, _ = next(iter(loader))
-    return {} if images.std() > 0.01 else {"error": "the images came out blank"}
+        error = _trial(store, question, decoding == "region")
+    return {"error": error} if error else {}
+
+
+def _trial(store: "Store", device: str, region_decoding: bool) -> str | None:
+    """The first view is held to Pillow. On a GPU, the loader holds both to the CPU by itself."""
+    import numpy as np
+    import torch
+
+    import dali_pipes as dp
+    from dali_pipes import transforms as T
+
+    views = T.Views([T.RandomInvert(1)], [T.RandomHorizontalFlip(), T.RandAugment()])
+    recipe = [T.CenterCrop(_CROP), T.Resize(_SIDE), views]
+    options: dict[str, Any] = {"device": device, "region_decoding": region_decoding}
+    with dp.Loader(store, len(store), transforms=recipe, dtype=torch.uint8, **options) as loader:
+        (inverted, _), _ = next(iter(loader))
+    if loader.stats.step_downs:
+        return loader.stats.step_downs[0]
+    expected = np.stack([_by_pillow(name) for name in store.filenames(absolute=True)])
+    gap = np.abs(inverted.movedim(1, 3).cpu().numpy() - expected.astype(float)).mean()
+    return f"the images are {gap:.0f} levels of 255 from Pillow's" if gap > _LEVELS else None
+
+
+def _by_pillow(filename: str) -> Any:
+    from PIL import Image, ImageOps
+
+    with Image.open(filename) as image:
+        left, top = (round((side - _CROP) / 2) for side in image.size)
+        centre = image.crop((left, top, left + _CROP, top + _CROP))
+    return ImageOps.invert(centre.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
 
 
 if __name__ == "__main__":

@@ -52,6 +52,7 @@ class Loop:
         """The seconds to the first batch."""
         start = time.perf_counter()
         next(self._batches)
+        self.config = replace(self.config, gpu_path=self.loader.frozen_config.gpu_path)
         return time.perf_counter() - start
 
     def alone(self) -> Pace:

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from dali_pipes.errors import OptionError, whole_number
-from dali_pipes.tools.profiling.ceiling import host_ceiling
+from dali_pipes.tools.profiling.ceiling import host_costs
 from dali_pipes.tools.profiling.figures import Memory
 from dali_pipes.tools.profiling.loops import Loop, TrainingStep
 from dali_pipes.tools.profiling.network import time_streaming
@@ -46,6 +46,7 @@ def profile(
             time_streaming(config, loop.timeline, loop.next_epoch()) if config.streams else []
         )
         startup, alone = loop.start(), loop.alone()
+        config = loop.config  # a GPU may have stepped down to another path
         host_now, gpu_now = private_megabytes(), gpu_megabytes(loader.device)
         gpu_rise = None if gpu is None or gpu_now is None else max(gpu_now - gpu, 0)
         training = step_ms = speedup = None
@@ -57,7 +58,7 @@ def profile(
         with ThreadPoolExecutor(1, "stages alone") as thread:
             arguments = config, loop.timeline, loop.unread(), loop.count
             stages = streaming + thread.submit(time_stages, *arguments).result()
-        ceiling = host_ceiling(config, loop.unread(), min(loop.count, 15))
+        ceiling = host_costs(config, loop.unread(), min(loop.count, 15)).ceiling
     return Profile(
         store=loader.store.readers[0].title,
         device=str(config.device),

@@ -1,5 +1,6 @@
 """Timing each stage by itself, on real batches and with all of the loader's threads."""
 
+import itertools
 import mmap
 import time
 from collections import defaultdict
@@ -16,6 +17,7 @@ from dali_pipes.tools.profiling.figures import StageKind, StageTime
 from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.collator import Collator
+from dali_pipes.wrappers.runtime.pixels import pixels_from
 from dali_pipes.wrappers.runtime.timeline import Timeline
 from dali_pipes.wrappers.runtime.video import clip_decoder
 
@@ -32,12 +34,17 @@ class Row:
     fused: list[str] = field(default_factory=list)
     runner: StageRunner | None = None
 
+    @property
+    def is_empty(self) -> bool:
+        return self.runner is None or self.runner.empty
+
 
 def time_stages(
     config: Config, timeline: Timeline, groups: Iterator[list[Step]], most: int
 ) -> list[StageTime]:
     """Call this on a thread of its own, which it sets up like the loader's."""
     devices.prepare_thread(config.device)
+    devices.use_stream(devices.new_stream(config.device))
     with ExitStack() as resources:
         resources.callback(devices.release_memory, config.device)
         timer = _StageTimer(config, timeline, resources)
@@ -103,6 +110,8 @@ class _StageTimer:
             for number, view in enumerate(pipeline.views, 1)
         ]
         self._stages = [*self._trunk, *(row for view in self._views for row in view)]
+        #: The kernel runs after DALI, during the hand-over, so its rows have no operators.
+        self._kernels = [[*self._trunk, *self._views[view]][-1] for view in pipeline.kernel_stages]
         self._rasters = []
         for name, raster in pipeline.rasters.items():
             whole = StageRunner(raster, None, *config.dali_sizes, whole=True)
@@ -116,7 +125,7 @@ class _StageTimer:
             self._reading,
             self._preparation,
             *[self._source] * (decodes or config.device.type == "cuda"),
-            *(row for row in self._stages if row.runner and not row.runner.empty),
+            *(row for row in self._stages if row in self._kernels or not row.is_empty),
             *self._rasters,
             self._ending,
             *[self._batch_transform] * (config.batch_transform is not None),
@@ -134,13 +143,20 @@ class _StageTimer:
         images, *masks = self._run([self._source, *self._trunk], params, [])
         views = [self._run(view, params, [images])[0] for view in self._views]
         masks += [self._run([row], params, [])[0] for row in self._rasters]
-        first = len(self._timeline.events)
-        with self._timed(self._ending):
-            self._collator.batches(steps, params, [*views, *masks])
-        for call in self._timeline.events[first:-1]:
-            self._round.seconds[self._ending] -= call.seconds
-            self._round.seconds[self._batch_transform] += call.seconds
+        self._hand_over(steps, params, [*views, *masks])
         return self._round
+
+    def _hand_over(self, steps: Sequence[Step], params: BatchParams, outputs: list[Any]) -> None:
+        """The spans within it are each view's kernel, and then the calls of `batch_transform`."""
+        events, seconds = self._timeline.events, self._round.seconds
+        first = len(events)
+        with self._timed(self._ending):
+            pixels = pixels_from(self._config, params, outputs, self._timeline.span)
+            self._collator.batches(steps, params, pixels)
+        rows = itertools.chain(self._kernels, itertools.repeat(self._batch_transform))
+        for event, row in zip(events[first:-1], rows, strict=False):
+            seconds[self._ending] -= event.seconds
+            seconds[row] += event.seconds
 
     def _plan(self, steps: Sequence[Step]) -> BatchParams:
         events, seconds = self._timeline.events, self._round.seconds
