@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dali_pipes.tools.profiling.report import Profile
     from dali_pipes.tools.profiling.run import profile
     from dali_pipes.wrappers.dataset import Dataset
+    from dali_pipes.wrappers.ladder import OutOfGpuMemoryError
     from dali_pipes.wrappers.lightning import DataModule as DataModule
     from dali_pipes.wrappers.loader import Loader
     from dali_pipes.wrappers.trainer import Trainer as Trainer
@@ -33,6 +34,7 @@ __all__ = [
     "Explanation",
     "Loader",
     "OptionError",
+    "OutOfGpuMemoryError",
     "PKBatches",
     "Profile",
     "SourceError",
@@ -54,6 +56,7 @@ _HOMES = {
     "Dataset": "wrappers.dataset",
     "Explanation": "tools.explain",
     "Loader": "wrappers.loader",
+    "OutOfGpuMemoryError": "wrappers.ladder",  # it is torch's error too
     "PKBatches": "sampling.batch_samplers",
     "Profile": "tools.profiling.report",
     "Store": "store.store",

@@ -47,7 +47,10 @@ class GpuFault(Exception):
 
 
 class OutOfGpuMemoryError(DaliPipesError, torch.OutOfMemoryError):
-    """It has torch's type and opening words, by which batch size finders know it."""
+    """The GPU has no room for a batch.
+
+    It is a `torch.OutOfMemoryError` with torch's opening words, so batch size finders know it.
+    """
 
 
 def first_path() -> str:

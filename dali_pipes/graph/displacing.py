@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from nvidia.dali import fn, math, newaxis
+from nvidia.dali import fn, newaxis
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.graph.builder import Inputs
@@ -14,7 +14,7 @@ from dali_pipes.ir import ops
 
 
 class DisplaceStage(Stage[ops.Displace]):
-    """The image gets a border of the fill, and the places are held within that border.
+    """The image gets a border of the fill, which also stands for all that lies further out.
 
     The host only draws where each sample's two windows of the field lie. DALI cuts them out and
     turns them into places.
@@ -69,18 +69,16 @@ class DisplaceStage(Stage[ops.Displace]):
 
 
 def _window_inputs(windows: ops.Windows, sizes: np.ndarray) -> dict[str, np.ndarray]:
-    inputs = {"padded": sizes + 2}
+    inputs = {"padded": sizes + 2, "last": sizes + 1.0}
     for number, axis in enumerate("xy"):
         top, left = windows.corners[:, number].T
-        length = sizes[:, 1 - number]
         inputs |= {
             f"{axis}.top": top,
             f"{axis}.bottom": top + sizes[:, 0],
             f"{axis}.left": left,
             f"{axis}.right": left + sizes[:, 1],
             f"{axis}.factor": windows.factors[:, number],
-            f"{axis}.length": length,
-            f"{axis}.limit": length + 1.0,
+            f"{axis}.length": sizes[:, 1 - number],
         }
     return inputs
 
@@ -93,7 +91,7 @@ def _places(inputs: Inputs, axis: str) -> DataNode:
     unmoved = to_device(inputs["ramp"][: window["length"]])
     if axis == "y":
         unmoved = unmoved[:, newaxis]
-    return math.clamp(offsets + unmoved, 0.0, window.on_device("limit"))
+    return offsets + unmoved
 
 
 @functools.lru_cache(maxsize=4)

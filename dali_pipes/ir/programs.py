@@ -102,7 +102,7 @@ def _split_off_shared(trunk: Nodes) -> tuple[Nodes, Nodes]:
 
 def _last_run(nodes: Nodes) -> Nodes:
     start = _start_of_last_run(nodes, fits_program)
-    if _needs_program(nodes[start:]) and nodes[start].input.stacks:
+    if _needs_program(nodes[start:]) and nodes[start].input.stacks and nodes[-1].output.stacks:
         return *nodes[:start], _program_of(nodes[start:])
     return nodes
 

@@ -324,7 +324,8 @@ def test_further_images_and_dense_fields(stores, name):
     store, target = native.rasters(stores / "rasters"), ("twin", "large", "pixel_mask", "geometry")
     assert_alike(store, 2, target=target, **options)
     both = on_both(epoch, store, target=("where", "flow"), **options)
-    for one, other in pairs(*both):  # the nearest filter may break a tie on the other side
+    fields = ([targets for _, targets in batches] for batches in both)
+    for one, other in pairs(*fields):  # the nearest filter may break a tie on the other side
         assert one.isclose(other, atol=1e-3, equal_nan=True).double().mean() > 0.98
     bands = np.random.default_rng(0).random((4, 30, 40, 13))
     assert_alike(dp.convert([(x, 0) for x in bands], fields={"image": "dense"}), 2, **options)

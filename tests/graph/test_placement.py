@@ -161,6 +161,7 @@ def test_what_the_kernel_does_not_take_stays_with_dalis_operators(jpegs):
     assert kernels(invert) == kernels(invert, crop) == kernels(crop, invert, T.JPEG(50)) == []
     assert kernels(crop, T.JPEG(50), invert) == [["RandomInvert", "to float32"]]
     assert kernels(invert, T.PadToBatch(), T.GaussianNoise()) == [["GaussianNoise", "to float32"]]
+    assert kernels(T.PadToBatch(), T.RandomApply([invert])) == []  # which gives lists
     assert kernels(crop, invert, T.Views([], [])) == [["RandomInvert", "to float32"]] * 2
 
 

@@ -120,7 +120,7 @@ def expected(images, programs):
 
 
 def _step(image, partner, code, numbers):
-    channels, height, width = image.shape
+    channels = len(image)
     first, (top, left, rows, columns) = numbers[0], map(int, numbers[:4])
     if code == Code.FLIP:
         return image.flip([axis for axis in (1, 2) if numbers[axis - 1]])

@@ -1,4 +1,4 @@
-"""`kernel.cu` itself: on the host, under the sanitizers, and through NVRTC and NVIDIA's bindings."""
+"""`kernel.cu` itself: on the host, under the sanitizers, and through NVRTC and its bindings."""
 
 import ctypes
 import functools

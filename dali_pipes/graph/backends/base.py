@@ -62,4 +62,8 @@ class Backend(ABC):
     def remap(
         self, images: DataNode, xs: DataNode, ys: DataNode, inputs: Inputs, nearest: bool
     ) -> DataNode:
-        """Read each pixel at its x and y. The images have a border of one pixel more than those."""
+        """Read each pixel at its x and y, or at the nearest place within the image.
+
+        The images have a border of one pixel. With it, their size is the input `padded`, and their
+        last row and column the input `last`.
+        """

@@ -154,6 +154,8 @@ class GpuBackend(Backend):
     def remap(
         self, images: DataNode, xs: DataNode, ys: DataNode, inputs: Inputs, nearest: bool
     ) -> DataNode:
+        last = inputs.on_device("last")
+        xs, ys = math.clamp(xs, 0.0, last[1]), math.clamp(ys, 0.0, last[0])
         if self.device == "cpu":
             return CpuBackend().remap(images, xs, ys, inputs, nearest)
         # NPP wants maps of the image's own size, so they get a border too, which is cut off again.

@@ -15,13 +15,18 @@ from numba.extending import intrinsic
 from dali_pipes.graph.backends.c_functions import at_address, shape_of
 
 _compiled = njit(error_model="numpy", fastmath=True)
-_u = np.uint64
+_f, _u = np.float32, np.uint64
 
 
 @_compiled
 def _images(outputs: Any, inputs: Any, shapes: Any) -> tuple[np.ndarray, np.ndarray]:
     out = carray(at_address(outputs[0]), shape_of(shapes, 0), np.uint8)
     return out, carray(at_address(inputs[0]), out.shape, np.uint8)
+
+
+@_compiled
+def _between(one: np.float32, other: np.float32, share: np.float32) -> np.float32:
+    return _f(one) + share * (_f(other) - _f(one))
 
 
 @_compiled
@@ -32,14 +37,16 @@ def _remap(outputs: Any, inputs: Any, shapes: Any, nearest: bool) -> None:
     places = carray(at_address(inputs[1]), (2, height, width), np.float32)
     for row in range(height):
         for column in range(width):
-            x, y = places[0, row, column], places[1, row, column]
+            x = min(max(places[0, row, column], _f(0)), _f(width + 1))
+            y = min(max(places[1, row, column], _f(0)), _f(height + 1))
             x, y = (np.rint(x), np.rint(y)) if nearest else (x, y)
             left, top = min(int(x), width), min(int(y), height)
-            a, b = x - np.float32(left), y - np.float32(top)
+            across, down = x - _f(left), y - _f(top)
+            upper, lower = image[_u(top)], image[_u(top + 1)]
             for c in range(image.shape[2]):
-                upper = image[top, left, c] * (1 - a) + image[top, left + 1, c] * a
-                lower = image[top + 1, left, c] * (1 - a) + image[top + 1, left + 1, c] * a
-                out[row + 1, column + 1, c] = np.int32(upper * (1 - b) + lower * b + 0.5)
+                above = _between(upper[_u(left), c], upper[_u(left + 1), c], across)
+                below = _between(lower[_u(left), c], lower[_u(left + 1), c], across)
+                out[row + 1, column + 1, c] = np.int32(_between(above, below, down) + _f(0.5))
 
 
 def remap_nearest(

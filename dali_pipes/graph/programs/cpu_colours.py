@@ -1,7 +1,7 @@
 """The CPU's steps that change colours, with Pillow's formulas and rounding.
 
 Each takes a contiguous `H×W×C` uint8 image and gives a new one. The loops are kept so simple that
-LLVM vectorizes them. Nothing uses `fastmath`, which would round differently from Pillow.
+LLVM vectorizes them. No multiply-add is fused, which would round differently from Pillow.
 """
 
 import numpy as np
@@ -9,7 +9,9 @@ from numba import njit
 
 compiled = njit(error_model="numpy")
 inlined = njit(error_model="numpy", inline="always")
-f32 = np.float32
+f32, i16 = np.float32, np.int16
+#: Larger numbers give the same levels as this one, and might not fit an int.
+_HUGE = 1e6
 
 
 @inlined
@@ -19,20 +21,41 @@ def clamp(value: np.float32, low: float, high: float) -> np.float32:
 
 
 @inlined
+def _truncated(value: np.float32) -> np.int32:
+    """The level, for a value that fits an int. Clamping after the cast takes half the time."""
+    return min(max(np.int32(value), np.int32(0)), np.int32(255))
+
+
+@inlined
 def round_level(value: np.float32) -> np.int32:
-    return np.int32(clamp(value + f32(0.5), 0, 255))
+    return _truncated(clamp(value + f32(0.5), -_HUGE, _HUGE))
 
 
 @inlined
 def enhance_level(base: np.float32, level: np.float32, factor: np.float32) -> np.int32:
     """A factor of 0 gives the base, and one of 1 the level itself."""
-    return np.int32(clamp(base + factor * (level - base), 0, 255))
+    return _truncated(base + clamp(factor, -_HUGE, _HUGE) * (level - base))
 
 
 @inlined
-def _gray_level(values: np.ndarray, pixel: int) -> np.int32:
-    red, green, blue = values[3 * pixel], values[3 * pixel + 1], values[3 * pixel + 2]
-    return np.int32(red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16
+def _gray_level(red: np.float32, green: np.float32, blue: np.float32) -> np.float32:
+    """Pillow's sum in fixed point, which float32 holds exactly."""
+    total = red * f32(19595) + green * f32(38470) + blue * f32(7471) + f32(0x8000)
+    return np.floor(total * f32(2**-16))
+
+
+@compiled
+def split(planes: np.ndarray, values: np.ndarray) -> None:
+    """From RGB pixels to a row for each channel, on which arithmetic is much faster."""
+    reds, greens, blues = planes[0], planes[1], planes[2]
+    for x in range(len(reds)):
+        reds[x], greens[x], blues[x] = values[3 * x], values[3 * x + 1], values[3 * x + 2]
+
+
+@compiled
+def _merge(values: np.ndarray, reds: np.ndarray, greens: np.ndarray, blues: np.ndarray) -> None:
+    for x in range(len(reds)):
+        values[3 * x], values[3 * x + 1], values[3 * x + 2] = reds[x], greens[x], blues[x]
 
 
 @compiled
@@ -51,74 +74,102 @@ def enhance(image: np.ndarray, base: np.float32, factor: np.float32) -> np.ndarr
 
 
 @compiled
+def _gray_row(grays: np.ndarray, planes: np.ndarray) -> None:
+    reds, greens, blues = planes[0], planes[1], planes[2]
+    for x in range(len(grays)):
+        grays[x] = _gray_level(f32(reds[x]), f32(greens[x]), f32(blues[x]))
+
+
+@compiled
+def _sum(levels: np.ndarray) -> int:
+    total = np.int32(0)
+    for x in range(len(levels)):
+        total = np.int32(total + np.int32(levels[x]))
+    return int(total)
+
+
+@compiled
 def mean_gray(image: np.ndarray) -> np.float32:
     """Rounded to a whole level."""
     height, width, channels = image.shape
-    total = 0
+    planes, grays, total = np.empty((3, width), np.uint8), np.empty(width, np.float32), 0
     for y in range(height):
-        row, row_total = image[y].ravel(), np.int32(0)
         if channels == 3:
-            for x in range(width):
-                row_total = np.int32(row_total + _gray_level(row, x))
+            split(planes, image[y].ravel())
+            _gray_row(grays, planes)
+            total += _sum(grays)
         else:
-            for x in range(width):
-                row_total = np.int32(row_total + row[x])
-        total += int(row_total)
+            total += _sum(image[y].ravel())
     return f32(np.floor(total / (height * width) + 0.5))
 
 
 @compiled
 def saturate(image: np.ndarray, factor: np.float32) -> np.ndarray:
     """A factor of 0 makes the image gray."""
-    result, values, out = blank_like(image)
-    for pixel in range(len(values) // 3):
-        gray = f32(_gray_level(values, pixel))
-        red, green, blue = values[3 * pixel], values[3 * pixel + 1], values[3 * pixel + 2]
-        out[3 * pixel] = enhance_level(gray, f32(red), factor)
-        out[3 * pixel + 1] = enhance_level(gray, f32(green), factor)
-        out[3 * pixel + 2] = enhance_level(gray, f32(blue), factor)
+    result, width = np.empty(image.shape, np.uint8), image.shape[1]
+    planes, changed = np.empty((3, width), np.uint8), np.empty((3, width), np.uint8)
+    grays = np.empty(width, np.float32)
+    for y in range(len(image)):
+        split(planes, image[y].ravel())
+        _gray_row(grays, planes)
+        for channel in range(3):
+            levels, out = planes[channel], changed[channel]
+            for x in range(width):
+                out[x] = enhance_level(grays[x], f32(levels[x]), factor)
+        _merge(result[y].ravel(), changed[0], changed[1], changed[2])
     return result
 
 
 @inlined
-def _larger(one: np.float32, other: np.float32) -> np.float32:
-    return one if one > other else other
+def _distance(one: np.int16, other: np.int16) -> np.int16:
+    return i16(abs(i16(one - other)))
 
 
 @inlined
-def _smaller(one: np.float32, other: np.float32) -> np.float32:
-    return one if one < other else other
+def _below(top: np.int16, dip: np.int16, chroma: np.int16) -> np.int16:
+    return i16(top - min(max(i16(dip), i16(0)), chroma))
+
+
+@compiled
+def _turn_row(changed: np.ndarray, planes: np.ndarray, sixths: np.float32) -> None:
+    """A hue is a place on a circle that is six times as long as the pixel's chroma.
+
+    So all numbers are whole, and the casts let 16 of them share a SIMD register.
+    """
+    for x in range(planes.shape[1]):
+        red, green, blue = i16(planes[0, x]), i16(planes[1, x]), i16(planes[2, x])
+        top = max(red, max(green, blue))
+        chroma = i16(top - min(red, min(green, blue)))
+        at_green, at_blue, circle = i16(2 * chroma), i16(4 * chroma), i16(6 * chroma)
+        hue = i16(at_green + blue - red) if green == top else i16(at_blue + red - green)
+        hue = i16(green - blue) if red == top else hue
+        hue = i16(hue + np.int32(sixths * f32(chroma) + f32(0.5)))
+        hue = i16(hue + circle) if hue < i16(0) else hue
+        hue = i16(hue - circle) if hue >= circle else hue
+        # Each channel lies below the brightest by an amount that depends on the hue.
+        changed[0, x] = _below(top, at_green - _distance(hue, i16(3 * chroma)), chroma)
+        changed[1, x] = _below(top, _distance(hue, at_green) - chroma, chroma)
+        changed[2, x] = _below(top, _distance(hue, at_blue) - chroma, chroma)
 
 
 @compiled
 def turn_hue(image: np.ndarray, turn: np.float32) -> np.ndarray:
-    result, values, out = blank_like(image)
-    for pixel in range(len(values) // 3):
-        red, green = f32(values[3 * pixel]), f32(values[3 * pixel + 1])
-        blue = f32(values[3 * pixel + 2])
-        top = _larger(red, _larger(green, blue))
-        chroma = top - _smaller(red, _smaller(green, blue))
-        arc = f32(2) * chroma + blue - red if green == top else f32(4) * chroma + red - green
-        arc = green - blue if red == top else arc
-        hue = arc / _larger(chroma, f32(1)) + turn * f32(6)  # in sixths of the circle
-        hue -= f32(6) * np.floor(hue * f32(1 / 6))
-        # Each channel lies below the brightest by a share that depends on the hue.
-        red = top - chroma * clamp(f32(2) - abs(hue - f32(3)), 0, 1)
-        green = top - chroma * clamp(abs(hue - f32(2)) - f32(1), 0, 1)
-        blue = top - chroma * clamp(abs(hue - f32(4)) - f32(1), 0, 1)
-        out[3 * pixel] = np.int32(red + f32(0.5))
-        out[3 * pixel + 1] = np.int32(green + f32(0.5))
-        out[3 * pixel + 2] = np.int32(blue + f32(0.5))
+    result, width = np.empty(image.shape, np.uint8), image.shape[1]
+    planes, changed = np.empty((3, width), np.uint8), np.empty((3, width), np.uint8)
+    sixths = (turn - np.floor(turn)) * f32(6)
+    for y in range(len(image)):
+        split(planes, image[y].ravel())
+        _turn_row(changed, planes, sixths)
+        _merge(result[y].ravel(), changed[0], changed[1], changed[2])
     return result
 
 
 @compiled
 def permute_channels(image: np.ndarray, order: int) -> np.ndarray:
     result, values, out = blank_like(image)
-    for channel, source in enumerate((order // 9 % 3, order // 3 % 3, order % 3)):
-        from_channel, to_channel = values[source:], out[channel:]
-        for pixel in range(len(values) // 3):
-            to_channel[3 * pixel] = from_channel[3 * pixel]
+    planes = np.empty((3, len(values) // 3), np.uint8)
+    split(planes, values)
+    _merge(out, planes[order // 9 % 3], planes[order // 3 % 3], planes[order % 3])
     return result
 
 
@@ -157,7 +208,7 @@ def solarize(image: np.ndarray, threshold: np.float32) -> np.ndarray:
 def solarize_add(image: np.ndarray, amount: np.float32) -> np.ndarray:
     result, values, out = blank_like(image)
     for i in range(len(values)):
-        added = np.uint8(np.int32(clamp(f32(values[i]) + amount, 0, 255)))
+        added = np.uint8(_truncated(f32(values[i]) + amount))
         out[i] = added if values[i] < 128 else values[i]
     return result
 

@@ -5,20 +5,17 @@ Those steps work in place, on `H×W×C` views of the output, whichever order tha
 
 import numpy as np
 
-from dali_pipes.graph.programs.cpu_colours import clamp, compiled, f32
+from dali_pipes.graph.programs.cpu_colours import clamp, compiled, f32, split
 from dali_pipes.graph.programs.cpu_filters import copy_values
 
 
 @compiled
 def write_levels(out: np.ndarray, image: np.ndarray, planar: bool) -> None:
     """`out` is flat. `planar` writes one channel after the other."""
-    values, pixels = image.ravel(), image.shape[0] * image.shape[1]
-    if not planar or image.shape[2] == 1:
-        copy_values(out, values)
-        return
-    reds, greens, blues = out, out[pixels:], out[2 * pixels :]
-    for i in range(pixels):
-        reds[i], greens[i], blues[i] = values[3 * i], values[3 * i + 1], values[3 * i + 2]
+    if planar and image.shape[2] == 3:
+        split(out.reshape(3, len(out) // 3), image.ravel())
+    else:
+        copy_values(out, image.ravel())
 
 
 @compiled

@@ -174,19 +174,22 @@ __device__ inline Pixel enhance(Pixel base, Pixel pixel, float factor) {
   return pixel;
 }
 
+// A hue is a place on a circle that is six times as long as the pixel's chroma.
 __device__ inline Pixel turn_hue(Pixel pixel, float turn) {
   float red = pixel.channel[0], green = pixel.channel[1], blue = pixel.channel[2];
   float top = fmaxf(red, fmaxf(green, blue));
   float chroma = top - fminf(red, fminf(green, blue));
-  float arc = 4 * chroma + red - green;
-  if (green == top) arc = 2 * chroma + blue - red;
-  if (red == top) arc = green - blue;
-  float hue = arc / fmaxf(chroma, 1) + turn * 6;  // in sixths of the circle
-  hue -= 6 * floorf(hue * (1.0f / 6));
-  // Each channel lies below the brightest by a share that depends on the hue.
-  return rounded({{top - chroma * clamp(2 - fabsf(hue - 3), 0, 1),
-                   top - chroma * clamp(fabsf(hue - 2) - 1, 0, 1),
-                   top - chroma * clamp(fabsf(hue - 4) - 1, 0, 1)}});
+  float hue = 4 * chroma + red - green;
+  if (green == top) hue = 2 * chroma + blue - red;
+  if (red == top) hue = green - blue;
+  float sixths = (turn - floorf(turn)) * 6;
+  hue += floorf(sixths * chroma + 0.5f);
+  if (hue < 0) hue += 6 * chroma;
+  if (hue >= 6 * chroma) hue -= 6 * chroma;
+  // Each channel lies below the brightest by an amount that depends on the hue.
+  return {{top - clamp(2 * chroma - fabsf(hue - 3 * chroma), 0, chroma),
+           top - clamp(fabsf(hue - 2 * chroma) - chroma, 0, chroma),
+           top - clamp(fabsf(hue - 4 * chroma) - chroma, 0, chroma)}};
 }
 
 // An index that is not a constant would move the pixel out of the registers.
