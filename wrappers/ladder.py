@@ -1,6 +1,7 @@
 """The paths by which a GPU loader can make its batches, and stepping down from one that fails."""
 
 import gc
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -75,18 +76,24 @@ def gpu_work(config: Config) -> Iterator[None]:
         raise GpuFault(error) from error
 
 
-def path_after(config: Config, fault: GpuFault) -> str:
-    """The next path down that differs from the one that failed. Raises where none can help."""
-    lower = _lower_path(config)
-    if _RUINED_CONTEXT.search(str(fault)):
-        advice = f"If the loader caused it, restart with {VARIABLE}={lower}." if lower else ""
-        raise DaliPipesError(
-            f"A CUDA error has left this process unable to use the GPU. The loader met it on its "
-            f"path {config.path!r}, but any earlier kernel may be the cause. {advice}\n{fault}"
-        ) from fault.error
-    if lower is None:
-        raise fault.error
-    return lower
+def ruined_context(config: Config, error: BaseException) -> DaliPipesError | None:
+    """The error to raise in place of one after which this process cannot use the GPU.
+
+    It is logged at once too, because DALI may abort the process when it is closed.
+    """
+    is_users = isinstance(error, OptionError | StoreError)  # whose text quotes any file's name
+    if is_users or not (config.on_gpu and _RUINED_CONTEXT.search(str(error))):
+        return None
+    message = (
+        "A CUDA error has left this process unable to use the GPU. The loader met it on its path "
+        f"{config.path!r}, but any earlier kernel may be the cause."
+    )
+    if lower := lower_path(config):
+        message += f" If the loader caused it, restart with {VARIABLE}={lower}."
+    logging.getLogger("dali_pipes").error(message)
+    explained = DaliPipesError(f"{message}\n{error}")
+    explained.__cause__ = error
+    return explained
 
 
 def step_down_warning(failed: str, path: str, cause: str) -> str:
@@ -108,6 +115,7 @@ def free_torchs_cache() -> None:
 
 
 def out_of_memory(cause: str) -> OutOfGpuMemoryError:
+    """The error for a batch that has run out of memory twice."""
     return OutOfGpuMemoryError(
         "CUDA out of memory. The loader cannot make a batch, even with torch's cache emptied. "
         "Lower batch_size, prefetch or num_threads, convert with short_side, or decode on the CPU "
@@ -115,7 +123,8 @@ def out_of_memory(cause: str) -> OutOfGpuMemoryError:
     )
 
 
-def _lower_path(config: Config) -> str | None:
+def lower_path(config: Config) -> str | None:
+    """The next one down that differs from the one that runs, or None below the lowest."""
     pipelines = [config.pipeline, *config.pipeline.rasters.values()]
     if config.path == "kernel":
         return "operators"

@@ -471,7 +471,9 @@ class Loader:
 
     def _step_down(self, fault: ladder.GpuFault) -> None:
         failed = self.frozen_config
-        path = ladder.path_after(failed, fault)
+        path = ladder.lower_path(failed)
+        if path is None:
+            raise fault.error from fault.error.__cause__
         self.frozen_config = replace(failed, gpu_path=path)
         message = ladder.step_down_warning(failed.path, path, str(fault))
         self._stats.path = path

@@ -141,7 +141,7 @@ def _with_inner_runs(node: Node[ops.Op], fits: Predicate) -> Node[ops.Op]:
 
 def _program_of(nodes: Nodes) -> Node[ops.Op]:
     names = tuple(dict.fromkeys(name for node in nodes for name in node.transforms))
-    return Node(PixelProgram(nodes), f"{nodes[-1].name}.program", names, nodes[0].input)
+    return Node(PixelProgram(nodes), f"{nodes[-1].name}.pixels", names, nodes[0].input)
 
 
 def _needs_program(run: Nodes) -> bool:

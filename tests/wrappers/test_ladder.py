@@ -18,6 +18,7 @@ from dali_pipes.graph.decoding import ImageDecoder, MaskDecoder
 from dali_pipes.graph.programs.steps import Code
 from dali_pipes.graph.runner import Runner
 from dali_pipes.wrappers.runtime import devices, kernel
+from dali_pipes.wrappers.runtime.collator import Collator
 from tests.helpers import epoch, loader, rows_of, said
 from tests.recipes import JOINT, MIXING, RECIPES
 from tests.rehearsal import gpu_or_rehearsal, rehearse
@@ -187,6 +188,21 @@ def test_an_illegal_access_names_the_setting_that_starts_lower(run, monkeypatch,
     monkeypatch.setenv("DALI_PIPES_GPU_PATH", lower)
     stats, warnings = run()
     assert (stats.path, warnings) == (lower, [])
+
+
+def test_an_illegal_access_is_logged_wherever_the_thread_meets_it(run, monkeypatch, caplog):
+    """DALI runs ahead, so its fault may surface in the collator. Closing it may then abort."""
+    logged_before_closing, close = [], Runner.close
+
+    def closing(runner):
+        logged_before_closing.append("DALI_PIPES_GPU_PATH=operators" in caplog.text)
+        close(runner)
+
+    monkeypatch.setattr(Runner, "close", closing)
+    fail(monkeypatch, Collator, "batches", ILLEGAL, {1})
+    with pytest.raises(dp.DaliPipesError, match=f"DALI_PIPES_GPU_PATH=operators.\n{ILLEGAL}"):
+        run()
+    assert logged_before_closing == [True]
 
 
 def test_a_mistyped_path_is_refused(tiny, monkeypatch):

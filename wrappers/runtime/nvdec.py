@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.nn.functional import interpolate
 
-from dali_pipes.errors import warn
+from dali_pipes.errors import STEP_DOWN, warn
 from dali_pipes.fields import Size
 from dali_pipes.graph.video import VideoPipeline
 from dali_pipes.video import nvdec
@@ -89,8 +89,9 @@ class Nvdec:
             if is_out_of_memory(error):
                 raise
             warn(
-                f"NVDEC failed on the batch with {work[0][0].name}, so PyAV decodes {codec} on the "
-                f"CPU; video_decoder='cpu' asks for that. The cause: {error!s:.500}"
+                f"{STEP_DOWN} from NVDEC, which failed on the batch with {work[0][0].name}, so "
+                f"PyAV decodes {codec} on the CPU; video_decoder='cpu' asks for that. The cause: "
+                f"{error!s:.500}"
             )
             clips = []
         self.works[codec] = bool(clips)

@@ -18,7 +18,7 @@ from dali_pipes.sampling import Cursor, Sharding, Step, Steps
 from dali_pipes.store import bus_errors
 from dali_pipes.store.fetcher import gives_up
 from dali_pipes.wrappers.config import Config
-from dali_pipes.wrappers.ladder import gpu_work
+from dali_pipes.wrappers.ladder import gpu_work, ruined_context
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.collator import Collator, record_stream
 from dali_pipes.wrappers.runtime.pixels import pixels_from
@@ -134,9 +134,10 @@ class Prefetcher:
                     self.config.source.check_unchanged(every_file=True)
                     raise
             except BaseException as error:
+                explained = ruined_context(self.config, error)
                 with suppress(Exception):  # after a CUDA error, closing fails as well
                     self._release()  # an error ends a DALI pipeline for good
-                ready.put(error)
+                ready.put(explained or error)
             groups.close()
             if self._closing:
                 self._release()
