@@ -91,7 +91,7 @@ class Config:
     def compile(self, backend: Backend) -> CompiledPipeline:
         """Lower the transforms to operations, fuse them, and compile them for a back end."""
         decoder = ImageDecoder(self.source, self.channels, backend, use_nvdec=self.use_nvdec)
-        graph, targets = self.lowered, self.targets
+        graph, targets = self._lowered, self.targets
         for node in walk(graph.nodes) if targets.spatial else ():
             check_still(node, backend.device)
         mix = next((node.op for node in walk(graph.nodes) if isinstance(node.op, ops.Mix)), None)
@@ -106,7 +106,7 @@ class Config:
             branch = self._optimized(following(graph, kind, own.spec), own)
             reading = StoreReading(own, (), objects, crowd)
             rasters[kind.name] = CompiledPipeline(reading, branch, None, self.seed)
-        mosaic = any(isinstance(node.op, ops.Mosaic) for node in walk(graph.nodes))
+        mosaic = self.has(ops.Mosaic)
         masks = [replace(mask, widened=mosaic and mask.is_regions) for mask in targets.masks]
         reading = StoreReading(decoder, masks, targets.spatial, crowd)
         graph = self._optimized(with_partners(graph), decoder)
@@ -131,7 +131,7 @@ class Config:
 
     @cached_property
     def box_style(self) -> BoxStyle:
-        return replace(self.boxes, format=box_format_of(self.lowered, self.boxes.format))
+        return replace(self.boxes, format=box_format_of(self._lowered, self.boxes.format))
 
     @property
     def can_mix(self) -> bool:
@@ -141,15 +141,15 @@ class Config:
     @property
     def depends_on_batch(self) -> bool:
         """Whether a sample's pixels depend on the others in its batch."""
-        nodes = walk(self.lowered.nodes)
+        nodes = walk(self._lowered.nodes)
         return any(isinstance(node.op, ops.Mix) or node.output.sized_by_batch for node in nodes)
 
     def has(self, kind: type[ops.Op]) -> bool:
         """Whether the recipe has an operation of this kind."""
-        return any(isinstance(node.op, kind) for node in walk(self.lowered.nodes))
+        return any(isinstance(node.op, kind) for node in walk(self._lowered.nodes))
 
     @cached_property
-    def lowered(self) -> OpGraph:
+    def _lowered(self) -> OpGraph:
         """The recipe as operations, before any back end's passes."""
         decoder = ImageDecoder(self.source, self.channels, self._backend())
         if decoder.spec.dense and self.dtype == torch.uint8:
@@ -168,11 +168,16 @@ class Config:
         return self.num_threads or devices.default_threads(self.device)
 
     @property
+    def images_in_batch(self) -> int:
+        """Each frame of a clip counts as one."""
+        return self.batch_size * (self.clips.frames if self.clips else 1)
+
+    @property
     def dali_sizes(self) -> tuple[int, int, int | None]:
         """A DALI pipeline's batch size, threads and device. Its samples may be frames or packs."""
-        samples = self.batch_size * (self.clips.frames if self.clips else 1)
+        samples = self.threads if self.pipeline.packed else self.images_in_batch
         device_id = self.device.index if self.pipeline.backend.device == "gpu" else None
-        return self.threads if self.pipeline.packed else samples, self.threads, device_id
+        return samples, self.threads, device_id
 
     @property
     def group_size(self) -> int:

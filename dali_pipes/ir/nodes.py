@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -68,11 +69,11 @@ class OpGraph:
     trunk: tuple[Node[Op], ...]
     views: tuple[tuple[Node[Op], ...], ...] = ()
 
-    @property
+    @cached_property
     def trunk_output(self) -> ImageSpec:
         return output_of(self.trunk, self.input)
 
-    @property
+    @cached_property
     def outputs(self) -> list[ImageSpec]:
         return [output_of(view, self.trunk_output) for view in self.views or [()]]
 

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 import torch
 
-from dali_pipes.graph.programs import cuda, launches
+from dali_pipes.graph.programs import cuda, launches, steps
 from dali_pipes.graph.programs.steps import Code
+from dali_pipes.ir import ops
 from dali_pipes.wrappers.runtime import kernel
 from tests.helpers import REPO, python
 from tests.kernel import host, oracle
@@ -28,6 +29,12 @@ def test_python_and_the_kernel_agree_on_the_codes_and_the_argument():
     listed = re.search(r"enum Code \{(.*?)\}", host.KERNEL.read_text(), re.S)[1]
     assert list(enumerate(re.findall(r"\w+", listed))) == [(code, code.name) for code in Code]
     assert host.library().argument_size() == ctypes.sizeof(launches.Launch)
+
+
+@pytest.mark.parametrize("values", [1, 2**20 - 1, 2**20, 3 * 2**20 + 1])
+def test_the_noise_is_long_enough_for_the_last_start_that_a_transform_draws(values):
+    """The kernel checks no index into it."""
+    assert steps.noise_length(values) >= ops.NOISE_STARTS - 1 + values
 
 
 def test_the_cases_have_every_code():

@@ -20,7 +20,7 @@ from dali_pipes.fields import Size
 from dali_pipes.graph.backends import kernels
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.backends.cpu import CpuBackend
-from dali_pipes.graph.backends.kernels import SHARED, Kernel, KernelInputs
+from dali_pipes.graph.backends.kernels import SHARED, TRUNCATE, Kernel, KernelInputs
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.programs.stages import KernelStage
 from dali_pipes.graph.stage import Stage
@@ -29,8 +29,6 @@ from dali_pipes.ir import Node, OpGraph, PixelProgram, fuse, ops, with_last_prog
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _STAGES = DALI_STAGES | {PixelProgram: KernelStage}
-#: DALI rounds to the nearest level. With this added, it truncates as Pillow does.
-_TRUNCATE = -0.499
 #: The hue circle has six sectors, each of this many steps.
 _SECTOR = 255
 #: The most bytes of decoded pixels for which a hardware decoder is asked to prepare.
@@ -44,14 +42,14 @@ def _saturation_inputs(values: np.ndarray, sizes: np.ndarray) -> KernelInputs:
 
 
 def _saturation(images: DataNode, inputs: Inputs) -> DataNode:
-    return fn.coord_transform(images, M=inputs["matrix"], T=[_TRUNCATE] * 3, dtype=types.UINT8)
+    return fn.coord_transform(images, M=inputs["matrix"], T=[TRUNCATE] * 3, dtype=types.UINT8)
 
 
 def _contrast(images: DataNode, inputs: Inputs) -> DataNode:
     mean = fn.reductions.mean(kernels.gray(images, inputs.channels), dtype=types.FLOAT)
     level = fn.cast(mean, dtype=types.INT16)
     spread = (images - level) * inputs.on_device("value")
-    return fn.cast(spread + (level + _TRUNCATE), dtype=types.UINT8)
+    return fn.cast(spread + (level + TRUNCATE), dtype=types.UINT8)
 
 
 def _hue_inputs(values: np.ndarray, sizes: np.ndarray) -> KernelInputs:

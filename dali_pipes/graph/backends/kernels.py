@@ -14,6 +14,8 @@ from dali_pipes.graph.builder import Inputs
 
 KernelInputs = dict[str, np.ndarray]
 
+#: DALI rounds to the nearest level. With this added, it truncates as Pillow does.
+TRUNCATE = -0.499
 _WHITE = types.Constant(255, types.UINT8)
 #: Floats from 2**23 up hold whole numbers only. Adding this one therefore rounds, and leaves the
 #: result in the low bits.
@@ -85,7 +87,7 @@ def value_as(dtype: Any) -> Callable[[np.ndarray, np.ndarray], KernelInputs]:
 
 
 def _brightness(images: DataNode, inputs: Inputs) -> DataNode:
-    truncate = -0.499 / 255  # as Pillow does
+    truncate = TRUNCATE / 255
     return fn.brightness_contrast(images, brightness=inputs["value"], brightness_shift=truncate)
 
 

@@ -61,7 +61,7 @@ FIRST_WITH_NEIGHBOURS = Code.FLIP
 FIRST_WITH_HISTOGRAM = Code.CONTRAST
 #: The least length of a step's row. Only blurs make it longer.
 STEP_SIZE = 10
-#: An image's noise is a stretch of one fixed sequence, and starts at one of this many places.
+#: `ops.NOISE_STARTS`. It is repeated, so that the kernel can be run where only torch is installed.
 _NOISE_STARTS = 1 << 20
 
 

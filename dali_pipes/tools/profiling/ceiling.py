@@ -43,7 +43,7 @@ def host_costs(config: Config, groups: Iterator[list[Step]], rounds: int) -> Hos
     backend = GpuBackend(device="cpu", uses_kernel=config.gpu_path == "kernel")
     compiled = config.compile(backend)
     timed = list(itertools.islice(groups, _WARM_UP + rounds))
-    size = config.batch_size * (config.clips.frames if config.clips else 1)
+    size = config.images_in_batch
     return HostCosts(
         statistics.median(_python_seconds(compiled, size, timed)[_WARM_UP:]),
         statistics.median(_executor_seconds(compiled, size, timed)[_WARM_UP:]),
