@@ -30,7 +30,7 @@ from dali_pipes.errors import (
     without_pillow_warnings,
 )
 from dali_pipes.store import Store
-from dali_pipes.store.manifest import Origin
+from dali_pipes.store.manifest import REVISION, Origin
 from dali_pipes.store.remote import Remote, is_url
 
 AnyPath = str | os.PathLike[str]
@@ -112,32 +112,43 @@ def convert(
     try:
         name, found = _find(source, _absolute(root), split, download, kinds, options)
         found = replace(found, read=partial(_checked_contents, name, found.read, kinds))
-        chosen = {"short_side": settings.short_side, "encoding": encoding, **found.reuse_key}
-        chosen |= {"quality": settings.quality} if settings.quality else {}
-        chosen |= {"alpha": alpha} if alpha else {}
-        chosen |= {"fields": kinds} if kinds else {}
-        all_columns = found.files is None and found.columns is not None
-        origin = Origin(
-            name,
-            found.split,
-            str(found.root or ""),
-            fingerprint(found),
-            found.label_column,
-            all_columns,
-            excerpt(found.files or ()),
-            found.revision,
-        )
-        conversion = Conversion(found, origin, json.loads(json.dumps(chosen)), job, overwrite)
+        common: dict[str, Any] = {"short_side": settings.short_side, "encoding": encoding}
+        common |= {"quality": settings.quality} if settings.quality else {}
+        common |= {"alpha": alpha} if alpha else {}
+        common |= {"fields": kinds} if kinds else {}
+        place = Remote(str(out), storage_options) if is_url(out) else _absolute(out)
         with without_pillow_warnings():
-            if is_url(out):
-                return conversion.at_url(Remote(str(out), storage_options))
-            return conversion.in_folder(_absolute(out))
+            conversion = _conversion(name, found, common, job, overwrite)
+            if found.earlier and not (overwrite or conversion.is_done_at(place)):
+                as_it_was = replace(found.earlier.source, classes={})
+                earlier = _conversion(name, as_it_was, common, job, False)
+                if store := earlier.earlier_store(place, found.earlier.fault):
+                    return store
+            return conversion.at(place)
     except OSError as error:
         where = error.filename or out or cache_folder()
         raise SourceError(
             f"Conversion stopped at {where}: {error.strerror or error}. Once that is mended, the "
             "same command goes on from any finished shards."
         ) from error
+
+
+def _conversion(
+    name: str, found: Source, options: dict[str, Any], job: writer.Job, overwrite: bool
+) -> Conversion:
+    all_columns = found.files is None and found.columns is not None
+    origin = Origin(
+        name,
+        found.split,
+        str(found.root or ""),
+        fingerprint(found),
+        found.label_column,
+        all_columns,
+        excerpt(found.files or ()),
+        REVISION,
+    )
+    options = json.loads(json.dumps({**options, **found.reuse_key}))
+    return Conversion(found, origin, options, job, overwrite)
 
 
 def _find(

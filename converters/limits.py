@@ -1,5 +1,8 @@
 """Limits on input. They lie well above what real datasets need."""
 
+import os
+import stat
+
 from dali_pipes.errors import SourceError
 
 #: The most pixels in one image. Pillow's own default limit lies just above.
@@ -15,3 +18,16 @@ TABLE_BYTES = 4 << 30
 def check_size(name: object, size: int, most: int | None = None) -> None:
     if size > (most := most or BYTES):
         raise SourceError(f"{name} has {size:,} bytes, more than the limit of {most:,}")
+
+
+def check_pixels(height: int, width: int) -> None:
+    if height * width > PIXELS:
+        raise SourceError(f"it has {width:,} × {height:,} pixels, over the limit of {PIXELS:,}")
+
+
+def file_size(path: str | os.PathLike[str], name: object) -> int:
+    """It refuses a pipe or a device, which could be read for ever."""
+    status = os.stat(path)
+    if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
+        raise SourceError(f"{name} is a pipe or a device, not a file")
+    return status.st_size

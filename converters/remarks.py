@@ -1,8 +1,12 @@
-"""What a conversion leaves out or has doubts about, gathered for the warnings at its end."""
+"""What a conversion leaves out or has doubts about, gathered for the warnings at its end.
+
+A remark is a string. Readers make them for whatever they did not consume (`unread`), for values
+that look wrong (`fields.doubts`), and for what all samples must agree on (`claim`).
+"""
 
 import os
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -28,6 +32,47 @@ _DOUBTS = {
     "outside box": _Doubt(f"Boxes lie outside their images; {_NOT_XYXY}", "box", 0.05),
     "normalized box": _Doubt(f"Boxes look normalized to [0, 1]; {_NOT_XYXY}", "box", 0.3),
     "rotated box": _Doubt("Rotated boxes are stored as the upright boxes around them"),
+    "outside point": _Doubt(
+        "Keypoints lie outside their images; check their units, and how missing ones are marked",
+        "point",
+        0.2,
+    ),
+    "corner point": _Doubt(
+        "Keypoints lie at exactly (0, 0), and count as annotated. If they are missing, write -1 -1"
+    ),
+    "empty mask": _Doubt(
+        "Objects have a box, but their segmentation or polygon covers no pixel, so their masks are "
+        "empty"
+    ),
+    "misplaced mask": _Doubt(
+        "Instance masks do not fit their boxes; check the format and the units of both",
+        "instance mask",
+        0.3,
+    ),
+    "blurred mask": _Doubt(
+        "Masks have blurred edges, as resizing or JPEG leaves them, and each value there passes "
+        "for a class; resize masks with the nearest filter",
+        "mask with ids",
+        0.3,
+    ),
+    "unnamed ids": _Doubt(
+        "Masks hold ids beyond their list of classes; check that list, or say what the values mean "
+        "with mask_map="
+    ),
+    "merged masks": _Doubt(
+        "Images have several mask files, which are merged by their largest id; mask_suffix= "
+        "chooses one"
+    ),
+    "odd flow": _Doubt(
+        "Flow is unsigned, or mostly larger than its image, so it looks encoded. It must be in "
+        "pixels, or KITTI's 16-bit PNG with x, y and a valid flag",
+        "flow",
+        0.5,
+    ),
+    "unsteady item": _Doubt(
+        "The dataset gave another item when it was read again, so it seems to draw random numbers. "
+        "The store keeps one draw for all epochs; move augmentation to the Loader's transforms"
+    ),
     "rescaled": _Doubt(
         "Images have another size than their annotations state, which were scaled to fit. If only "
         "the stated size is wrong, pass check_sizes=False"
@@ -56,6 +101,26 @@ _DOUBTS = {
     "ends early": _Doubt("Videos end before their listed end times, and are kept as they are"),
     "repeated key": _Doubt("Keys stand more than once in a shard, and are a sample each time"),
 }
+#: What to say where samples make different claims, by their topic.
+_CONFLICTS = {
+    "palette": "Masks have different palettes, but their indices are taken as the ids. If the "
+    "colours are the classes, convert as 'mask-folder' with mask_map={(255, 0, 0): 1} or the like",
+}
+#: Stands between the parts of a claim. Remarks quote users' text, so no other has it.
+_CLAIM = "\0"
+#: Beyond this many different remarks, new claims are not kept.
+_MOST_REMARKS = 10_000
+
+
+def unread(record: Mapping[str, Any], read: Collection[str], owner: str) -> list[str]:
+    """A remark for each key of a record that holds something, but is not among those `read`."""
+    keys = (key for key, value in record.items() if key not in read and value and value != "0")
+    return [f"each {owner}'s {key!r}" for key in keys]
+
+
+def claim(topic: str, subject: str, value: object) -> str:
+    """A remark that says what something is in one sample. No other sample may say otherwise."""
+    return _CLAIM.join([topic, subject, str(value)])
 
 
 class Tally(msgspec.Struct):
@@ -66,6 +131,8 @@ class Tally(msgspec.Struct):
 
     def add(self, name: str, remarks: Iterable[str]) -> None:
         for remark in remarks:
+            if len(self.counts) >= _MOST_REMARKS and _CLAIM in remark:
+                continue
             self.counts[remark] = self.counts.get(remark, 0) + 1
             examples = self.examples.setdefault(remark, [])
             if len(examples) < _EXAMPLES and name not in examples:
@@ -84,11 +151,24 @@ def report(*tallies: Tally) -> None:
     """One warning for everything that is left out, and one for each doubt."""
     totals, left_out = {doubt.among for doubt in _DOUBTS.values()}, []
     for tally in tallies:
+        _warn_of_conflicts(tally)
         for remark, count in tally.counts.items():
             doubt, such_as = _DOUBTS.get(remark), f"such as {listing(tally.examples[remark])}"
-            if doubt is None and remark not in totals:
+            if doubt is None and remark not in totals and _CLAIM not in remark:
                 left_out.append(f"{remark} ({count:,}, {such_as})")
             elif doubt and count >= doubt.share * (total := tally.counts.get(doubt.among, 0)):
                 warn(f"{doubt.text} ({count:,}{f' of {total:,}' * bool(total)}, {such_as}).")
     if left_out:
         warn(f"Left out of the store: {listing(left_out, 30)}.")
+
+
+def _warn_of_conflicts(tally: Tally) -> None:
+    firsts: dict[tuple[str, str], str] = {}
+    conflicts: dict[str, str] = {}
+    for remark in (remark for remark in tally.counts if _CLAIM in remark):
+        topic, subject, value = remark.split(_CLAIM)
+        own = f"{value} for {tally.examples[remark][0]}"
+        if (first := firsts.setdefault((topic, subject), own)) != own:
+            conflicts.setdefault(topic, f"{subject} is {first}, but {own}")
+    for topic, example in conflicts.items():
+        warn(f"{_CONFLICTS[topic]} ({example}).")

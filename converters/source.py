@@ -50,9 +50,9 @@ class Span(NamedTuple):
     length: int = -1
 
     def read(self) -> bytes:
+        if self.length < 0:
+            limits.check_size("it", limits.file_size(self.path, "it"))
         with open(self.path, "rb") as file:
-            if self.length < 0:
-                limits.check_size("it", os.fstat(file.fileno()).st_size)
             file.seek(self.offset)
             return file.read(self.length)
 
@@ -124,6 +124,8 @@ class VideoInput(NamedTuple):
     end: float = math.inf
     frames: Sequence[str] = ()
     fps: float = 0
+    #: Set where `start` and `end` count frames in place of seconds.
+    counts_frames: bool = False
 
     @property
     def files(self) -> list[str]:
@@ -177,5 +179,14 @@ class Source:
     classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     #: Why the source would be misread. A store that already exists is reused with this warning.
     objection: str | None = None
-    #: See `Origin.revision`.
-    revision: int = 0
+    #: Set where released versions read this source wrongly.
+    earlier: "Earlier | None" = None
+
+
+class Earlier(NamedTuple):
+    """How released versions converted a source. Their store is reused, with a warning."""
+
+    #: Ends the sentence "An earlier version ...".
+    fault: str
+    #: The `files` and the `reuse_key` that they had.
+    source: Source

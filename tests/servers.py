@@ -23,6 +23,10 @@ class FaultyServer(SlowServer):
         request.close_connection = True
         if isinstance(fault, int):
             return request.send_error(fault)
+        if fault == "busy":
+            request.send_response(429)
+            request.send_header("Retry-After", "60")
+            return request.end_headers()
         if fault == "no ranges":
             del request.headers["Range"]
             return super().answer(request, file, 0, request.size)

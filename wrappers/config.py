@@ -21,7 +21,7 @@ from dali_pipes.sampling import Clips, Parts, Schedule, Sharding
 from dali_pipes.store import DataSource
 from dali_pipes.store.stream import StreamReader
 from dali_pipes.transforms.base import Transform
-from dali_pipes.transforms.fitting import box_format_of, check_targets
+from dali_pipes.transforms.fitting import box_format_of, check_targets, warn_of_unpaired_flips
 from dali_pipes.transforms.lowering import lower
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.boxes import BoxStyle
@@ -103,7 +103,7 @@ class Config:
             crowd = f"{objects[0].stem}.iscrowd"
         for kind in targets.rasters:
             own = ImageDecoder(self.source, self.channels, backend, kind)
-            branch = self._optimized(following(graph, kind, own.spec), own)
+            branch = self._optimized(following(graph, kind, own.spec, targets.ignore_index), own)
             reading = StoreReading(own, (), objects, crowd)
             rasters[kind.name] = CompiledPipeline(reading, branch, None, self.seed)
         mosaic = self.has(ops.Mosaic)
@@ -124,6 +124,11 @@ class Config:
         if self.gpu_path == "kernel" and not self.pipeline.kernel_stages:
             return "operators"
         return self.gpu_path
+
+    @property
+    def epochs_differ(self) -> bool:
+        """False for evaluation, whose passes are meant to be alike."""
+        return bool(self.train or self.schedule.state()["shuffle"])
 
     @property
     def clips(self) -> Clips | None:
@@ -147,6 +152,10 @@ class Config:
     def has(self, kind: type[ops.Op]) -> bool:
         """Whether the recipe has an operation of this kind."""
         return any(isinstance(node.op, kind) for node in walk(self._lowered.nodes))
+
+    def warn_of_doubts(self) -> None:
+        """For a recipe that runs, but may make targets wrong."""
+        warn_of_unpaired_flips(self._lowered, self.targets.spatial)
 
     @cached_property
     def _lowered(self) -> OpGraph:

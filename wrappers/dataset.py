@@ -16,6 +16,7 @@ from dali_pipes.fields.rasters import dense_values
 from dali_pipes.graph.decoding import OnesDecoder
 from dali_pipes.sampling import BatchRng, Clips
 from dali_pipes.store import CHANNELS, Store, as_store, bus_errors, row_in
+from dali_pipes.store.reader import naming_damage
 from dali_pipes.store.videos import clip_places, coded_clip
 from dali_pipes.video.tracks import need_pyav
 from dali_pipes.wrappers.runtime.target_reader import TargetReader
@@ -97,13 +98,14 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         rows, frames = self._located(index)
         self._source.check_unchanged()
         try:
-            if frames is not None:
-                image = self._video(rows[0], frames[0])
-            else:
-                image = (
-                    self._bytes(rows) if self._load_bytes else self._delivered(self._image(rows))
-                )
-            target = self._target(rows, frames)
+            with naming_damage(self.store.readers):
+                if frames is not None:
+                    image = self._video(rows[0], frames[0])
+                elif self._load_bytes:
+                    image = self._bytes(rows)
+                else:
+                    image = self._delivered(self._image(rows))
+                target = self._target(rows, frames)
         finally:
             if bus_errors.cut:
                 self._source.check_unchanged()

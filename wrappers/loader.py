@@ -29,6 +29,7 @@ from dali_pipes.sampling import (
 )
 from dali_pipes.sampling.schedule import check_position
 from dali_pipes.store import CHANNELS, DataSource, Store, as_store
+from dali_pipes.store.reader import naming_damage
 from dali_pipes.store.stream import StreamReader
 from dali_pipes.store.views import checked_rows
 from dali_pipes.transforms.base import Transform
@@ -36,7 +37,7 @@ from dali_pipes.transforms.compat.from_torchvision import translated
 from dali_pipes.transforms.windows import tiling_of
 from dali_pipes.video.tracks import need_pyav
 from dali_pipes.wrappers import ladder
-from dali_pipes.wrappers.agreement import check_agreement, loader_name
+from dali_pipes.wrappers.agreement import Agreement
 from dali_pipes.wrappers.attributes import NoEffectError, RankSampler, dataset_of
 from dali_pipes.wrappers.config import GRAPH_TYPES, Config
 from dali_pipes.wrappers.passes import Passes
@@ -48,6 +49,9 @@ from dali_pipes.wrappers.runtime.targets import Targets, output_places
 from dali_pipes.wrappers.runtime.timeline import Timeline
 from dali_pipes.wrappers.samplers import schedule_for
 from dali_pipes.wrappers.stats import Stats
+
+#: So many looks in a row at an epoch's first batch are more likely a training loop.
+_MANY_LOOKS = 4
 
 
 class Loader:
@@ -258,8 +262,8 @@ class Loader:
         self._progress, self._stats, self._timeline = Progress(), Stats(), Timeline()
         self._closed = False
         self._passes = Passes()
-        #: Set until the first pass has compared the settings with the other ranks'.
-        self._name: str | None = loader_name()
+        #: None in a copy, which has no twin on the other ranks.
+        self._agreement: Agreement | None = Agreement()
         self._prefetcher: Prefetcher | None = None
         self._compile(recipe)
 
@@ -353,7 +357,8 @@ class Loader:
         """Name the next pass's epoch.
 
         Args:
-            epoch: From 0 on. A position that was restored within this epoch is kept.
+            epoch: From 0 on. A position that was restored within this epoch is kept, and one at
+                its end leaves the pass empty.
         """
         self._progress.set_epoch(epoch)
 
@@ -381,7 +386,7 @@ class Loader:
         Args:
             state: What `state_dict` gave, on a loader with the same store, seed and order.
         """
-        restored, schedule = Progress(), self.frozen_config.schedule
+        restored, schedule = copy.copy(self._progress), self.frozen_config.schedule
         restored.restore(state, self.frozen_config.state)
         if isinstance(schedule, ShuffleSchedule):  # a sampler's epoch is known once it begins
             check_position(schedule, restored.upcoming.position)
@@ -408,14 +413,16 @@ class Loader:
             "_prefetcher": None,
             "_finalizer": None,
             "_passes": Passes(),
-            "_name": None,
+            "_agreement": None,
         }
 
     def _compile(self, recipe: Sequence[Transform]) -> None:
         config = replace(self.frozen_config, transforms=recipe)
         pipeline = config.pipeline  # compiled now, so that a bad recipe is refused now
         if self._checks_sizes:
-            pipeline.check_sizes(self._indices)
+            with naming_damage(self._store.readers):
+                pipeline.check_sizes(self._indices)
+        config.warn_of_doubts()
         if pipeline.backend.device == "gpu" and config.has(ops.Displace):
             devices.need_npp()
         self.frozen_config = config
@@ -424,23 +431,34 @@ class Loader:
     def _batches(self) -> Iterator[Any]:
         progress, stats, asked = self._progress, self._stats, time.perf_counter()
         config, sharding = self.frozen_config, self.frozen_config.sharding()
-        if self._name:
-            check_agreement(self._name, config)
-            self._name = None
         config.source.check_unchanged(every_file=True)
+        has_ended = progress.has_ended
         steps, (epoch, position) = config.schedule.begin(progress.upcoming)
         check_position(steps, position)
         count, largest = steps.count(sharding, position), steps.largest(sharding)
+        # In evaluation the first rank may have one step more than this one.
+        most = steps.count(replace(sharding, rank=0), position)
+        if has_ended:
+            count = most = 0
+        if self._agreement:
+            self._agreement.begin(config, Cursor(epoch, position), most)
+        progress.begin()
+        if progress.looks == _MANY_LOOKS and config.epochs_differ:
+            warn(
+                f"This loader has begun with the same batch {_MANY_LOOKS} times, since a look at "
+                "one batch uses up no epoch. To train on next(iter(loader)), keep one iterator, or "
+                "call set_epoch before each."
+            )
         with self._passes.open(epoch, config) as this:
             for taken in range(1, count + 1):
                 self._check_open()
                 this.advance(last=taken == count)
-                with self._timeline.span("waiting for data"):
+                if self._agreement:
+                    self._agreement.check(config, is_last_step=taken == count)
+                with self._timeline.span("waiting for data"), naming_damage(self._store.readers):
                     step, batch = self._take(steps, sharding, Cursor(epoch, position), largest)
                 position = step.stop
-                progress.delivered = (
-                    Cursor(epoch + 1) if taken == count else Cursor(epoch, position)
-                )
+                progress.delivered = Cursor(epoch + 1) if taken == most else Cursor(epoch, position)
                 if taken == 2:  # taking one batch, as `next(iter(loader))` does, uses up no epoch
                     progress.finish(epoch)
                 given = time.perf_counter()
@@ -448,6 +466,8 @@ class Loader:
                 yield batch
                 asked = time.perf_counter()
                 stats.seconds += asked - given
+        if self._agreement:
+            self._agreement.check(config)
         progress.finish(epoch)
         progress.delivered = progress.upcoming
 

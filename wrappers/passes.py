@@ -37,8 +37,8 @@ class Passes:
     @contextmanager
     def open(self, epoch: int, config: Config) -> Iterator[Pass]:
         with ExitStack() as ending:
-            varies = config.train or config.schedule.state()["shuffle"]
-            this = Pass(self._open, epoch if varies else None, _tell_accelerate(config, ending))
+            accelerate = _tell_accelerate(config, ending)
+            this = Pass(self._open, epoch if config.epochs_differ else None, accelerate)
             self._open.append(this)
             ending.callback(self._open.remove, this)
             yield this

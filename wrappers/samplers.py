@@ -1,9 +1,8 @@
 """Choosing a loader's schedule, and the two that take their order from torch's samplers."""
 
 import copy
-import random
 from collections.abc import Iterable, Iterator, Sized
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +26,7 @@ from dali_pipes.sampling.rng import digest
 from dali_pipes.sampling.schedule import digest_of
 from dali_pipes.store import DataSource
 from dali_pipes.store.views import checked_rows
+from dali_pipes.wrappers import generators
 
 
 def schedule_for(
@@ -196,23 +196,10 @@ class BatchSamplerSchedule(SamplerSchedule):
         return [self.sampler, getattr(self.sampler, "sampler", None)]
 
 
-@contextmanager
-def _seeded(samplers: list[Any], seed: int, epoch: int) -> Iterator[None]:
-    """Make a sampler's draws a function of the epoch, the same on all ranks and after a restart.
-
-    Every generator that it might use is seeded for the moment, and then put back as it was.
-    """
-    key = digest("sampler", seed, epoch)
-    seeds = {torch.default_generator: key}
+def _seeded(samplers: list[Any], seed: int, epoch: int) -> AbstractContextManager[None]:
+    """Make a sampler's draws a function of the epoch, the same on all ranks and after a restart."""
+    seeds = {}
     for own in (getattr(one, "generator", None) for one in samplers):
         if isinstance(own, torch.Generator) and own is not torch.default_generator:
             seeds[own] = digest(own.initial_seed(), epoch) if epoch else own.initial_seed()
-    with ExitStack() as restore:
-        for generator, value in seeds.items():
-            restore.callback(generator.set_state, generator.get_state())
-            generator.manual_seed(value)
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state())
-        random.seed(key)
-        np.random.seed(key % 2**32)
-        yield
+    return generators.seeded(digest("sampler", seed, epoch), seeds)

@@ -4,13 +4,17 @@ import itertools
 import math
 from typing import Any
 
+import torch
+
 from dali_pipes.errors import DaliPipesError, OptionError
 from dali_pipes.sampling import Cursor
 from dali_pipes.wrappers.loader import Loader, copy_of
 from dali_pipes.wrappers.runtime.timeline import Timeline
+from dali_pipes.wrappers.runtime.transfer import map_tensors
 
 try:
     import transformers
+    from accelerate.utils import gather_object
 except ModuleNotFoundError as error:
     raise DaliPipesError("Trainer needs transformers: install the extra 'trainer'.") from error
 if not hasattr(transformers.Trainer, "get_resumed_dataloader"):
@@ -18,6 +22,38 @@ if not hasattr(transformers.Trainer, "get_resumed_dataloader"):
         f"transformers {transformers.__version__} cannot resume a Loader; upgrade it, as the extra "
         "'trainer' does."
     )
+
+
+class _ListedLabels:
+    """Labels that are a list with a dict for each sample, as objects are.
+
+    `transformers` gathers, joins and cuts labels along the first axis of each tensor in them, which
+    would mix up the samples' objects. So it gets each sample's number in their place.
+    """
+
+    def __init__(self) -> None:
+        self._samples: list[Any] = []
+        #: Where they stand in a tuple of labels. None stands for the labels as a whole.
+        self._places: set[int | None] = set()
+
+    def numbered(self, labels: Any, device: Any, rank: int, place: int | None = None) -> Any:
+        if isinstance(labels, tuple):
+            return tuple(self.numbered(part, device, rank, at) for at, part in enumerate(labels))
+        if not (isinstance(labels, list) and isinstance(labels[0], dict)):
+            return labels
+        first = len(self._samples) + rank * len(labels)
+        self._samples += gather_object(map_tensors(labels, lambda own: own.cpu().numpy()))
+        self._places.add(place)
+        return torch.arange(first, first + len(labels), device=device)
+
+    def restored(self, labels: Any, place: int | None = None) -> Any:
+        if isinstance(labels, tuple):
+            return tuple(self.restored(part, at) for at, part in enumerate(labels))
+        if isinstance(labels, list):  # of batches
+            return [self.restored(batch, place) for batch in labels]
+        if labels is None or place not in self._places:
+            return labels
+        return [self._samples[number] for number in labels.tolist()]
 
 
 class Trainer(transformers.Trainer):
@@ -31,6 +67,9 @@ class Trainer(transformers.Trainer):
         >>> train = dp.Loader(store, 32, train=True, transforms=recipe, output=output)
         >>> dp.Trainer(model, arguments, train_dataset=train).train()
     """
+
+    compute_metrics: Any
+    _listed: _ListedLabels | None = None
 
     def get_train_dataloader(self) -> Any:
         loader: Any = self.train_dataset
@@ -61,6 +100,30 @@ class Trainer(transformers.Trainer):
         if not isinstance(test_dataset, Loader):
             return super().get_test_dataloader(test_dataset)
         return self._gatherable(test_dataset)
+
+    def evaluation_loop(self, dataloader: Any, *arguments: Any, **options: Any) -> Any:
+        if not isinstance(dataloader, Loader):
+            return super().evaluation_loop(dataloader, *arguments, **options)
+        listed = self._listed = _ListedLabels()
+        own = self.compute_metrics
+
+        def compute_metrics(prediction: Any, **more: Any) -> Any:
+            labels = prediction.label_ids = listed.restored(prediction.label_ids)
+            prediction.elements = (prediction.predictions, labels, *prediction.elements[2:])
+            return own(prediction, **more)
+
+        self.compute_metrics = compute_metrics if own else None
+        try:
+            output = super().evaluation_loop(dataloader, *arguments, **options)
+        finally:
+            self.compute_metrics, self._listed = own, None
+        return output._replace(label_ids=listed.restored(output.label_ids))
+
+    def prediction_step(self, *arguments: Any, **options: Any) -> Any:
+        loss, logits, labels = super().prediction_step(*arguments, **options)
+        if self._listed is not None:
+            labels = self._listed.numbered(labels, self.args.device, self.args.process_index)
+        return loss, logits, labels
 
     def _gatherable(self, loader: Loader) -> Loader:
         """A copy whose batches all ranks can gather, in the store's order."""

@@ -12,14 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dali_pipes.converters.adapters import torchvision_sets, unwrap
+from dali_pipes.converters.adapters.digests import digest
 from dali_pipes.converters.adapters.pictures import picture
 from dali_pipes.converters.adapters.targets import PlainTargets, has_content
 from dali_pipes.converters.adapters.torchvision_sets import ADAPTERS, ARRAYS, Adapter, ancestor
 from dali_pipes.converters.columns import LOOK_AHEAD
+from dali_pipes.converters.remarks import Tally
 from dali_pipes.converters.source import Block, Contents, MaybeFile, Sample, Source, Span
 from dali_pipes.converters.writing.field_files import size_of
 from dali_pipes.errors import OptionError, SourceError, one_of
 from dali_pipes.fields import Field, as_array, describe, kind_of
+
+#: So many items miss a flip that half of them get only once in 65,536 conversions.
+_READ_TWICE = 16
 
 
 class _Item(NamedTuple):
@@ -54,12 +59,15 @@ def from_object(
     if classes is None:
         classes = (adapter and adapter.classes) or getattr(first, "classes", None)
     names = tuple(map(_class_name, classes)) if isinstance(classes, Iterable) else ()
-    root = getattr(first, "root", None) if adapter else None
+    root = getattr(getattr(first, "reader", first), "root", None) if adapter else None
     root = Path(os.path.abspath(root)) if root is not None else None
     dense = "image" in kinds
-    items = (
-        item for part, rows in parts for item in _items(part, rows, adapters[id(part)], root, dense)
-    )
+    remarks = Tally()
+
+    def items_of(part: Any, rows: Sequence[int] | None) -> Iterator[_Item]:
+        return _items(part, rows, adapters[id(part)], root, dense)
+
+    items = _read_twice(parts, items_of, remarks)
 
     files = None
     if parts and all(_is_plain_folder(part, adapters[id(part)]) for part, _ in parts):
@@ -76,6 +84,7 @@ def from_object(
             length=sum(counts) if len(counts) == len(parts) else None,
             mode="L" if unwrap.is_a(first, "MNIST") else "RGB",
             exif=exif or "unsure",
+            remarks=remarks,
             alpha="drop" if adapter and adapter.target else "white",
         )
 
@@ -128,11 +137,12 @@ def _items(
 
     def file_of(row: int) -> tuple[str, Span | None]:
         try:
-            path = os.path.abspath(adapter.path(row)) if adapter else None
+            path = adapter.path(row) if adapter else None
         except (LookupError, TypeError):  # a subclass with rows of its own
             path = None
         if path is None:
             return f"{type(dataset).__name__}#{row}", None
+        path = os.path.abspath(path)
         return path.removeprefix(f"{root}/"), Span(path)
 
     if adapter and adapter.target:
@@ -154,6 +164,30 @@ def _items(
         else:
             own = file is None or isinstance(image, bytes | Exception)
             yield _Item(name, image if own else MaybeFile(image, file), item[1], row, adapter)
+
+
+def _read_twice(
+    parts: list[tuple[Any, Any]], items_of: Callable[[Any, Any], Iterator[_Item]], remarks: Tally
+) -> Iterator[_Item]:
+    """All items. A few are read again, last, so that a dataset's random numbers stay the same."""
+    firsts: list[tuple[Any, int, bytes]] = []
+    for part, rows in parts:
+        may_vary = rows is not None and not _is_known(part)
+        for item in items_of(part, rows):
+            if may_vary and len(firsts) < _READ_TWICE:
+                firsts.append((part, item.row, digest((item.image, item.target))))
+            yield item
+    for part, row, first in firsts:
+        (item,) = items_of(part, [row])
+        if digest((item.image, item.target)) != first:
+            remarks.add(item.name, ["unsteady item"])
+
+
+def _is_known(dataset: Any) -> bool:
+    """Whether its items come from code that draws no random numbers."""
+    cls = ancestor(dataset, {**ADAPTERS, **ARRAYS})
+    is_stock = cls is not None and torchvision_sets.is_stock(dataset, cls)
+    return is_stock or type(dataset) in (list, tuple)
 
 
 def _contents(

@@ -213,7 +213,10 @@ def _field_of(
                 )
             return Field("mask", classes)
     elif array.ndim > 1 and (known := size()):
-        if kind := file_kind(name, value if is_picture else array, known):
+        kind = file_kind(name, value if is_picture else array, known)
+        if _is_mask_of_planes(value, array, kind, known):
+            return Field("bands", dtype="int64")
+        if kind:
             return Field(kind)
         if is_picture:
             return None
@@ -222,6 +225,16 @@ def _field_of(
     return (
         Field("label", classes) if whole and array.size == 1 else _array_field(array, array.shape)
     )
+
+
+def _is_mask_of_planes(value: Any, array: np.ndarray, kind: str | None, size: Size) -> bool:
+    """Whether it has a plane for each class, rather than colours or measurements."""
+    if array.ndim != 3 or size not in (array.shape[:2], array.shape[1:]):
+        return False
+    is_whole, is_binary = array.dtype.kind != "f", bool(np.isin(array, (0, 1)).all())
+    if is_a(value, "Mask"):
+        return is_whole or is_binary
+    return kind == "dense" and is_binary and is_whole
 
 
 def _objects_field(

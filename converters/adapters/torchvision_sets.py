@@ -1,4 +1,4 @@
-"""What torchvision's dataset classes give, and which files lie behind them."""
+"""What torchvision's and timm's dataset classes give, and which files lie behind them."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -13,13 +13,15 @@ from dali_pipes.converters.datasets import (
     caltech,
     celeba,
     cityscapes,
-    coco,
+    coco_objects,
     kitti,
     pets,
     voc,
     voc_xml,
     widerface,
 )
+from dali_pipes.converters.discovery.classes import class_names, names_by_label
+from dali_pipes.converters.discovery.relabelling import Relabelling
 from dali_pipes.errors import SourceError
 from dali_pipes.fields import Field, as_array
 
@@ -78,6 +80,19 @@ def _folder(dataset: Any) -> Adapter:
     )
 
 
+def _timm_folder(dataset: Any) -> Adapter:
+    """Where a file is unreadable, timm's own `__getitem__` would give the next one."""
+    reader = dataset.reader
+    classes = class_names(names_by_label(reader.class_to_idx))
+    if type(reader).__name__ != "ReaderImageFolder":  # its files lie in archives
+        return Adapter(lambda row: None, classes)
+    if dataset.input_img_mode not in ("RGB", None):  # only its `__getitem__` converts them
+        return Adapter(lambda row: reader.samples[row][0], classes)
+    return Adapter(
+        lambda row: reader.samples[row][0], classes, target=lambda row: reader.samples[row][1]
+    )
+
+
 def _coco(dataset: Any, captions: bool = False) -> Adapter:
     index = dataset.coco
 
@@ -89,12 +104,12 @@ def _coco(dataset: Any, captions: bool = False) -> Adapter:
 
     if captions:
         return Adapter(path, target=target)
-    field = coco.field_for(
-        list(index.cats.values()), index.anns.values(), True, "annFile", bool(index.anns)
-    )
+    labels = Relabelling(coco_objects.category_names(list(index.cats.values()), "annFile"))
+    field = coco_objects.field_for(labels.classes("annFile"), index.anns.values(), True)
 
     def read(row: int, entries: Any) -> Any:
-        return coco.stated_objects(field, "annFile", index.imgs[dataset.ids[row]], entries)
+        image = index.imgs[dataset.ids[row]]
+        return coco_objects.stated_objects(field, labels, "annFile", image, entries)
 
     return Adapter(path, field.classes, {"objects": field}, read, _records_with("bbox"), target)
 
@@ -200,6 +215,7 @@ ADAPTERS: dict[str, Callable[[Any], Adapter]] = {
     "CocoDetection": _coco,
     "DatasetFolder": _folder,
     "GTSRB": lambda dataset: Adapter(lambda row: dataset._samples[row][0]),
+    "ImageDataset": _timm_folder,
     "Kitti": _kitti,
     "OxfordIIITPet": _pets,
     "SBDataset": _sbd,
@@ -216,11 +232,12 @@ ARRAYS: dict[str, Callable[[Any], tuple[np.ndarray, Any]]] = {
 
 
 def ancestor(dataset: Any, known: Mapping[str, Any]) -> type | None:
-    """The nearest of torchvision's own classes that is `known`."""
+    """The nearest of torchvision's or timm's own classes that is `known`."""
     found = (
         cls
         for cls in type(dataset).__mro__
-        if cls.__module__.startswith("torchvision.datasets") and cls.__name__ in known
+        if cls.__module__.startswith(("torchvision.datasets", "timm.data"))
+        and cls.__name__ in known
     )
     return next(found, None)
 

@@ -1,20 +1,22 @@
 """Cityscapes, with fine or coarse annotations."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from PIL import Image
 
 from dali_pipes.converters.annotations import integers, objects_field, read_mask, stated_size
 from dali_pipes.converters.discovery import layouts, splits, trees
 from dali_pipes.converters.formats import text
-from dali_pipes.converters.source import Request, Source
+from dali_pipes.converters.source import Earlier, Request, Source
 from dali_pipes.converters.writing.pixels import decode
 from dali_pipes.errors import SourceError, one_of
 from dali_pipes.fields import Field, Size
-from dali_pipes.fields.masks import Regions
+from dali_pipes.fields.regions import Regions
 
 CLASSES = (
     *("unlabeled", "ego vehicle", "rectification border", "out of roi", "static", "dynamic"),
@@ -25,6 +27,9 @@ CLASSES = (
 )
 #: The raw ids of the 19 classes that the benchmark scores.
 _SCORED = (7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33)
+_VOID = 255
+_TRAIN_IDS = np.full(65536, _VOID, np.uint8)
+_TRAIN_IDS[list(_SCORED)] = range(len(_SCORED))
 TARGETS = {"semantic": "mask", "instance": "objects", "color": "color", "polygon": "polygons"}
 _SUFFIXES = {
     "mask": "labelIds.png",
@@ -61,17 +66,21 @@ def cityscapes(
         raise SourceError(
             f"{root / kind / split} holds no annotations for {names[0]} and the rest."
         )
-    if train_ids and "mask" in fields:
-        fields["mask"] = Field("mask", tuple(CLASSES[raw] for raw in _SCORED))
+    for name in fields.keys() & {"mask", "objects"} if train_ids else ():
+        scored = tuple(CLASSES[raw] for raw in _SCORED)
+        fields[name] = msgspec.structs.replace(fields[name], classes=scored)
     samples = [
         (root / "leftImg8bit" / split / name, partial(_read, stem, tuple(fields), train_ids))
         for name, stem in zip(names, stems, strict=True)
     ]
     files = [Path(stem + _SUFFIXES[name]) for stem in stems for name in fields]
     fields = fields or {name: Field(FIELDS[name].kind, annotated=False) for name in FIELDS}
-    return layouts.files_source(
+    source = layouts.files_source(
         root, split, fields, samples, files, target, mode=mode, train_ids=train_ids
     )
+    if not (train_ids and "objects" in fields and fields["objects"].annotated):
+        return source
+    return replace(source, earlier=Earlier("gave its objects raw ids despite train_ids", source))
 
 
 def target_of(name: str, value: Any, where: object) -> Any:
@@ -119,7 +128,18 @@ def _read(stem: str, names: tuple[str, ...], train_ids: bool, size: Size) -> dic
             value = decode(text.read(path)) if name == "color" else read_mask(path)
         targets[name] = target_of(name, value, path)
     if train_ids and "mask" in targets:
-        table = np.full(65536, 255, np.uint8)
-        table[list(_SCORED)] = range(len(_SCORED))
-        targets["mask"] = table[targets["mask"]]
+        targets["mask"] = _TRAIN_IDS[targets["mask"]]
+    if train_ids and "objects" in targets:
+        targets["objects"] = _scored_objects(targets["objects"])
     return targets
+
+
+def _scored_objects(objects: dict[str, Any]) -> dict[str, Any]:
+    labels = _TRAIN_IDS[objects["labels"]]
+    kept, (ids, table) = labels != _VOID, objects["masks"]
+    return {
+        "boxes": np.array(objects["boxes"])[kept],
+        "labels": labels[kept],
+        "instance_id": objects["instance_id"][kept],
+        "masks": Regions(ids, table[kept]),
+    }

@@ -1,29 +1,47 @@
 """COCO's JSON format: objects, and captions."""
 
-import math
-import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
+import msgspec
 
-from dali_pipes.converters.annotations import floats, integers, objects_field, stated_size
+from dali_pipes.converters.datasets import coco_objects
+from dali_pipes.converters.datasets.coco_objects import Entries, category_names, plain_id
 from dali_pipes.converters.discovery import coco_files, layouts
-from dali_pipes.converters.discovery.classes import numbered_classes
 from dali_pipes.converters.discovery.layouts import files_source
-from dali_pipes.converters.formats import shapes, text
-from dali_pipes.converters.remarks import REMARKS
-from dali_pipes.converters.source import Request, Source, Stated
+from dali_pipes.converters.discovery.relabelling import Relabelling, warn_of_other_numbers
+from dali_pipes.converters.formats import text
+from dali_pipes.converters.remarks import REMARKS, Tally, unread
+from dali_pipes.converters.source import Contents, Earlier, Request, Source
 from dali_pipes.errors import SourceError, listing, warn
 from dali_pipes.fields import Field, Size
-from dali_pipes.fields.boxes import to_corners
 
-Entries = Sequence[Mapping[str, Any]]
-_EXTRAS = {"id": integers(), "area": floats(), "iscrowd": integers(), "num_keypoints": integers()}
-_READ = {*_EXTRAS, "image_id", "category_id", "bbox", "segmentation", "keypoints"}
+#: The keys that are read, and those that only tell where the data came from.
+_OF_THE_FILE = {"images", "annotations", "categories", "info", "licenses", "license", "type"}
+_OF_AN_IMAGE = {
+    *("id", "file_name", "height", "width", "license", "date_captured", "path", "url"),
+    *("coco_url", "flickr_url", "flickr_640_url"),
+}
+_OF_A_CAPTION = {"id", "image_id", "caption"}
+
+
+class _File(NamedTuple):
+    root: Path
+    split: str | None
+    path: Path
+    document: dict[str, Any]
+    entries: list[dict[str, Any]]
+
+
+class _Categories(msgspec.Struct):
+    """All that is needed of another split's file, which may be very large."""
+
+    categories: list[dict[str, Any]]
 
 
 def coco(
@@ -32,168 +50,105 @@ def coco(
     annotations: Any = None,
     year: Any = None,
     masks: bool = True,
+    class_map: Any = None,
+    background: bool = False,
     check_sizes: bool = True,
     exif: str | None = None,
 ) -> Source:
     """Objects with boxes, instance masks and keypoints, from COCO's or LVIS's JSON format."""
+    file = _opened(request, "instances", annotations, year)
+    path, entries = file.path, file.entries
+    if any("segments_info" in entry for entry in entries[:1]):
+        raise SourceError(
+            f"{path} has COCO's panoptic format, with a PNG for each image in place of objects. "
+            "For objects, pass the split's instances file as annotations=. The PNGs convert as "
+            "'pairs'."
+        )
+    categories = _entries(file.document, "categories", path)
+    if categories:
+        ids = {str(plain_id(category.get("id"))) for category in categories}
+        if strays := {str(plain_id(entry.get("category_id"))) for entry in entries} - ids:
+            warn(f"{path} uses the category ids {listing(sorted(strays))}, which it does not list.")
+    _number_categories(categories, entries)
+    labels = Relabelling.of(category_names(categories, path), class_map, background, path)
+    field = coco_objects.field_for(labels.classes(path), entries, masks)
+    options = {"masks": masks, **layouts.size_options(exif, check_sizes)}
+    options |= {"class_map": labels.class_map} if labels.class_map else {}
+    options |= {"background": True} if background else {}
+    targets = partial(coco_objects.stated_objects, field, labels, str(path))
+    source = _source(file, {"objects": field}, targets, **options)
 
-    def describe(document: Mapping[str, Any], entries: Entries, path: Path) -> Any:
-        categories = _entries(document, "categories", path)
-        _number_categories(categories, entries, path)
-        field = field_for(categories, entries, masks, path, bool(entries))
-        return {"objects": field}, partial(stated_objects, field, str(path))
+    def read(scratch: Path) -> Contents:
+        if class_map is None:
+            _check_categories(categories, entries, path)
+        return source.read(scratch)
 
-    options = layouts.size_options(exif, check_sizes)
-    return _source(request, "instances", annotations, year, describe, masks=masks, **options)
+    has_modes = any(entry.get("bbox_mode", 1) != 1 for entry in entries)
+    earlier = Earlier("read all boxes as XYWH, whatever their bbox_mode", source)
+    return replace(source, read=read, earlier=earlier if has_modes else None)
 
 
 def coco_captions(request: Request, *, annotations: Any = None, year: Any = None) -> Source:
     """Several captions for each image, from a JSON file."""
-
-    def describe(document: Mapping[str, Any], entries: Entries, path: Path) -> Any:
-        field = Field("texts", annotated=bool(entries))
-        return {"captions": field}, lambda image, own: partial(_captions, str(path), own)
-
-    return _source(request, "captions", annotations, year, describe)
+    file = _opened(request, "captions", annotations, year)
+    fields = {"captions": Field("texts", annotated=bool(file.entries))}
+    return _source(file, fields, lambda image, own: partial(_captions, str(file.path), own))
 
 
-def field_for(
-    categories: Entries,
-    entries: Collection[Any],
-    masks: bool,
-    where: object,
-    annotated: bool = True,
-) -> Field:
-    """The objects field for a file's categories and annotations. Labels are the category ids."""
-    labels = [
-        text.integers([category.get("id")], 1, f"{where}, id of category {number},")[0]
-        for number, category in enumerate(categories)
-    ]
-    names = {
-        label: str(label if category.get("name") is None else category["name"])
-        for label, category in zip(labels, categories, strict=True)
-        if label >= 0
-    }
-    keys = {key: spec for key, spec in _EXTRAS.items() if key != "num_keypoints"}
-    if masks and any(entry.get("segmentation") for entry in entries):
-        shapes.rasterizer()
-        keys["masks"] = Field("planes")
-    if (
-        most := max((len(_listed(entry.get("keypoints") or ())) for entry in entries), default=0)
-        // 3
-    ):
-        keys["keypoints"] = Field("points", dtype="float32", shape=(most, 3))
-        keys["num_keypoints"] = _EXTRAS["num_keypoints"]
-    return objects_field(numbered_classes(names, where), annotated, **keys)
+def _opened(request: Request, kind: str, given: Any, year: Any) -> _File:
+    root, split, path = coco_files.locate(request, kind, given, year)
+    document = text.parse_json(text.read(path), path)
+    return _File(root, split, path, document, _entries(document, "annotations", path))
 
 
-def stated_objects(field: Field, file: str, image: Mapping[str, Any], entries: Entries) -> Stated:
-    size = stated_size(image.get("height"), image.get("width"))
-    read = partial(_objects, field, file, image["id"], entries)
-    return Stated(size, f"{file}, image {image['id']},", read)
+def _check_categories(categories: Entries, entries: Entries, path: Path) -> None:
+    """Labels are the ids, so a name must have one id, both here and in the training split."""
+    names, used = category_names(categories, path), {str(e.get("category_id")) for e in entries}
+    in_use = [name for own, name in names.items() if str(own) in used]
+    if len(set(in_use)) < len(in_use):
+        twice = max(in_use, key=in_use.count)
+        warn(f"{path} has several categories called {twice!r}; class_map= gives them one label.")
+    if len({str(plain_id(category.get("id"))) for category in categories}) < len(categories):
+        warn(f"{path} gives several categories one id, so they count as one class.")
+    if training := coco_files.training_file(path):
+        with suppress(SourceError, msgspec.MsgspecError):  # its own conversion tells what is wrong
+            content = text.decode(text.read(training), training)
+            theirs = msgspec.json.decode(content, type=_Categories).categories
+            _number_categories(theirs, [])
+            other = f"the training split's {training}"
+            warn_of_other_numbers(names, path, category_names(theirs, training), other)
 
 
-def _objects(
-    field: Field, file: str, image_id: Any, entries: Entries, size: Size
-) -> dict[str, Any]:
-    rows: dict[str, list[Any]] = defaultdict(list)
-    remarks, unread = [], set()
-    for entry in entries:
-        where = f"{file}, annotation {entry.get('id')},"
-        box = text.numbers(_listed(entry.get("bbox")), 4, f"{where} bbox,")
-        rows["boxes"].append(to_corners(box)[0])
-        more = dict(own) if isinstance(own := entry.get("attributes"), Mapping) else {}
-        if degrees := text.numbers([more.pop("rotation", 0)], 1, f"{where} rotation,")[0]:  # CVAT's
-            rows["boxes"][-1] = shapes.around_rotated(rows["boxes"][-1], math.radians(degrees))
-            remarks.append("rotated box")
-        unread |= {key for key, value in {**entry, "attributes": None, **more}.items() if value}
-        rows["labels"] += text.integers([entry.get("category_id")], 1, f"{where} category_id,")
-        defaults = {"id": -1, "area": box[2] * box[3], "iscrowd": 0, "num_keypoints": 0}
-        for key in defaults.keys() & field.keys.keys():
-            value = defaults[key] if entry.get(key) is None else entry[key]
-            value = -1 if key == "id" and not isinstance(_id(value), int) else value
-            read = text.numbers if key == "area" else text.integers
-            rows[key] += read([value], 1, f"{where} {key},")
-        if "keypoints" in field.keys:
-            given = _listed(entry.get("keypoints") or [])
-            points = text.numbers(given, len(given) // 3 * 3, f"{where} keypoints,")
-            rows["keypoints"].append(
-                points + [0] * (field.keys["keypoints"].shape[0] * 3 - len(points))
-            )
-    masks = (_mask(entry, size, file) for entry in entries)
-    objects = {**rows, "masks": masks, "image_id": image_id if isinstance(image_id, int) else -1}
-    remarks += [f"each annotation's {key!r}" for key in sorted(unread - _READ)]
-    return {"objects": objects, "image_id": image_id, REMARKS: remarks}
-
-
-def _number_categories(categories: Any, entries: Any, path: Path) -> None:
+def _number_categories(categories: Any, entries: Any) -> None:
     """Categories whose ids are text get the labels from 1 up, in the order of their list."""
-    ids = [_id(category.get("id")) for category in categories]
+    ids = [plain_id(category.get("id")) for category in categories]
     labels = {str(own): label for label, own in enumerate(ids, 1)}
-    if ids and (strays := {str(_id(e.get("category_id"))) for e in entries} - labels.keys()):
-        warn(f"{path} uses the category ids {listing(sorted(strays))}, which it does not list.")
     if any(isinstance(own, str) and not own.startswith("-") for own in ids):
         for records, key in ((categories, "id"), (entries, "category_id")):
             for record in records:
-                record[key] = labels.get(str(_id(record.get(key))), record.get(key))
-
-
-def _id(value: Any) -> Any:
-    """An id in one form. Tools write 7, 7.0 or "7", and may mix those in one file."""
-    found = re.fullmatch(r"(\d{1,18})(\.0*)?", str(value).strip())
-    return int(found[1]) if found else value
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
+                record[key] = labels.get(str(plain_id(record.get(key))), record.get(key))
 
 
 def _captions(file: str, entries: Entries, size: Size) -> dict[str, Any]:
     for entry in entries:
         if not isinstance(entry.get("caption"), str):
             raise SourceError(f"{file}, annotation {entry.get('id')}, has no caption")
-    return {"captions": [entry["caption"] for entry in entries]}
-
-
-def _mask(entry: Mapping[str, Any], size: Size, file: str) -> np.ndarray:
-    """Decode a segmentation. It is checked first, as bad input can crash pycocotools."""
-    tools, shape = shapes.rasterizer(), entry.get("segmentation") or []
-    where = f"{file}, annotation {entry.get('id')}, segmentation,"
-    if isinstance(shape, Mapping):
-        counts = shape.get("counts")
-        if tuple(_listed(shape.get("size"))) != size:
-            raise SourceError(f"{where} has the size {shape.get('size')}, but the image is {size}")
-        if isinstance(counts, str | bytes):
-            try:
-                return np.asarray(tools.decode(dict(shape)))
-            except ValueError as error:
-                raise SourceError(f"{where} is not valid RLE: {error}") from None
-        runs = np.array(text.integers(_listed(counts), len(_listed(counts)), where))
-        if runs.sum() != size[0] * size[1] or runs.min() < 0:
-            raise SourceError(f"{where} covers {runs.sum():,} pixels, not {size[0] * size[1]:,}")
-        return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(size[::-1]).T
-    parts = _listed(shape)
-    parts = parts if all(isinstance(part, list) for part in parts) else [parts]
-    polygons = [text.numbers(part, len(part) // 2 * 2, where) for part in parts if len(part) >= 6]
-    return shapes.filled(polygons, size, where)
+    remarks = {remark for entry in entries for remark in unread(entry, _OF_A_CAPTION, "caption")}
+    return {"captions": [entry["caption"] for entry in entries], REMARKS: sorted(remarks)}
 
 
 def _source(
-    request: Request,
-    kind: str,
-    given: Any,
-    year: Any,
-    describe: Callable[..., Any],
-    **reuse_key: Any,
+    file: _File, fields: dict[str, Field], targets: Callable[..., Any], **reuse_key: Any
 ) -> Source:
-    root, split, path = coco_files.locate(request, kind, given, year)
-    document = text.parse_json(text.read(path), path)
-    images, entries = (_entries(document, key, path) for key in ("images", "annotations"))
+    """`targets` takes an image's entry and its annotations."""
+    root, split, path, document, entries = file
+    images, remarks = _entries(document, "images", path), Tally()
+    remarks.add(path.name, unread(document, _OF_THE_FILE, "file"))
     by_image = defaultdict(list)
     for entry in entries:
-        by_image[str(_id(entry.get("image_id")))].append(entry)
+        by_image[str(plain_id(entry.get("image_id")))].append(entry)
     for number, image in enumerate(images):
-        image["id"] = _id(image.get("id"))
+        image["id"] = plain_id(image.get("id"))
         if "coco_url" in image:  # all that LVIS has
             image.setdefault("file_name", "/".join(str(image["coco_url"]).split("/")[-2:]))
         if not isinstance(image.get("file_name"), str) or not isinstance(
@@ -208,7 +163,8 @@ def _source(
     images = sorted(images, key=lambda image: (isinstance(image["id"], str), image["id"]))
     names = [image["file_name"].replace("\\", "/") for image in images]
     folder, files = coco_files.images(root, path, split, names)
-    fields, targets = describe(document, entries, path)
+    for name, image in zip(names, images, strict=True):
+        remarks.add(name, unread(image, _OF_AN_IMAGE, "image"))
     if "objects" in fields and any(isinstance(image["id"], str) for image in images):
         fields["image_id"] = Field("text")
         warn(
@@ -217,10 +173,12 @@ def _source(
         )
         images = [{**image, "id": str(image["id"])} for image in images]
     samples = [
-        (file, targets(image, by_image[str(image["id"])]))
-        for file, image in zip(files, images, strict=True)
+        (own, targets(image, by_image[str(image["id"])]))
+        for own, image in zip(files, images, strict=True)
     ]
-    return files_source(folder, split, fields, samples, [path], file=path.name, **reuse_key)
+    return files_source(
+        folder, split, fields, samples, [path], remarks=remarks, file=path.name, **reuse_key
+    )
 
 
 def _entries(document: Any, key: str, path: Path) -> list[dict[str, Any]]:

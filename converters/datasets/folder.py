@@ -148,8 +148,10 @@ def checked_labels(
             f"{len(loose):,} files in {where} lie in no class folder, such as {loose[0]}, and get "
             "the label -1. If none has a class, pass unlabelled=True."
         )
-    elif len(labels) == 1 and len(tree.entries) >= _MANY and labelling.class_map is None:
-        warn(f"{where} has only the class {min(labels)!r}; for no labels, pass unlabelled=True.")
+    elif len(labels) == 1 and labelling.class_map is None:
+        (name,) = labels
+        if len(tree.entries) >= _MANY or name.lower() in class_folders.IMAGE_FOLDERS:
+            warn(f"{where} has only the class {name!r}; for no labels, pass unlabelled=True.")
     return labels
 
 

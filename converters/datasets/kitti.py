@@ -8,6 +8,7 @@ from typing import Any
 from dali_pipes.converters.annotations import floats, integers, objects_field
 from dali_pipes.converters.discovery import layouts, trees
 from dali_pipes.converters.formats import text
+from dali_pipes.converters.remarks import REMARKS, Tally
 from dali_pipes.converters.source import Request, Source
 from dali_pipes.errors import SourceError, listing
 from dali_pipes.fields import Field, Size
@@ -52,7 +53,9 @@ def kitti(request: Request, *, train: bool | None = None) -> Source:
     files = [root / "label_2" / f"{path.stem}.txt" for path in images]
     field = field_for(split == "train" or (root / "label_2").is_dir())
     samples = [(image, partial(_read, file)) for image, file in zip(images, files, strict=True)]
-    return layouts.files_source(root, split, {"objects": field}, samples, files)
+    strays = sorted(set((root / "label_2").glob("[!.]*.txt")) - set(files))
+    remarks = Tally.of_files((f"label_2/{path.name}" for path in strays), "without an image")
+    return layouts.files_source(root, split, {"objects": field}, samples, files, remarks=remarks)
 
 
 def field_for(annotated: bool) -> Field:
@@ -73,8 +76,9 @@ def objects_of(entries: Sequence[Mapping[str, Any]], path: Path) -> dict[str, An
 
 
 def _read(path: Path, size: Size) -> dict[str, Any]:
-    entries = []
+    entries, remarks = [], []
     for number, (kind, *cells) in text.rows(path):
-        values = text.numbers(cells[:14], 14, f"{path}, line {number},")  # results add a score
+        values = text.numbers(cells[:14], 14, f"{path}, line {number},")
+        remarks += ["numbers after each line's 14, such as a score"] * (len(cells) > 14)
         entries.append({"type": kind, **{key: values[at] for key, at in _COLUMNS.items()}})
-    return objects_of(entries, path)
+    return {**objects_of(entries, path), REMARKS: remarks}

@@ -3,12 +3,12 @@
 import base64
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -17,6 +17,7 @@ from dali_pipes.converters.annotations import objects_field, stated_size
 from dali_pipes.converters.discovery import layouts, pairing
 from dali_pipes.converters.discovery.classes import (
     class_names,
+    is_background,
     names_by_label,
     normalized,
     read_class_map,
@@ -24,15 +25,33 @@ from dali_pipes.converters.discovery.classes import (
 )
 from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.formats import shapes, text
-from dali_pipes.converters.remarks import REMARKS
-from dali_pipes.converters.source import Contents, Request, Sample, Source, Span, Stated
+from dali_pipes.converters.remarks import REMARKS, unread
+from dali_pipes.converters.source import Contents, Earlier, Request, Sample, Source, Span, Stated
 from dali_pipes.converters.writing.pixels import decode
 from dali_pipes.errors import SourceError, listing
 from dali_pipes.fields import Field, Size
 
 #: The types of shape that have an area.
 _AREAS = ("polygon", "rectangle", "circle", "mask", "rotation", "oriented_rectangle")
+#: labelme's own label for an area that has no truth. Like the background, it is no object.
+_IGNORE = "__ignore__"
+#: The keys that are read, and those that only the editor needs.
+_OF_THE_FILE = {
+    *("shapes", "version", "imagePath", "imageData", "imageHeight", "imageWidth"),
+    *("lineColor", "fillColor"),
+}
+_OF_A_SHAPE = {
+    *("label", "points", "group_id", "shape_type", "mask", "direction"),
+    *("line_color", "fill_color"),
+}
 _CIRCLE = np.exp(np.linspace(0, 2j * np.pi, 64, endpoint=False))
+
+
+class _Shape(NamedTuple):
+    number: int
+    outline: list[float]
+    record: Mapping[str, Any]
+    where: str
 
 
 def labelme(
@@ -51,11 +70,12 @@ def labelme(
         with suppress(SourceError):  # its sample is skipped in its turn
             areas = [shape for shape in _document(path)["shapes"] if _type(shape) in _AREAS]
             found, kinds = found | set(map(_name, areas)), kinds | set(map(_type, areas))
-    labels = (
+    listed = (
         with_background(sorted(found - {""}), root)
         if class_map is None
         else read_class_map(class_map)
     )
+    labels = _without_ignore(listed)
     keys = {"masks": Field("planes")} if masks and kinds - {"rectangle"} else {}
     if keys:
         shapes.rasterizer()
@@ -67,19 +87,45 @@ def labelme(
             try:
                 document = _document(path)
                 size = stated_size(document.get("imageHeight"), document.get("imageWidth"))
-                read = partial(_objects, document["shapes"], labels, path)
+                read = partial(
+                    _objects,
+                    document["shapes"],
+                    labels,
+                    path,
+                    _unread(document, _OF_THE_FILE, "file"),
+                )
                 content = Span(str(image)) if image else _own_image(document, path)
                 yield Sample(name, content, Stated(size, str(path), read) if check_sizes else read)
             except SourceError as error:
                 yield Sample(name, error, {})
 
-    options = {"class_map": labels, "masks": bool(keys), **layouts.size_options(exif, check_sizes)}
+    options = {"class_map": listed, "masks": bool(keys), **layouts.size_options(exif, check_sizes)}
     images: Any = [(image, {}) for image, _ in pairs if image]
     source = layouts.files_source(
         root, split, fields, images, [path for _, path in pairs], **options
     )
     contents = Contents(fields, samples(), length=len(pairs), exif=exif, remarks=remarks)
-    return replace(source, read=lambda _: contents)
+    source = replace(source, read=lambda _: contents)
+    if labels == listed and not any(_is_reserved(name, labels) for name in found):
+        return source
+    return replace(source, earlier=Earlier("took its reserved labels for classes", source))
+
+
+def _without_ignore(labels: Mapping[str, int]) -> Mapping[str, int]:
+    """The later labels move up, as in labelme, whose own lists start with it."""
+    gap = labels.get(_IGNORE, -1)
+    return {name: own - (0 <= gap < own) for name, own in labels.items() if name != _IGNORE}
+
+
+def _is_reserved(name: str, labels: Mapping[str, int]) -> bool:
+    return name == _IGNORE or (is_background(name) and labels.get(name, 0) <= 0)
+
+
+def _unread(record: Mapping[str, Any], read: Collection[str], owner: str) -> list[str]:
+    """`flags` lists every flag of the project, whether it is set or not."""
+    flags = record.get("flags")
+    is_flagged = any(flags.values()) if isinstance(flags, dict) else flags
+    return unread({**record, "flags": is_flagged}, read, owner)
 
 
 def _document(path: Path) -> dict[str, Any]:
@@ -116,27 +162,43 @@ def _unpacked(data: Any, where: str) -> bytes:
 
 
 def _objects(
-    listed: list[Any], labels: Mapping[str, int], path: Path, size: Size
+    listed: list[Any], labels: Mapping[str, int], path: Path, remarks: list[str], size: Size
 ) -> dict[str, Any]:
     """The shapes that have one label and one `group_id` are one object."""
-    groups: dict[tuple[str, str], list[tuple[list[float], Any, str]]] = {}
-    remarks = []
+    groups: dict[tuple[str, str], list[_Shape]] = {}
+    holes, remarks = [], list(remarks)
     for number, shape in enumerate(listed, 1):
         where, name, group = f"{path}, shape {number},", _name(shape), shape.get("group_id")
+        remarks += _unread(shape, _OF_A_SHAPE, "shape")
         if _type(shape) not in _AREAS:
             remarks.append(f"shapes of the type {_type(shape)!r}")
-        elif name not in labels and name.strip("_").lower() != "background":
+        elif _is_reserved(name, labels):
+            holes.append(_Shape(number, _outline(shape, where), shape, where))
+            if name == _IGNORE or not groups:
+                remarks.append(f"shapes labelled {name!r}, which only erase what lies under them")
+        elif name not in labels:
             raise SourceError(f"{where} has the class {name!r}, not one of {listing(labels, 4)}")
         else:
             key = name, f"#{number}" if group is None else str(group)
-            groups.setdefault(key, []).append((_outline(shape, where), shape, where))
+            groups.setdefault(key, []).append(_Shape(number, _outline(shape, where), shape, where))
     objects = {
-        "boxes": [shapes.around([v for part in own for v in part[0]]) for own in groups.values()],
-        "labels": [labels.get(name, 0) for name, _ in groups],
-        "masks": (np.any([_mask(*part, size) for part in own], 0) for own in groups.values()),
+        "boxes": [
+            shapes.around([v for part in own for v in part.outline]) for own in groups.values()
+        ],
+        "labels": [labels[name] for name, _ in groups],
+        "masks": (_painted(own, holes, size) for own in groups.values()),
         "image_id": layouts.id_in(path.stem),
     }
     return {"objects": objects, REMARKS: remarks}
+
+
+def _painted(parts: list[_Shape], holes: list[_Shape], size: Size) -> np.ndarray:
+    """An object's mask. As in labelme's exports, a hole erases what was drawn before it."""
+    mask = np.zeros(size, bool)
+    for shape in sorted([*parts, *holes], key=lambda shape: shape.number):
+        area = _mask(shape.outline, shape.record, shape.where, size)
+        mask = mask & ~area if shape in holes else mask | area
+    return mask
 
 
 def _outline(shape: Mapping[str, Any], where: str) -> list[float]:

@@ -17,11 +17,14 @@ from dali_pipes.converters.discovery.classes import class_names, names_by_label,
 from dali_pipes.converters.discovery.spelling import folded
 from dali_pipes.converters.formats.mask_files import MaskReader, label_map
 from dali_pipes.converters.remarks import Tally
-from dali_pipes.converters.source import Contents, Request, Source
+from dali_pipes.converters.source import Contents, Earlier, Request, Source
 from dali_pipes.errors import SourceError, listing, one_of, warn
 from dali_pipes.fields import Field
+from dali_pipes.fields.doubts import is_blurred
 
 _MASK_NAME = re.compile(r"[_.-](mask|seg|segmentation|label|gt)$")
+#: Ends the name of one of an image's several masks.
+_NUMBER = re.compile(r"[_. /-]\(?\d+\)?$")
 #: Gray values from here up are made for the eye, and are hardly class ids that start there.
 _VISIBLE = 40
 
@@ -41,7 +44,7 @@ def mask_folder(
     tree = trees.walk(root, request.is_image)
     names = [entry.name for entry in tree.entries]
     split, belongs = pairing.chosen_split(names or [""], request.split, root)
-    images, masks = _by_key(root, list(filter(belongs, names)), mask_suffix)
+    images, masks, strays = _by_key(root, list(filter(belongs, names)), mask_suffix)
 
     classes: tuple[str, ...] = ()
     lists, reader = [], None if mask_map is None else MaskReader.of(mask_map)
@@ -52,11 +55,15 @@ def mask_folder(
     if class_map is not None:
         classes = class_names(names_by_label(read_class_map(class_map)))
     pairs = [(image, masks[key]) for key, image in images.items() if key in masks]
-    files = [mask for _, mask in pairs]
+    files = [mask for _, own in pairs for mask in own]
     others = (e.name for e in tree.others if belongs(e.name) and "/" in e.name)
     remarks = Tally.of_files(others)
-    for key in sorted(masks.keys() - images.keys()):
-        remarks.add(os.path.relpath(masks[key], root), ["masks without an image"])
+    for key, path in strays.items():
+        is_further = any(key[: cut.start()] in masks for cut in re.finditer("[_. /-]", key))
+        remark = "further mask files of an image" if is_further else "masks without an image"
+        remarks.add(os.path.relpath(path, root), [remark])
+    if found and class_map is None and (root / "classes.txt").is_file():
+        remarks.add("classes.txt", [f"a second list of classes beside {found[0].name}"])
     options: dict[str, Any] = {
         "classes": classes,
         "exif": one_of("exif", exif, ("apply", "ignore")),
@@ -64,7 +71,7 @@ def mask_folder(
     options |= reader.reuse_key if reader else {}
 
     def source(reader: MaskReader, names: tuple[str, ...]) -> Source:
-        samples = [(image, reader.targets(mask)) for image, mask in pairs]
+        samples = [(image, reader.targets(*own)) for image, own in pairs]
         fields = {"mask": Field("mask", names)}
         return layouts.files_source(
             root, split, fields, samples, files + lists, remarks=remarks, **options
@@ -78,20 +85,28 @@ def mask_folder(
         ]
         return replace(source(own, names).read(scratch), left_out=alone)
 
-    return replace(source(MaskReader({}), classes), read=read)
+    whole = replace(source(MaskReader({}), classes), read=read)
+    if len(files) == len(pairs):
+        return whole
+    firsts = [*(image for image, _ in pairs), *(own[0] for _, own in pairs), *lists]
+    fault = "kept only one of an image's several mask files"
+    return replace(whole, earlier=Earlier(fault, replace(whole, files=firsts)))
 
 
 def _by_key(
     root: Path, names: list[str], suffix: str | None
-) -> tuple[dict[str, Path], dict[str, Path]]:
-    """The images and the masks, by the name that they share."""
+) -> tuple[dict[str, Path], dict[str, list[Path]], dict[str, Path]]:
+    """The images and each one's masks, by the name that they share, and the other masks."""
+    keys = set(map(pairing.key_of, names))
+    usual = re.compile(f"{re.escape(folded(suffix))}$") if suffix else _MASK_NAME
 
     def in_mask_folder(name: str) -> bool:
         return not set(folded(name).split("/")[:-1]).isdisjoint(MASK_FOLDERS)
 
     def has_mask_name(name: str) -> bool:
         key = pairing.key_of(name)
-        return key.endswith(folded(suffix)) if suffix else bool(_MASK_NAME.search(key))
+        numbered = usual.search(_NUMBER.sub("", key))
+        return bool(usual.search(key) or (numbered and key[: numbered.start()] in keys))
 
     is_mask = in_mask_folder if any(map(in_mask_folder, names)) else has_mask_name
     images = pairing.by_key(root, (name for name in names if not is_mask(name)))
@@ -102,23 +117,32 @@ def _by_key(
             "a_mask.png. For folders elsewhere, convert as 'pairs' with fields={'mask': 'mask'}."
         )
     ending = _usual_ending(masks, images, root) if suffix is None else folded(suffix)
-    masks = {k.removesuffix(ending) if k.endswith(ending) else f"/{k}": v for k, v in masks.items()}
-    if not images.keys() & masks.keys():
+    owned: dict[str, list[Path]] = {}
+    strays = {}
+    for key, path in sorted(masks.items()):
+        spellings = (own for own in (key, _NUMBER.sub("", key)) if own.endswith(ending))
+        owners = [own.removesuffix(ending) for own in spellings]
+        if owner := next(filter(images.__contains__, owners), None):
+            owned.setdefault(owner, []).append(path)
+        else:
+            strays[key] = path
+    if not owned:
         raise SourceError(
             f"No image in {root} ({listing(images, 2)}) has a mask of its name "
             f"({listing((path.name for path in masks.values()), 2)}); pass mask_suffix=."
         )
-    return images, masks
+    return images, owned, strays
 
 
 def _usual_ending(masks: Iterable[str], images: dict[str, Path], root: Path) -> str:
-    """What most masks add to their images' names."""
-    endings = Counter(
-        key[cut.start() :]
+    """What most masks add to their images' names, but for a number."""
+    found = {
+        (key[: cut.start()], _NUMBER.sub("", key[cut.start() :]))
         for key in masks
         for cut in re.finditer(r"[_. -]|$", key)
         if key[: cut.start()] in images
-    )
+    }
+    endings = Counter(ending for _, ending in sorted(found))
     best = endings.most_common(2)
     if len(best) == 2 and best[0][1] == best[1][1]:
         raise SourceError(
@@ -130,16 +154,18 @@ def _usual_ending(masks: Iterable[str], images: dict[str, Path], root: Path) -> 
 
 def _surveyed(files: list[Path]) -> MaskReader:
     """How to read masks without a `mask_map`. In a store, 255 is padding and never a class."""
-    counts, drawn, binary, errors = np.zeros(256, int), 0, 0, []
+    counts, drawn, binary, blurred, errors = np.zeros(256, int), 0, 0, 0, []
     for at in np.random.default_rng(0).permutation(len(files)):
         try:
-            values = MaskReader({}).read(files[at]).astype(int).clip(0, 256)
+            values = MaskReader({}).read(files[at])
         except SourceError as error:
             errors.append(error)
         else:
+            values = values if values.dtype == np.uint8 else values.astype(int).clip(0, 256)
             own = np.bincount(values.ravel(), minlength=257)[:256]
             counts, drawn = counts + own, drawn + bool(own[1:].any())
             binary += bool(own[255] and not own[1:255].any())
+            blurred += values.ndim == 2 and is_blurred(values)
         if drawn + len(errors) >= LOOK_AHEAD:
             break
     if len(errors) > drawn:
@@ -147,7 +173,14 @@ def _surveyed(files: list[Path]) -> MaskReader:
     levels = np.flatnonzero(counts[1:255]) + 1
     if counts[255] and not len(levels):
         return MaskReader({0: 0, 255: 1}, complete=True)
-    if counts[224:255].any() and counts[32:224].sum() < 0.1 * counts.sum() and counts[255]:
+    is_mostly_black_and_white = (
+        counts[224:255].any() and counts[32:224].sum() < 0.1 * counts.sum() and counts[255]
+    )
+    # Thin things may be blurred throughout. Unlike classes, no gray level of theirs stands out.
+    is_soft = (
+        2 * blurred > drawn and counts[128:].any() and 5 * counts[1:224].max() < counts[1:].sum()
+    )
+    if is_mostly_black_and_white or is_soft:
         warn(
             f"Masks such as {files[0]} are black and white with blurred edges, so the values from "
             "128 up become 1, and the rest 0; mask_map= says otherwise."

@@ -9,6 +9,7 @@ from dali_pipes.converters.columns import FILE_KINDS, RESERVED
 from dali_pipes.converters.discovery import splits, trees
 from dali_pipes.converters.discovery.classes import normalized
 from dali_pipes.converters.formats.names import is_raster_name
+from dali_pipes.converters.remarks import Tally
 from dali_pipes.converters.source import Contents, Request, Sample, Source, Span
 from dali_pipes.errors import OptionError, SourceError, listing, one_of, warn
 from dali_pipes.fields import Field
@@ -28,10 +29,11 @@ def pairs(
     root = _split_of(request.existing_root(), request.split)
     roots = {name: _split_of(folder, request.split) for name, folder in roots.items()}
     fields = {name: Field(one_of(name, kinds.get(name, "image"), FILE_KINDS)) for name in roots}
-    images = _by_name(root, request.is_image, suffix, target_suffix, list(roots.values()))
+    unread: set[str] = set()
+    images = _by_name(root, request.is_image, suffix, target_suffix, list(roots.values()), unread)
     targets: dict[str, dict[str, Any]] = {key: {} for key in images}
     for name, folder in roots.items():
-        own = _by_name(folder, is_raster_name, target_suffix, suffix, [root])
+        own = _by_name(folder, is_raster_name, target_suffix, suffix, [root], unread)
         if not own.keys() & images.keys():
             raise SourceError(
                 f"No file in {root} ({listing(images, 2)}) has a partner in {folder} "
@@ -57,6 +59,7 @@ def pairs(
         length=len(samples),
         exif=one_of("exif", exif, ("apply", "ignore")),
         target=list(fields),
+        remarks=Tally.of_files(os.path.relpath(file, root) for file in sorted(unread - {*files})),
         left_out=[
             (os.path.relpath(images[key], root), str(error))
             for key, own in targets.items()
@@ -91,15 +94,23 @@ def _split_of(folder: Path, split: str | None) -> Path:
 
 
 def _by_name(
-    root: Path, wanted: Callable[[str], bool], suffix: str, other_suffix: str, others: list[Path]
+    root: Path,
+    wanted: Callable[[str], bool],
+    suffix: str,
+    other_suffix: str,
+    others: list[Path],
+    unread: set[str],
 ) -> dict[str, str]:
     """The files by their paths without the extension and the suffix.
 
-    The other side's files are left out, where they lie in this folder or below it.
+    The other side's files are left out, where they lie in this folder or below it. `unread` gets
+    the files of other types.
     """
     below = tuple(f"{other}/" for other in others if other != root and other.is_relative_to(root))
     found: dict[str, str] = {}
-    for entry in trees.walk(root, wanted).entries:
+    tree = trees.walk(root, wanted)
+    unread.update(os.path.join(root, entry.name) for entry in tree.others)
+    for entry in tree.entries:
         file, stem = os.path.join(root, entry.name), normalized(os.path.splitext(entry.name)[0])
         theirs = len(other_suffix) > len(suffix) and stem.endswith(other_suffix)
         if file.startswith(below) or (root in others and (theirs or not stem.endswith(suffix))):

@@ -11,13 +11,13 @@ from typing import Any
 
 from dali_pipes.converters.columns import FILE_KINDS
 from dali_pipes.converters.datasets import frame_folders, videos
-from dali_pipes.converters.discovery import listed_files, trees
+from dali_pipes.converters.discovery import listed_files, table_boxes, trees
 from dali_pipes.converters.discovery.classes import Labelling
 from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.discovery.table_fields import ListedFiles, split_rows
 from dali_pipes.converters.formats.delimited import Table
-from dali_pipes.converters.source import Request, Source, VideoInput
-from dali_pipes.errors import OptionError, SourceError
+from dali_pipes.converters.source import Earlier, Request, Source, VideoInput
+from dali_pipes.errors import OptionError, SourceError, listing, warn
 from dali_pipes.fields import KINDS
 from dali_pipes.progress import tell
 
@@ -26,6 +26,11 @@ _TIMES = [
     (f"start{unit}", f"{end}{unit}")
     for unit in ("", "time", "sec", "seconds", "timestamp")
     for end in ("end", "stop")
+]
+_FRAMES = [
+    *((f"{start}frame", f"{end}frame") for start in ("start", "begin") for end in ("end", "stop")),
+    *(("framestart", f"frame{end}") for end in ("end", "stop")),
+    ("firstframe", "lastframe"),
 ]
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+[.,]?\d*(?:[eE][-+]?\d+)?|[.,]\d+)")
 
@@ -54,6 +59,13 @@ def video_table(
     listed_in = ListedFiles(request, annotations, path_column, missing)
     root, table, labelling = listed_in.root, listed_in.table, Labelling.of(class_map, class_order)
     times = _time_columns(table, time_columns)
+    counts_frames = _count_frames(table, times)
+    if boxes := table_boxes.box_columns(table, None, listed_in.declared)[0]:
+        warn(
+            f"{table.path} has boxes in {listing(table.names[at] for at in boxes)}, which are kept "
+            "as numbers that transforms do not move. Move them by the target 'geometry', which is "
+            "each clip's matrix. fields= with the kind 'array' for these columns ends this warning."
+        )
     columns, labels, main = listed_in.main_columns(label_column, label_separator, labelling, times)
     used, taken = [listed_in.files, *labels], [*columns, "video", "audio", "sample_rate"]
     further, target = listed_in.further_columns(used, taken, main, class_order)
@@ -75,7 +87,7 @@ def video_table(
         paths = listed_files.located(names, root, table.path, split, request.is_image)
     samples = [
         (
-            whole(on_disk(path))._replace(**_span(table, row, times)),
+            whole(on_disk(path))._replace(**_span(table, row, times, counts_frames)),
             {name: values[row] for name, (_, values) in columns.items()},
         )
         for row, path in zip(rows, paths, strict=True)
@@ -87,23 +99,34 @@ def video_table(
         root, split, fields, samples, how, [table.path], None, target, **reuse_key
     )
     classes = {name: field.classes for name, field in fields.items()}
-    return replace(found, label_column=alias, columns=list(fields), classes=classes)
+    found = replace(found, label_column=alias, columns=list(fields), classes=classes)
+    if not counts_frames:
+        return found
+    earlier = replace(found, reuse_key={**found.reuse_key, "times": times if time_columns else []})
+    return replace(found, earlier=Earlier("did not cut its videos to the listed frames", earlier))
 
 
 def _time_columns(table: Table, given: Sequence[str | int] | None) -> list[int]:
+    is_found = given is None
     if given is None:
-        given = next((pair for pair in _TIMES if set(pair) <= set(table.titles)), ())
-        if given:
-            start, end = (table.names[table.column(title)] for title in given)
-            tell(
-                f"Videos are cut to the seconds in {start!r} and {end!r}; time_columns=() stops it."
-            )
+        given = next((pair for pair in _TIMES + _FRAMES if set(pair) <= set(table.titles)), ())
     if isinstance(given, str) or len(given) not in (0, 2):
         raise OptionError(f"time_columns is {given!r}; name the start's and the end's, or none.")
-    return list(map(table.column, given))
+    times = list(map(table.column, given))
+    if is_found and times:
+        start, end = (table.names[at] for at in times)
+        unit = "frames (from 0, with the last)" if _count_frames(table, times) else "seconds"
+        tell(f"Videos are cut to the {unit} in {start!r} and {end!r}; time_columns=() stops it.")
+    return times
 
 
-def _span(table: Table, row: int, times: list[int]) -> dict[str, Any]:
+def _count_frames(table: Table, times: list[int]) -> bool:
+    return bool(times) and all(
+        re.search("(?<!time)frame(?!time)", table.titles[at]) for at in times
+    )
+
+
+def _span(table: Table, row: int, times: list[int], counts_frames: bool) -> dict[str, Any]:
     """An empty cell stands for the video's own start or end."""
     (number, cells), span = table.rows[row], {"start": 0.0, "end": math.inf}
     for name, at in zip(list(span), times, strict=False):
@@ -113,8 +136,9 @@ def _span(table: Table, row: int, times: list[int]) -> dict[str, Any]:
         elif cells[at]:
             raise SourceError(
                 f"{table.place(number)} has {cells[at]!r} as its {table.names[at]!r}; use seconds, "
-                "or a time such as 1:02:03.5."
+                "a frame's number or a time such as 1:02:03.5, or pass time_columns=()."
             )
+    span["end"] += counts_frames  # the last frame belongs to it
     if span["end"] <= span["start"]:
         raise SourceError(f"{table.place(number)} does not end after it starts.")
-    return span
+    return {**span, "counts_frames": counts_frames}

@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.formats import mask_files, mat, text
 from dali_pipes.converters.formats.names import is_image_name
 from dali_pipes.converters.remarks import Tally
-from dali_pipes.converters.source import Request, Source
+from dali_pipes.converters.source import Contents, Request, Source
 from dali_pipes.errors import SourceError, one_of
 from dali_pipes.fields import Field, Size
 
@@ -67,6 +68,7 @@ def voc_detection(
     year: Any = "2012",
     image_set: str | None = None,
     class_map: Any = None,
+    masks: bool = True,
     check_sizes: bool = True,
     exif: str | None = None,
 ) -> Source:
@@ -80,12 +82,23 @@ def voc_detection(
         everywhere = list(root.glob("Annotations/**/[!.]*.xml"))
     labels = _labels(root, everywhere) if class_map is None else read_class_map(class_map)
     files = [path for _, path in pairs]
-    field = voc_xml.field_for(labels, any(path.exists() for path in files) or not _is_test(split))
-    samples = [(image, voc_xml.from_file(path, labels)) for image, path in pairs]
+    annotated = any(path.exists() for path in files) or not _is_test(split)
     options = {"year": str(year), "class_map": labels, **layouts.size_options(exif, check_sizes)}
-    return layouts.files_source(
-        root, split, {"objects": field}, samples, files, remarks=remarks, **options
-    )
+    options |= {} if masks else {"masks": False}
+
+    def source(has_masks: bool) -> Source:
+        fields = {"objects": voc_xml.field_for(labels, annotated, has_masks)}
+        samples = [(image, voc_xml.from_file(path, labels, has_masks)) for image, path in pairs]
+        return layouts.files_source(root, split, fields, samples, files, remarks=remarks, **options)
+
+    plain = source(False)
+
+    def read(scratch: Path) -> Contents:
+        # Without pycocotools the boxes still convert, and the polygons are named as left out.
+        has_masks = masks and find_spec("pycocotools") and any(map(voc_xml.has_polygons, files))
+        return (source(True) if has_masks else plain).read(scratch)
+
+    return replace(plain, read=read)
 
 
 def voc_segmentation(

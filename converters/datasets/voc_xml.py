@@ -1,6 +1,7 @@
 """The XML files of Pascal VOC, which many labelling tools write too."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -12,18 +13,28 @@ from dali_pipes.converters.annotations import integers, objects_field, stated_si
 from dali_pipes.converters.discovery import layouts
 from dali_pipes.converters.discovery.classes import class_names, names_by_label, normalized
 from dali_pipes.converters.formats import shapes, text
-from dali_pipes.converters.remarks import REMARKS
+from dali_pipes.converters.remarks import REMARKS, unread
 from dali_pipes.converters.source import Stated
 from dali_pipes.errors import SourceError, listing
 from dali_pipes.fields import Field, Size
 from dali_pipes.fields.boxes import to_corners
 
 _FLAGS = ("difficult", "truncated", "occluded")
+#: The elements that are read, and those of VOC's own that the manual lists as left out.
+_OF_THE_FILE = {"size", "object", "folder", "filename", "path", "source", "owner", "segmented"}
+_OF_AN_OBJECT = {*_FLAGS, "name", "bndbox", "robndbox", "type", "pose", "part", "actions", "point"}
+_REPEATED = {"object", "attribute", "part", "polygon", "pt"}
 
 
-def field_for(labels: Mapping[str, int], annotated: bool = True) -> Field:
-    names = class_names(names_by_label(labels))
-    return objects_field(names, annotated, **dict.fromkeys(_FLAGS, integers()))
+def field_for(labels: Mapping[str, int], annotated: bool = True, masks: bool = False) -> Field:
+    keys = dict.fromkeys(_FLAGS, integers()) | ({"masks": Field("planes")} if masks else {})
+    return objects_field(class_names(names_by_label(labels)), annotated, **keys)
+
+
+def has_polygons(path: Path) -> bool:
+    with suppress(SourceError):
+        return b"<polygon" in text.read(path).replace(b"\0", b"")  # in UTF-16 too
+    return False
 
 
 def classes_in(files: Iterable[Path]) -> set[str]:
@@ -35,20 +46,25 @@ def classes_in(files: Iterable[Path]) -> set[str]:
     return found - {""}
 
 
-def from_file(path: Path, labels: Mapping[str, int]) -> Stated:
+def from_file(path: Path, labels: Mapping[str, int], masks: bool) -> Stated:
     """A worker reads the file."""
-    return Stated(partial(_size_in, path), str(path), partial(_objects_in, path, labels))
+    return Stated(partial(_size_in, path), str(path), partial(_objects_in, path, labels, masks))
 
 
 def stated_objects(document: Mapping[str, Any], labels: Mapping[str, int], path: Path) -> Stated:
     """`document` is the XML as nested dicts of text, with a list of each `object`."""
-    return Stated(_size(document), str(path), _objects(document, labels, path))
+    return Stated(_size(document), str(path), _objects(document, labels, path, None))
 
 
 def _as_dict(element: Element) -> Any:
-    children = {child.tag: _as_dict(child) for child in element}
-    for tag in children.keys() & {"object", "attribute"}:
-        children[tag] = list(map(_as_dict, element.findall(tag)))
+    children: dict[str, Any] = {}
+    for child in element:
+        if child.tag in _REPEATED:
+            children.setdefault(child.tag, []).append(_as_dict(child))
+            continue
+        if child.tag in children:
+            children[f"{child.tag} that stands twice"] = children[child.tag]
+        children[child.tag] = _as_dict(child)
     return children or (element.text or "").strip()
 
 
@@ -66,16 +82,20 @@ def _size(document: Mapping[str, Any]) -> Size | None:
     return stated_size(*map(_mapping(document.get("size")).get, ("height", "width")))
 
 
-def _objects_in(path: Path, labels: Mapping[str, int], size: Size) -> dict[str, Any]:
+def _objects_in(path: Path, labels: Mapping[str, int], masks: bool, size: Size) -> dict[str, Any]:
     top = text.parse_xml(path)
     if top.find("image") is not None:
         raise SourceError(f"{path} is in CVAT's own format; export Pascal VOC, COCO or YOLO")
-    return _objects(_mapping(_as_dict(top)), labels, path)
+    return _objects(_mapping(_as_dict(top)), labels, path, size if masks else None)
 
 
-def _objects(document: Mapping[str, Any], labels: Mapping[str, int], path: Path) -> dict[str, Any]:
+def _objects(
+    document: Mapping[str, Any], labels: Mapping[str, int], path: Path, mask_size: Size | None
+) -> dict[str, Any]:
+    """Without a `mask_size`, polygons are left out."""
     rows: dict[str, list[Any]] = {key: [] for key in ("boxes", "labels", *_FLAGS)}
-    remarks = []
+    remarks, outlines = unread(document, _OF_THE_FILE, "file"), []
+    read = {*_OF_AN_OBJECT, *["polygon"] * bool(mask_size)}
     for number, entry in enumerate(map(_mapping, document.get("object", ())), 1):
         where = f"{path}, object {number},"
         name = normalized(str(entry.get("name", "")).strip())
@@ -84,27 +104,60 @@ def _objects(document: Mapping[str, Any], labels: Mapping[str, int], path: Path)
                 f"{where} has the class {name!r}, which is not among {listing(labels, 4)}; "
                 "pass class_map= for other classes"
             )
-        box, angle = _box(entry, where)
+        attributes = _attributes(entry)
+        degrees = text.numbers([attributes.pop("rotation", 0)], 1, f"{where} rotation,")[0]
+        remarks += unread({**entry, "attributes": None, **attributes}, read, "object")
+        polygons = _polygons(entry, where) if mask_size else []
+        box, angle = _box(entry, polygons, where)
+        angle = angle or math.radians(degrees)
         rows["boxes"].append(shapes.around_rotated(box, angle) if angle else box)
+        outlines.append((polygons or [shapes.outline(rows["boxes"][-1])], where))
         remarks += ["rotated box"] * bool(angle)
         rows["labels"].append(label)
         for flag in _FLAGS:
             word = str(entry.get(flag) or "0").strip().lower()
             value = {"true": "1", "false": "0", "unspecified": "0"}.get(word, word)
             rows[flag] += text.integers([value], 1, f"{where} {flag},")
-    return {"objects": {**rows, "image_id": layouts.id_in(path.stem)}, REMARKS: remarks}
+    objects: dict[str, Any] = {**rows, "image_id": layouts.id_in(path.stem)}
+    if mask_size:
+        objects["masks"] = (shapes.filled(own, mask_size, where) for own, where in outlines)
+    return {"objects": objects, REMARKS: remarks}
 
 
-def _box(entry: Mapping[str, Any], where: str) -> tuple[list[float], float]:
-    """An XYXY box, and the radians by which roLabelImg or CVAT turn it."""
+def _listed(value: Any) -> list[Any]:
+    """torchvision gives an element that stands once as itself."""
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def _attributes(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """CVAT's, without those that are false."""
+    listed = map(_mapping, _listed(_mapping(entry.get("attributes")).get("attribute")))
+    return {str(own.get("name")): own.get("value") for own in listed if own.get("value") != "False"}
+
+
+def _polygons(entry: Mapping[str, Any], where: str) -> list[list[float]]:
+    """Each as x, y, x, y, ... Roboflow writes `x1`, `y1` and so on, and LabelMe a `pt` for each."""
+    polygons = []
+    for polygon in map(_mapping, _listed(entry.get("polygon"))):
+        if "pt" in polygon:
+            given = [_mapping(point).get(axis) for point in polygon["pt"] for axis in "xy"]
+        else:
+            numbers = sorted({int(tag[1:]) for tag in polygon if re.fullmatch(r"[xy]\d+", tag)})
+            given = [polygon.get(f"{axis}{number}") for number in numbers for axis in "xy"]
+        polygons.append(text.numbers(given, len(given), f"{where} polygon,"))
+    return polygons
+
+
+def _box(
+    entry: Mapping[str, Any], polygons: list[list[float]], where: str
+) -> tuple[list[float], float]:
+    """An XYXY box, and the radians by which roLabelImg turns it."""
     if "robndbox" in entry and "bndbox" not in entry:
         given = list(map(_mapping(entry["robndbox"]).get, ("cx", "cy", "w", "h", "angle")))
         *box, angle = text.numbers(given, 5, f"{where} robndbox,")
         return to_corners(box, "cxcywh")[0].tolist(), angle
     corners = _mapping(entry.get("bndbox"))
+    if not corners and any(polygons):
+        return shapes.around([value for polygon in polygons for value in polygon]), 0
     given = list(map(corners.get, ("xmin", "ymin", "xmax", "ymax"))) if corners else []
-    listed = _mapping(entry.get("attributes")).get("attribute", [])
-    attributes = map(_mapping, listed if isinstance(listed, list) else [listed])
-    degrees = [own.get("value") for own in attributes if own.get("name") == "rotation"] or [0]
-    angle = math.radians(text.numbers(degrees, 1, f"{where} rotation,")[0])
-    return text.numbers(given, 4, f"{where} bndbox,"), angle
+    return text.numbers(given, 4, f"{where} bndbox,"), 0

@@ -1,7 +1,6 @@
 """WIDER FACE."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +35,7 @@ def widerface(request: Request) -> Source:
         path = lists / f"wider_face_{split}_bbx_gt.txt"
         samples = [(folder / name, targets) for name, targets in _records(path)]
     fields = {"objects": field_for(split != "test")}
-    return replace(layouts.files_source(folder, split, fields, samples, [path]), revision=1)
+    return layouts.files_source(folder, split, fields, samples, [path])
 
 
 def field_for(annotated: bool) -> Field:

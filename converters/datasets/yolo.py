@@ -1,121 +1,135 @@
 """YOLO's text files of boxes, polygons or poses."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from dali_pipes.converters.annotations import objects_field
-from dali_pipes.converters.discovery import layouts, splits, yolo_files
-from dali_pipes.converters.discovery.classes import numbered_classes
+from dali_pipes.converters.datasets.yolo_lines import LineReader, has_polygons
+from dali_pipes.converters.discovery import layouts, splits, table_files, yolo_files
+from dali_pipes.converters.discovery.classes import normalized, numbered_classes
+from dali_pipes.converters.discovery.relabelling import Relabelling, warn_of_other_numbers
 from dali_pipes.converters.formats import shapes, text
-from dali_pipes.converters.remarks import Tally
-from dali_pipes.converters.source import Contents, Request, Source
+from dali_pipes.converters.remarks import Tally, unread
+from dali_pipes.converters.source import Contents, Earlier, Request, Source
 from dali_pipes.errors import SourceError, one_of, warn
-from dali_pipes.fields import Field, Size
-from dali_pipes.fields.boxes import to_corners
+from dali_pipes.fields import Field
 
-#: How far a coordinate may lie outside 0 to 1 before it is taken for pixels or a mistake.
-_SLACK = 0.25
+#: The keys of `data.yaml`, beside its splits, that are read or say nothing about the labels.
+_SETTINGS = {
+    *("path", "names", "nc", "kpt_shape", "kpt_names", "flip_idx", "download", "roboflow"),
+    *("license", "minival"),
+}
 
 
 def yolo(
-    request: Request, *, masks: bool = True, background: bool = False, exif: str = "apply"
+    request: Request,
+    *,
+    masks: bool = True,
+    class_map: Any = None,
+    background: bool = False,
+    exif: str = "apply",
 ) -> Source:
     """Boxes, polygons or poses in YOLO's text files, with a data.yaml or a list of classes."""
     found = yolo_files.locate(request)
-    classes = _classes(found.settings, found.file)
     files = list(map(yolo_files.label_file, found.images))
     annotated = any(map(os.path.exists, files))
     if files and not annotated and splits.canonical(found.split) != "test":
         raise SourceError(f"{found.images[0]} and the rest have no label file, such as {files[0]}.")
-    keys, shape = {}, found.settings.get("kpt_shape")
-    if shape is not None:
-        count, width = text.integers(shape, 2, f"{found.file}, kpt_shape,")
-        if count < 1 or width not in (2, 3):
-            raise SourceError(f"{found.file} has the kpt_shape {shape}, not [K, 2] or [K, 3].")
-        keys["keypoints"] = Field("points", dtype="float32", shape=(count, width))
-    reader = _Reader(len(classes), int(bool(background)), keys["keypoints"].shape if keys else ())
-    names = ("__background__",) * bool(background and classes) + classes
-    source = layouts.files_source(
-        found.root,
-        found.split,
-        {"objects": objects_field(names, annotated, **keys)},
-        [
-            (image, partial(reader.read, file))
-            for image, file in zip(found.images, files, strict=True)
-        ],
-        [*files, *filter(None, [found.file])],
-        masks=masks,
-        background=background,
-        exif=one_of("exif", exif, ("apply", "ignore")),
-    )
+    shape, further_lists = _keypoint_shape(found), _further_lists(found)
+    names = dict(enumerate(_classes(found.settings, found.file)))
+    if further_lists and class_map is None:
+        every = [name for own in found.lists.values() for name in map(normalized, own)]
+        main = Relabelling.of(names, list(dict.fromkeys(every)), background, found.file)
+    else:
+        main = Relabelling.of(names, class_map, background, found.file)
+    by_folder = {
+        path.parent: replace(main, names=dict(enumerate(own)))
+        for path, own in reversed(list(found.lists.items()) if further_lists else [])
+        if own
+    }
+    classes = main.classes(found.file)
+    options: dict[str, Any] = {"masks": masks, "background": background}
+    options |= {} if class_map is None else {"class_map": main.class_map}
+
+    def source(polygons: bool) -> Source:
+        readers = {own: LineReader(labels, shape, polygons) for own, labels in by_folder.items()}
+        usual, samples = LineReader(main, shape, polygons), []
+        for image, file in zip(found.images, files, strict=True):
+            folders = [file.parent, image.parent, *file.parents] if readers else []
+            nearest = next((readers[folder] for folder in folders if folder in readers), usual)
+            samples.append((image, partial(nearest.read, file)))
+        keys = {"keypoints": Field("points", dtype="float32", shape=shape)} if shape else {}
+        keys |= {"masks": Field("planes")} if masks and polygons else {}
+        return layouts.files_source(
+            found.root,
+            found.split,
+            {"objects": objects_field(classes, annotated, **keys)},
+            samples,
+            [*files, *filter(None, [found.file]), *further_lists],
+            exif=one_of("exif", exif, ("apply", "ignore")),
+            **options,
+        )
+
+    plain = source(False)
 
     def read(scratch: Path) -> Contents:
-        own = dict(keys)
-        if masks and not keys and any(map(_has_polygons, files)):
+        polygons = not shape and any(map(has_polygons, files))
+        if masks and polygons:
             shapes.rasterizer()
-            own["masks"] = Field("planes")
         if annotated and 2 * (absent := sum(not os.path.exists(f) for f in files)) > len(files):
             warn(
                 f"{absent:,} of {len(files):,} images have no label file, and count as background."
             )
-        fields = {"objects": objects_field(names, annotated, **own)}
-        return replace(source.read(scratch), fields=fields, remarks=_unused(found, files))
+        if class_map is None:
+            _compare_lists(found, names)
+        contents = (source(True) if polygons else plain).read(scratch)
+        return replace(contents, remarks=_unused(found, files))
 
-    return replace(source, read=read)
+    whole = replace(plain, read=read)
+    if not further_lists:
+        return whole
+    earlier = replace(whole, files=list(whole.files or ())[: -len(further_lists)])
+    return replace(whole, earlier=Earlier(f"named all folders' classes by {found.file}", earlier))
 
 
-@dataclass(frozen=True)
-class _Reader:
-    """`classes` is their number, or 0 if that is unknown. `first` is the label of class 0."""
+def _keypoint_shape(found: yolo_files.Layout) -> tuple[int, ...]:
+    if (shape := found.settings.get("kpt_shape")) is None:
+        return ()
+    count, width = text.integers(shape, 2, f"{found.file}, kpt_shape,")
+    if count < 1 or width not in (2, 3):
+        raise SourceError(f"{found.file} has the kpt_shape {shape}, not [K, 2] or [K, 3].")
+    return count, width
 
-    classes: int
-    first: int
-    keypoints: tuple[int, ...]
 
-    def read(self, path: Path, size: Size) -> dict[str, Any]:
-        rows: dict[str, list[Any]] = {"boxes": [], "labels": [], "keypoints": []}
-        outlines, scale = [], np.array(size[::-1])
-        for number, (kind, *cells) in text.rows(path) if os.path.lexists(path) else ():
-            where = f"{path}, line {number},"
-            (label,) = text.integers([kind], 1, where)
-            if label < 0 or label >= (self.classes or label + 1):
-                raise SourceError(f"{where} has the class {label}, but {self.classes} are named")
-            values = np.array(text.numbers(cells, self._count(cells, where), where))
-            is_polygon = len(values) > 4 and not self.keypoints
-            own = values if is_polygon else values[:4]
-            if own.min() < -_SLACK or own.max() > 1 + _SLACK:
-                raise SourceError(f"{where} holds {cells[:4]}, but YOLO's coordinates are 0 to 1")
-            points = (own if is_polygon else to_corners(own, "cxcywh")).reshape(-1, 2) * scale
-            rows["boxes"].append(shapes.around(points) if is_polygon else points.ravel())
-            rows["labels"].append(label + self.first)
-            outlines.append(
-                (points.ravel() if is_polygon else shapes.outline(points.ravel().tolist()), where)
-            )
-            if self.keypoints:
-                rows["keypoints"].append(values[4:].reshape(self.keypoints))
-                rows["keypoints"][-1][:, :2] *= scale
-        masks = (
-            shapes.filled([list(map(float, outline))], size, where) for outline, where in outlines
-        )
-        return {"objects": {**rows, "masks": masks, "image_id": layouts.id_in(path.stem)}}
+def _further_lists(found: yolo_files.Layout) -> list[Path]:
+    """Without a `data.yaml`, the lists of classes that differ from the first."""
+    if found.file not in found.lists:
+        return []
+    first = found.settings["names"]
+    return [path for path, names in found.lists.items() if names not in ([], first)]
 
-    def _count(self, cells: Sequence[str], where: str) -> int:
-        if self.keypoints:
-            return 4 + self.keypoints[0] * self.keypoints[1]
-        # A pose has visibilities of 0, 1 or 2 in every third place, which a polygon hardly has.
-        flags = {
-            cell.partition(".")[0] + cell.partition(".")[2].rstrip("0") for cell in cells[6::3]
-        }
-        if len(cells) % 3 == 1 and "2" in flags and flags <= {"0", "1", "2"}:
-            raise SourceError(f"{where} looks like a pose, which needs kpt_shape in data.yaml")
-        return max(len(cells) // 2 * 2, 4) if len(cells) > 5 else 4
+
+def _compare_lists(found: yolo_files.Layout, names: Mapping[int, str]) -> None:
+    """With the lists that are not used: beside `data.yaml`, or in another conversion's folder."""
+    if found.file is None:
+        return
+    firsts = {path.parent: path for path in reversed(list(found.lists))}
+    others = {
+        path: own
+        for path, own in found.lists.items()
+        if found.file not in found.lists or path != firsts[path.parent]
+    }
+    training = table_files.training_path(found.file) if found.file in found.lists else None
+    if training and training not in found.lists:
+        with suppress(SourceError):  # its own conversion tells what is wrong
+            others[training] = yolo_files.names_in(training)
+    for path, own in others.items():
+        warn_of_other_numbers(names, found.file, dict(enumerate(own)), path)
 
 
 def _classes(settings: Mapping[str, Any], file: Path | None) -> tuple[str, ...]:
@@ -131,15 +145,9 @@ def _classes(settings: Mapping[str, Any], file: Path | None) -> tuple[str, ...]:
     return tuple(map(str, names or range(min(count, 100_000))))
 
 
-def _has_polygons(path: Path) -> bool:
-    with suppress(SourceError):
-        return any(len(cells) > 6 and len(cells) % 2 for _, cells in text.rows(path))
-    return False
-
-
 def _unused(found: yolo_files.Layout, files: list[Path]) -> Tally:
     """The label files that no image has, and the other files among a folder's images."""
-    used = {*files, *found.images}
+    used = {*files, *found.images, found.file}
     folders = {*found.folders, *(path.parent for path in files if found.folders)}
     paths = (path for folder in sorted(folders) for path in sorted(folder.glob("[!.]*.*")))
     names = [
@@ -150,4 +158,7 @@ def _unused(found: yolo_files.Layout, files: list[Path]) -> Tally:
     tally = Tally.of_files(name for name in names if not name.endswith((".txt", ".cache")))
     for name in names:
         tally.add(name, ["label files without an image"] * name.endswith(".txt"))
+    settings = {key: own for key, own in found.settings.items() if not splits.is_split(key)}
+    if found.file:
+        tally.add(found.file.name, unread(settings, {*_SETTINGS, found.split}, "file"))
     return tally

@@ -111,10 +111,10 @@ def _one_folder(tree: Tree, where: Path, training: Collection[str]) -> str | Non
         return None
     places = {os.path.dirname(entry.name) for entry in tree.entries}
     common = os.path.commonpath(list(places) or [""])
-    if len(places) > 1 and common not in places and (where / common).is_dir():
+    # Large sets of unlabelled photos, such as FFHQ, come in folders like 00000 and 01000.
+    is_sharded = all(re.fullmatch(r"\d+000", os.path.basename(place)) for place in places)
+    if len(places) > 1 and common not in places and (where / common).is_dir() and not is_sharded:
         return f"all lies in folders below {common}, so pass root={str(where / common)!r}"
-    if tree.entries and min(tree.folders).lower() in IMAGE_FOLDERS:
-        return f"all lies in {min(tree.folders)}, which would be the only class"
     return None
 
 

@@ -100,9 +100,13 @@ def warn_of_twins(names: Iterable[str], where: object) -> None:
             return
 
 
+def is_background(name: str) -> bool:
+    return name.strip("_").lower() == "background"
+
+
 def with_background(names: Iterable[str], where: object) -> dict[str, int]:
     """Labels for objects. Detection models keep 0 for the background."""
-    own = dict.fromkeys(name for name in names if name.strip("_").lower() != "background")
+    own = dict.fromkeys(name for name in names if not is_background(name))
     warn_of_twins(own, where)
     return {name: label for label, name in enumerate(["__background__", *own])}
 

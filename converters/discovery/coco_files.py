@@ -11,6 +11,8 @@ from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.source import Request
 from dali_pipes.errors import SourceError, listing
 
+_OTHER_SPLIT = re.compile(r"(?<![a-z])(val(id|idation)?|test(ing|-dev)?)(?![a-z])", re.I)
+
 
 def locate(request: Request, kind: str, given: Any, year: Any) -> tuple[Path, str | None, Path]:
     """The root, the split, and its file of this `kind`: instances or captions."""
@@ -35,6 +37,18 @@ def locate(request: Request, kind: str, given: Any, year: Any) -> tuple[Path, st
         wanted = min(found)  # an export without splits, such as CVAT's `default`
     split = splits.choose(wanted, found, root)
     return root, split, found[split]
+
+
+def training_file(path: Path) -> Path | None:
+    """The training split's file beside another split's, by their names or their folders'."""
+    tail = os.path.join(path.parent.name, path.name)
+    for word in ("train", "training", "Train"):
+        own = path.parent.parent / _OTHER_SPLIT.sub(word, tail)
+        beside = path.with_name(_OTHER_SPLIT.sub(word, path.name))
+        for other in (beside, own):
+            if other != path and other.is_file():
+                return other
+    return None
 
 
 def images(root: Path, path: Path, split: str | None, names: list[str]) -> tuple[Path, list[Path]]:

@@ -49,6 +49,10 @@ def paired(request: Request, suffix: str) -> Paired:
     pairs = [(images.pop(key_of(name), None), root / name) for name in names if belongs(name)]
     unused = (str(path.relative_to(root)) for path in images.values())
     remarks = Tally.of_files(unused, f"without a {suffix} file")
+    keys = set(map(key_of, names))
+    for name in others:  # what lies at the top, and has a name of its own, is about the dataset
+        if not is_image_name(name) and ("/" in name or key_of(name) in keys):
+            remarks.add(name, Tally.of_files([name]).counts)
     return Paired(root, split, pairs, everywhere, remarks)
 
 

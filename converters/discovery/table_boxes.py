@@ -60,7 +60,7 @@ def find(
         found = [records_in([] if v is None else v) for v in values_of(table, at)]
         if any(found) and None not in found:
             return BoxTable(table, [records or [] for records in found], [at])
-    columns, form = _box_columns(table, given, declared)
+    columns, form = box_columns(table, given, declared)
     if not columns:
         if asked:
             raise SourceError(f"{table.path} has {listing(table.names, 20)}; pass box_columns=.")
@@ -81,9 +81,10 @@ def find(
     )
 
 
-def _box_columns(
+def box_columns(
     table: Table, given: Any, declared: Collection[int]
 ) -> tuple[list[int], str | None]:
+    """The columns of a box, if there are any, and the format that their titles state."""
     if given is not None:
         names = given if isinstance(given, list | tuple) else [given]
         if len(names) not in (1, 4):

@@ -47,6 +47,7 @@ class ListedFiles:
         medium = "video" if request.of_videos else "image"
         if not table.rows:
             raise SourceError(f"{path} is empty: it lists no {medium}.")
+        self._of_videos = request.of_videos
         #: By column: the name and the kind that `fields=` gives it.
         self.declared = {table.column(name): name for name in request.fields if name != "image"}
         self.kinds = {at: request.fields[name] for at, name in self.declared.items()}
@@ -84,8 +85,10 @@ class ListedFiles:
             label = table_classes.flags(table, labels)
         elif labels:
             (at,) = labels
-            _check_label(table, [self.files, *apart], at)
+            _check_label(table, [self.files, *apart], at, self._of_videos)
             is_declared = at in self.declared
+            if not (is_declared or has_classes) and 2 * len(set(table.cells(at))) > len(table.rows):
+                _warn_of_written_numbers(table, at)
             label = table_classes.classes(
                 table, at, separator, labelling, self.training, is_declared
             )
@@ -129,16 +132,17 @@ def split_rows(table: Table, split: str | None) -> tuple[str | None, Sequence[in
     return split, [row for row, cell in enumerate(cells) if splits.canonical(cell) == split]
 
 
-def _check_label(table: Table, keys: list[int], at: int) -> None:
+def _check_label(table: Table, keys: list[int], at: int, of_videos: bool) -> None:
     if not any(table.cells(at)):
         warn(f"The column {table.names[at]!r} of {table.path} is empty, so every label is -1.")
+    other = "stretches, pass time_columns=" if of_videos else "boxes, pass box_columns="
     first: dict[tuple[str, ...], str] = {}
     for number, cells in table.rows:
         if first.setdefault(tuple(cells[key] for key in keys), cells[at]) != cells[at]:
             return warn(
                 f"{table.place(number)} lists {cells[keys[0]]} again with another label, and each "
                 "row is a sample. For several labels, join them in one cell and pass "
-                "label_separator=; for boxes, pass box_columns=."
+                f"label_separator=; for {other}."
             )
 
 
@@ -177,5 +181,16 @@ def _column(table: Table, at: int, kind: str | None, root: Path, is_main: bool) 
         if is_main:
             raise SourceError(message)
         warn(message)
+    elif field.kind == "text" and kind is None:
+        _warn_of_written_numbers(table, at)
     values = cells if field.kind == "text" and not table.values else values
     return field, [stored_value(value, field) for value in values]
+
+
+def _warn_of_written_numbers(table: Table, at: int) -> None:
+    if example := tables.written_number(table, at):
+        name = table.names[at]
+        warn(
+            f"The column {name!r} of {table.path} has numbers such as {example!r}, which are kept "
+            f"as text. Write them bare, as in 1000.5, or pass fields={{{name!r}: 'text'}}."
+        )

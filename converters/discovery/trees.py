@@ -49,7 +49,7 @@ class Tree:
 def subfolders(folder: Path) -> list[str]:
     """The folders in one that can be classes or splits."""
     with os.scandir(folder) as found:
-        return sorted(item.name for item in found if item.is_dir() and not _ignored(item))
+        return sorted(item.name for item in found if _is_folder(item) and not _ignored(item))
 
 
 def walk(root: Path, wanted: Callable[[str], bool] = is_image_name) -> Tree:
@@ -132,13 +132,15 @@ def _ignored(item: os.DirEntry[str]) -> bool:
     return is_clutter(item.name) or manifest.is_store(Path(item.path))
 
 
+def _is_folder(item: os.DirEntry[str]) -> bool:
+    return os.path.isdir(item) if item.is_symlink() else item.is_dir()  # a link may be a loop
+
+
 def file_names(folder: Path) -> list[str]:
+    """With pipes and broken links, so that those are reported."""
     with os.scandir(folder) as found:
         return sorted(
-            item.name
-            for item in found
-            if not is_clutter(item.name)
-            and (item.is_file() or not os.path.exists(item))  # a dangling link gets reported
+            item.name for item in found if not (is_clutter(item.name) or _is_folder(item))
         )
 
 

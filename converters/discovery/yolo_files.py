@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ class Layout(NamedTuple):
     settings: Mapping[str, Any]
     #: The file that holds those.
     file: Path | None
+    #: Every list of classes among the files, with its names. labelImg writes one in each folder.
+    lists: Mapping[Path, list[str]]
 
 
 def locate(request: Request) -> Layout:
@@ -65,7 +68,15 @@ def _by_settings(path: Path, wanted: str | None) -> Layout:
         else:
             lines = [line for _, line in text.lines(text.read(place), place)]
             images += listed_files.located(lines, place.parent, place, split) if lines else []
-    return Layout(path.parent, split, images, folders, given, path)
+    with_labels = {label_file(image).parent for image in {i.parent: i for i in images}.values()}
+    places = (
+        folder / name for folder in (path.parent, *sorted(with_labels)) for name in CLASS_LISTS
+    )
+    lists = {}
+    for place in filter(Path.is_file, places):
+        with suppress(SourceError):  # it is only compared
+            lists[place] = names_in(place)
+    return Layout(path.parent, split, images, folders, given, path, lists)
 
 
 def _place(file: Path, base: str, name: str) -> Path:
@@ -93,7 +104,13 @@ def _by_folders(root: Path, wanted: str | None) -> Layout:
     plain = {name: re.sub(r"^obj_(\w+)_data/", r"\1/", name) for name in names}
     split, belongs = pairing.chosen_split(plain.values(), wanted, root)
     images = [root / name for name in names if belongs(plain[name])]
-    lists = (root / e.name for e in tree.others if os.path.basename(e.name) in CLASS_LISTS)
-    file = next(lists, None)
-    settings = {"names": [line for _, line in text.lines(text.read(file), file)]} if file else {}
-    return Layout(root, split, images, sorted({path.parent for path in images}), settings, file)
+    paths = (root / entry.name for entry in tree.others if Path(entry.name).name in CLASS_LISTS)
+    lists = {path: names_in(path) for path in paths}
+    file = next(iter(lists), None)
+    settings = {"names": lists[file]} if file else {}
+    folders = sorted({path.parent for path in images})
+    return Layout(root, split, images, folders, settings, file, lists)
+
+
+def names_in(path: Path) -> list[str]:
+    return [line for _, line in text.lines(text.read(path), path)]

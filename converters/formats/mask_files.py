@@ -1,21 +1,25 @@
 """Class ids from mask files that hold indices, gray values, a palette or colours."""
 
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from dali_pipes.converters import limits
 from dali_pipes.converters.formats import delimited, text
+from dali_pipes.converters.remarks import REMARKS, claim
 from dali_pipes.converters.source import Span, Stated
 from dali_pipes.converters.writing import pixels
 from dali_pipes.errors import OptionError, SourceError, listing
 from dali_pipes.fields import Size
+from dali_pipes.fields.doubts import some_rows
 from dali_pipes.fields.masks import MAX_ID
 
 Colour = tuple[int, int, int]
@@ -50,24 +54,34 @@ class MaskReader:
     def reuse_key(self) -> dict[str, Any]:
         return {"mask_map": sorted(map(str, self.ids.items()))} if self.ids else {}
 
-    def targets(self, path: Path) -> Stated:
-        return Stated(partial(_size, path), str(path), partial(self._targets, path), False)
+    def targets(self, *paths: Path) -> Stated:
+        """Several files are merged."""
+        return Stated(partial(_size, paths[0]), str(paths[0]), partial(self._targets, paths), False)
 
-    def read(self, path: Path) -> np.ndarray:
+    def read(self, path: Path, remarks: list[str] | None = None) -> np.ndarray:
+        """The ids. `remarks` gets what a palette claims."""
         try:
             image = pixels.decode(Span(str(path)).read())
             has_colours = any(isinstance(key, tuple) for key in self.ids)
             if image.mode in ("RGB", "RGBA", "LA") or (has_colours and image.mode in ("P", "L")):
                 return self._by_colour(image, has_colours)
             values = np.asarray(image)
+            if remarks is not None:
+                remarks += palette_claims(image, values, "mask")
             return self._by_value(values.astype(np.uint8) if image.mode == "1" else values)
         except (OSError, SourceError, SyntaxError) as error:
             raise SourceError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
-    def _targets(self, path: Path, size: Size) -> dict[str, Any]:
-        if (ids := self.read(path)).shape != size:
-            raise SourceError(f"{path}: the mask has shape {ids.shape}, but the image is {size}")
-        return {"mask": ids}
+    def _targets(self, paths: Sequence[Path], size: Size) -> dict[str, Any]:
+        masks, remarks = [], ["merged masks"] * (len(paths) > 1)
+        for path in paths:
+            ids = self.read(path, remarks)
+            if ids.shape != size:
+                raise SourceError(
+                    f"{path}: the mask has shape {ids.shape}, but the image is {size}"
+                )
+            masks.append(ids)
+        return {"mask": reduce(np.maximum, masks), REMARKS: remarks}
 
     def _by_value(self, values: np.ndarray) -> np.ndarray:
         mapped = {key: own for key, own in self.ids.items() if isinstance(key, int)}
@@ -110,6 +124,21 @@ class MaskReader:
         return np.asarray(np.array([known[colour] for colour in colours])[places])
 
 
+def palette_claims(image: Image.Image, indices: np.ndarray, name: str) -> list[str]:
+    """Indices are class ids only if each has one colour in all masks, and each colour one index."""
+    if image.mode != "P":
+        return []
+    palette = image.getpalette() or []
+    used = np.flatnonzero(np.bincount(some_rows(indices).ravel())).tolist()
+    colours = {index: tuple(palette[3 * index : 3 * index + 3]) for index in used}
+    uses, claims = Counter(colours.values()), []
+    for index, colour in colours.items():
+        claims.append(claim("palette", f"in {name!r}, the index {index}", colour))
+        if uses[colour] == 1:
+            claims.append(claim("palette", f"in {name!r}, the colour {colour}", index))
+    return claims
+
+
 def label_map(folder: Path) -> tuple[Path, list[str], dict[int | Colour, int]] | None:
     """CVAT's `labelmap.txt` or a table of `name,r,g,b`, with its classes and their colours."""
     path = next(filter(Path.is_file, (folder / name for name in _LABEL_MAPS)), None)
@@ -138,6 +167,8 @@ def label_map(folder: Path) -> tuple[Path, list[str], dict[int | Colour, int]] |
 
 
 def _size(path: Path) -> Size | None:
-    with suppress(OSError, SyntaxError, ValueError), Image.open(path) as image:
-        return image.height, image.width
+    with suppress(OSError, SourceError, SyntaxError, ValueError):
+        limits.file_size(path, path)
+        with Image.open(path) as image:
+            return image.height, image.width
     return None

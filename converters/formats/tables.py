@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dali_pipes.converters.formats import text
-from dali_pipes.converters.formats.delimited import Table, database, title
+from dali_pipes.converters.formats.delimited import Table, title
 from dali_pipes.errors import SourceError
 
 TYPED_SUFFIXES = (".parquet", ".jsonl", ".ndjson")
@@ -18,6 +18,12 @@ MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "<na>")
 _FLAGS = {"true": True, "false": False}
 #: No leading zeros: 007 and 02134 are codes.
 _NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf", re.I | re.A)
+#: A number with grouped digits, a decimal comma, a currency or a unit.
+_WRITTEN_NUMBER = re.compile(
+    r"[(+\-−]?([$€£¥₹]|[A-Z]{3} )? ?[+-]?"
+    r"(0|[1-9]\d*|[1-9]\d{0,2}([,.' \xa0\u202f]\d{3})+)([.,]\d+)?"
+    r"\s?([$€£¥₹%°]|°?[^\W\d_]{1,4}(/[a-z]{1,3})?[²³]?)?\)?"
+)
 
 
 def read_typed(path: Path) -> Table:
@@ -44,6 +50,14 @@ def odd_among_numbers(table: Table, column: int) -> tuple[int, str] | None:
     odd = [(line, v) for (line, _), v in values if isinstance(v, str) and not v.isdecimal()]
     numbers = sum(isinstance(value, int | float) for _, value in values)
     return odd[0] if 0 < len(odd) <= numbers else None
+
+
+def written_number(table: Table, column: int) -> str | None:
+    """An example from a column of numbers that are all written for the eye, such as 1,000.5."""
+    cells = [cell for cell in table.cells(column) if cell.lower() not in MISSING]
+    if not all(map(_WRITTEN_NUMBER.fullmatch, cells)):
+        return None
+    return next((cell for cell in cells if isinstance(_parsed(cell, table.delimiter), str)), None)
 
 
 def _parsed(cell: str, delimiter: str) -> Any:
@@ -76,7 +90,9 @@ def _parquet(path: Path) -> list[tuple[int, dict[str, Any]]]:
     import duckdb
 
     try:
-        with database() as connection, path.open("rb") as file:
+        offline: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": 1}
+        with duckdb.connect(config=offline) as connection, path.open("rb") as file:
+            connection.execute("SET enable_progress_bar = false")
             relation = connection.read_parquet(f"/proc/self/fd/{file.fileno()}")  # no wildcards
             columns = []
             for at, (name, kind) in enumerate(

@@ -40,7 +40,7 @@ def parse_json(data: bytes, name: object) -> Any:
 
 def read(path: Path, most: int | None = None) -> bytes:
     try:
-        limits.check_size(path, path.stat().st_size, most)
+        limits.check_size(path, limits.file_size(path, path), most)
         return path.read_bytes()
     except OSError as error:
         raise SourceError(f"{path} cannot be read: {error.strerror}") from None

@@ -1,7 +1,8 @@
 """Whether DALI will read a file as Pillow did.
 
-Pillow forgives damage that stops DALI's decoders, and with them a whole pipeline. Only files that
-pass these stricter checks keep their bytes; the rest are encoded anew from Pillow's pixels.
+Pillow forgives damage that stops DALI's decoders, and with them a whole pipeline. The two also
+differ on some colour spaces. Only files that pass these stricter checks keep their bytes; the rest
+are encoded anew from Pillow's pixels.
 """
 
 import struct
@@ -14,16 +15,20 @@ _METADATA = {0xFE, *range(0xE1, 0xEE), 0xEF}
 _SCAN = 0xDA
 #: 4:4:4, 4:4:0, 4:2:2, 4:2:0, 4:1:1 and 4:1:0, as the first component's sampling factors.
 _SAMPLINGS = {0x11, 0x12, 0x21, 0x22, 0x41, 0x42}
+_JFIF, _ADOBE = 0xE0, 0xEE
 _PLAIN_CHUNKS = {*b"IHDR IDAT IEND pHYs tIME tEXt sRGB gAMA cHRM bKGD".split()}
+#: With one of these, libpng makes gray from linear light, and Pillow still from the levels.
+_GAMMA_CHUNKS = (b"sRGB", b"gAMA", b"cHRM")
 
 
 def plain_jpeg(data: bytes) -> bool:
     """One 8-bit frame with usual subsampling, and nothing stray between the header's segments."""
-    at, frames = 2, 0
+    at, frames, components = 2, 0, b""
+    notes: dict[int, bytes] = {}
     while at + 4 <= len(data) and data[at] == 0xFF:
         marker, length = struct.unpack_from(">BH", data, at + 1)
         if marker == _SCAN:
-            return frames == 1
+            return frames == 1 and _has_plain_colours(components, notes)
         if marker in _FRAMES:
             frame = data[at + 4 : at + 2 + length]
             sampling = frame[7::3]
@@ -31,11 +36,22 @@ def plain_jpeg(data: bytes) -> bool:
                 return False
             if any(factor != 0x11 for factor in sampling[1:]):
                 return False
-            frames += 1
+            frames, components = frames + 1, frame[6::3]
+        elif data.startswith((b"JFIF\0", b"Adobe"), at + 4) and marker in (_JFIF, _ADOBE):
+            notes[marker] = data[at + 4 : at + 2 + length]
         elif marker not in _TABLES_AND_NOTES or length < 2:
             return False
         at += 2 + length
     return False
+
+
+def _has_plain_colours(components: bytes, notes: dict[int, bytes]) -> bool:
+    """`components` are the frame's ids, and `notes` JFIF's and Adobe's segments."""
+    has_adobe = len(notes.get(_ADOBE, b"")) >= 12
+    if len(components) == 4:  # Pillow takes all CMYK as inverted, and DALI only Adobe's
+        return has_adobe
+    # JFIF means YCbCr. Where the ids say RGB all the same, DALI's gray goes by those.
+    return len(components) in (1, 3) and not (components == b"RGB" and _JFIF in notes)
 
 
 def plain_png(data: bytes) -> bool:
@@ -54,6 +70,14 @@ def plain_png(data: bytes) -> bool:
             return True
         at = end + 4
     return False
+
+
+def without_gamma(data: bytes) -> bytes:
+    """A plain PNG that DALI turns gray as Pillow does."""
+    header = data[: data.find(b"IDAT")]
+    is_rgb = data[25] == 2
+    has_gamma = any(chunk in header for chunk in _GAMMA_CHUNKS)
+    return without_metadata(data) if is_rgb and has_gamma else data
 
 
 def without_metadata(data: bytes) -> bytes:

@@ -4,6 +4,7 @@ import glob
 import hashlib
 import json
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from dali_pipes.converters.writing.image_writer import ImageWriter
 from dali_pipes.errors import SourceError, StoreError, listing, warn
 from dali_pipes.progress import tell
 from dali_pipes.store import Store, manifest
-from dali_pipes.store.manifest import Manifest, Origin
+from dali_pipes.store.manifest import REVISION, Manifest, Origin
 from dali_pipes.store.remote import Remote
 from dali_pipes.store.store import store_of
 from dali_pipes.store.stream import DeferredReader
@@ -35,15 +36,49 @@ class Conversion:
     job: writer.Job
     overwrite: bool
 
+    def at(self, place: Path | Remote | None) -> Store:
+        return self.at_url(place) if isinstance(place, Remote) else self.in_folder(place)
+
+    def earlier_store(self, place: Path | Remote | None, fault: str) -> Store | None:
+        """The store that this call made in a version which had this fault, if it is there."""
+        found = [
+            own for own, old in self._stores_like_this(place) if old.source.revision < REVISION
+        ]
+        if not found:
+            return None
+        store = self.at(found[0])
+        warn(
+            f"{store.source.title} is reused, but an earlier version {fault}; pass overwrite=True "
+            "to correct that."
+        )
+        return store
+
+    def is_done_at(self, place: Path | Remote | None) -> bool:
+        """Whether this version has already made the store."""
+        return any(old.source.revision >= REVISION for _, old in self._stores_like_this(place))
+
+    def _stores_like_this(
+        self, place: Path | Remote | None
+    ) -> Iterator[tuple[Path | Remote, Manifest]]:
+        """Those at the place, or else in the cache, that have this source and these options."""
+        short = _default_place(self.origin, [self.origin.root, self.options])
+        for own in [place] if place else sorted(short.parent.glob(f"{glob.escape(short.name)}*")):
+            if isinstance(own, Remote):
+                old = own.manifest()
+            else:
+                old = manifest.read(own) if manifest.is_store(own) else None
+            if old and not self._difference(old):
+                yield own, old
+
     def in_folder(self, out: Path | None) -> Store:
         found, origin = self.found, self.origin
         place = out or self._place_in_cache()
         if found.root is not None and found.root.is_relative_to(place):
             raise StoreError(f"out= ({place}) contains the source {found.root}; choose another.")
 
-        def reusable(new: Manifest | None = None) -> bool:
+        def reusable(built: Path | None = None) -> bool:
             there = staging.holds_store(place) and not self.overwrite
-            return there and self._matches(manifest.read(place), place, new)
+            return there and self._matches(manifest.read(place), place, built)
 
         # Checked before the lock, so that a finished store also opens on a read-only disk.
         if reusable():
@@ -55,8 +90,8 @@ class Conversion:
             space.finish()
             if found.files is None and out is None:
                 place = _default_place(origin, [self.options, new.identity, repr(new.fields)])
-                place = (not self.overwrite and self._earlier_store(place, new)) or place
-            if reusable(new):
+                place = (not self.overwrite and self._earlier_place(place, space.built)) or place
+            if reusable(space.built):
                 self._warn_of_missing(Store(place))
             else:
                 space.publish(place)
@@ -70,7 +105,7 @@ class Conversion:
             if (old := remote.manifest()) is None:
                 remote.check_free()
             kept = None if self.overwrite else old
-            if not (kept and self._matches(kept, remote.url)):
+            if not (kept and self._matches(kept, remote)):
                 if self._workers_write:
                     self._through_workers(remote, local, old)
                 else:
@@ -117,7 +152,7 @@ class Conversion:
             self.found.files is None or bool(self._difference(manifest.read(local)))
         )
         new = replace(self, overwrite=stale).in_folder(local).manifest
-        if not (kept and self._matches(kept, remote.url, new)):
+        if not (kept and self._matches(kept, remote, local)):
             subfolder = old and (old.folder if old.files == new.files else new.identity)
             remote.upload(local, msgspec.structs.replace(new, folder=subfolder), old)
             _keep_as_copy(local, remote.copy_of(new))
@@ -140,14 +175,18 @@ class Conversion:
     def _difference(self, old: Manifest) -> str | None:
         return reuse.difference(old, self.found, self.origin, self.options)
 
-    def _earlier_store(self, place: Path, new: Manifest) -> Path | None:
-        """A store in the cache that the same call made when it kept only the label."""
-        if not new.source.all_columns or place.exists():
+    def _earlier_place(self, place: Path, built: Path) -> Path | None:
+        """Where in the cache an earlier version has put the same samples, in another form."""
+        if place.exists():
             return None
+        new = manifest.read(built)
         for other in place.parent.glob(f"{glob.escape(place.name.rpartition('-')[0])}-*"):
             with suppress(StoreError):
                 old = manifest.read(other)
-                if not self._difference(old) and reuse.is_part_of(old, new):
+                if self._difference(old):
+                    continue
+                is_earlier = old.source.revision < REVISION
+                if reuse.is_part_of(old, new) or (is_earlier and reuse.same_samples(other, built)):
                     return other
         return None
 
@@ -170,15 +209,28 @@ class Conversion:
                 "were kept; pass overwrite=True to get them."
             )
 
-    def _matches(self, old: Manifest, where: object, new: Manifest | None = None) -> bool:
-        """Whether the store `old` can be reused. Raises if it holds something else."""
-        how = self._difference(old)
-        if how or (new and not reuse.same_contents(old, new)):
+    def _matches(self, old: Manifest, place: Path | Remote, built: Path | None = None) -> bool:
+        """Whether the store `old` can be reused. Raises if it holds something else.
+
+        `built` holds the new conversion, where only that can tell.
+        """
+        how, where = self._difference(old), place.url if isinstance(place, Remote) else place
+        if not how and built and not reuse.same_contents(old, manifest.read(built)):
+            if old.source.revision < REVISION and reuse.same_samples(
+                place.fetch(old) if isinstance(place, Remote) else place, built
+            ):
+                warn(
+                    f"{where} is reused. It has the same samples, but in the form of an earlier "
+                    "version, which has been corrected since; pass overwrite=True to get that."
+                )
+            else:
+                how = "of other samples"
+        if how:
             raise StoreError(
-                f"{where} holds a store {how or 'of other samples'}; pass overwrite=True to "
-                "replace it, or choose another out=."
+                f"{where} holds a store {how}; pass overwrite=True to replace it, or choose "
+                "another out=."
             )
-        return new is not None or self.found.files is not None
+        return built is not None or self.found.files is not None
 
 
 def _keep_as_copy(folder: Path, copy: Path) -> None:

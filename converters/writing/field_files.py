@@ -3,15 +3,17 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from dali_pipes.converters import limits
 from dali_pipes.converters.adapters.pictures import picture
 from dali_pipes.converters.columns import file_kind
 from dali_pipes.converters.formats import dense
+from dali_pipes.converters.formats.mask_files import palette_claims
 from dali_pipes.converters.source import MaybeFile, Span
 from dali_pipes.converters.writing.images import Settings, prepare
 from dali_pipes.converters.writing.pixels import decode
@@ -25,6 +27,8 @@ class FieldFiles:
     """Implements `fields.base.FileReader`."""
 
     settings: Settings
+    #: Collects the remarks on dense values and masks.
+    remarks: list[str] = field(default_factory=list)
 
     def picture(self, source: Any, sample: EncodedSample) -> tuple[str, bytes, int]:
         def stored_size(size: Size) -> Size:
@@ -39,9 +43,13 @@ class FieldFiles:
         return stored.extension, stored.data, stored.size[0] // sample.stored[0]
 
     def values(self, source: Any, size: Size | None) -> np.ndarray:
-        source = _content(source)
+        values = self._values(_content(source), size)
+        limits.check_pixels(*values.shape[:2])
+        return values
+
+    def _values(self, source: Any, size: Size | None) -> np.ndarray:
         if isinstance(source, bytes):
-            if (values := dense.parse(source, size)) is not None:
+            if (values := dense.parse(source, size, self.remarks)) is not None:
                 return values
             source = decode(source)
         if isinstance(source, Image.Image):
@@ -49,12 +57,16 @@ class FieldFiles:
             return np.atleast_3d(np.asarray(source))
         return dense.channels_last(np.asarray(source), size)
 
-    def ids(self, source: Any) -> Any:
+    def ids(self, source: Any, name: str) -> Any:
         source = _content(source)
         if not isinstance(source, bytes):
             return source
-        is_numpy = source.startswith(b"\x93NUMPY")
-        return dense.numpy_array(source) if is_numpy else np.asarray(decode(source))
+        if source.startswith(b"\x93NUMPY"):
+            return dense.numpy_array(source)
+        image = decode(source)
+        ids = np.asarray(image)
+        self.remarks.extend(palette_claims(image, ids, name))
+        return ids
 
 
 def size_of(image: Any) -> Size | None:
@@ -75,7 +87,7 @@ def inferred_kind(name: str, file: Any, image: Any) -> str | None:
     data = _content(file)
     if data.startswith(b"PIEH"):
         return "flow"
-    values = dense.parse(data, size)
+    values = dense.parse(data, size, [])
     if values is not None and (values.dtype != np.uint8 or data.startswith(b"\x93NUMPY")):
         return file_kind(name, values.squeeze(2) if values.shape[2] == 1 else values, size)
     try:
@@ -85,7 +97,7 @@ def inferred_kind(name: str, file: Any, image: Any) -> str | None:
 
 
 @contextmanager
-def naming(field: str, value: Any) -> Iterator[None]:
+def naming(name: str, value: Any) -> Iterator[None]:
     """Name the field's own file in any error, since the report names only the main image."""
     path = value.path if isinstance(value, Span) else value
     try:
@@ -94,7 +106,7 @@ def naming(field: str, value: Any) -> Iterator[None]:
         if is_bug(error) or not isinstance(path, str | os.PathLike):
             raise
         cause = getattr(error, "strerror", None) or error
-        raise SourceError(f"its {field}, {os.fspath(path)}, cannot be used: {cause}") from error
+        raise SourceError(f"its {name}, {os.fspath(path)}, cannot be used: {cause}") from error
 
 
 def _content(source: Any) -> Any:

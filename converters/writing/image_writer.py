@@ -145,6 +145,7 @@ def _prepare(
         value = targets[kind.name]
         with naming(kind.name, value) if kind.is_spatial else nullcontext():
             kind.write(kind.load(value, files, encoded), encoded)
+    encoded.remarks += files.remarks
     if isinstance(targets, Mapping):
         encoded.remarks += targets.get(REMARKS, ())
         if RECORD in targets:

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from dali_pipes.converters.formats.png import quick_png
-from dali_pipes.converters.formats.wellformed import plain_jpeg, plain_png
+from dali_pipes.converters.formats.wellformed import plain_jpeg, plain_png, without_gamma
 from dali_pipes.converters.source import MaybeFile, Span
 from dali_pipes.converters.writing import pixels as shown
 from dali_pipes.errors import SourceError
@@ -72,7 +72,7 @@ def prepare(
             and (size := shown.upright_jpeg_size(data))
         ):
             return Prepared("jpg", _file(source, data), size, None, (), size)
-        original, readable = shown.decoded(data)
+        original, readable = shown.as_viewed(data)
         source, data = source if readable is data else readable, readable
     else:
         original = _from_array(data) if isinstance(data, np.ndarray) else data
@@ -148,7 +148,9 @@ def _stored(
         return Prepared(
             "ppm", encode(image.convert("RGB"), "PPM"), size, pixels, tuple(notes), full
         )
-    if not (untouched and original.format == "PNG" and plain_png(data)):
+    if untouched and original.format == "PNG" and plain_png(data):
+        data = without_gamma(data)
+    else:
         notes += ["encoded_anew"] if data else []
         data = encode(image, "PNG", compress_level=1)
     if size[0] * size[1] >= LARGE_PIXELS:

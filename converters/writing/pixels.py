@@ -8,6 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from dali_pipes.converters import limits
+from dali_pipes.converters.formats import tiff
 from dali_pipes.converters.formats.sniff import really
 from dali_pipes.converters.formats.wellformed import without_metadata
 from dali_pipes.errors import SourceError, is_bug
@@ -30,6 +31,22 @@ def decoded(data: bytes) -> tuple[Image.Image, bytes]:
         if is_bug(error) or (bare := without_metadata(data)) == data:
             raise
     return _loaded(_opened(bare), bare), bare
+
+
+def as_viewed(data: bytes) -> tuple[Image.Image, bytes]:
+    """`decoded`, for a picture. Pillow heeds a TIFF's white at zero only up to 8 bits."""
+    try:
+        image, data = decoded(data)
+        is_inverted = tiff.is_white_at_zero(getattr(image, "tag_v2", {}))
+    except SourceError:
+        if (readable := tiff.with_black_at_zero(data)) is None:
+            raise
+        image, is_inverted = decode(readable), True
+    if is_inverted and image.mode.startswith(("I", "F")):
+        values = np.asarray(image)
+        white = 1 if image.mode == "F" else 65535
+        image.frombytes((white - values.astype(float)).astype(values.dtype).tobytes())
+    return image, data
 
 
 def upright_jpeg_size(data: bytes) -> Size | None:
@@ -110,6 +127,7 @@ def remarks_on(image: Image.Image, data: bytes) -> list[str]:
     remarks = [FURTHER_CHANNELS] * (
         tags.get(ExifTags.Base.SamplesPerPixel, 1) > 3 and image.mode in ("RGB", "RGBX")
     )
+    remarks += tiff.unapplied_to_values(tags, image) if tags else []
     if image.format != "MPO" and getattr(image, "is_animated", False):
         remarks.append("frames and pages after the first")
     is_cut = (
@@ -133,10 +151,7 @@ def _opened(data: bytes) -> Image.Image:
         raise SourceError(
             f"it is not an image that Pillow can read{really(data)}{advice}"
         ) from None
-    if image.width * image.height > limits.PIXELS:
-        raise SourceError(
-            f"it has {image.width:,} × {image.height:,} pixels, over the limit of {limits.PIXELS:,}"
-        )
+    limits.check_pixels(image.height, image.width)
     return image
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.converters.columns import ColumnType, free_names, stored_value
+from dali_pipes.converters.remarks import Tally
 from dali_pipes.converters.source import Contents
 from dali_pipes.converters.writing.columns import Columns
 from dali_pipes.fields import EncodedSample, Field, as_array, kind_of
@@ -22,26 +23,31 @@ def add(record: Mapping[str, Any], sample: EncodedSample) -> None:
     sample.ragged[_COLUMN] = np.frombuffer(json.dumps(record, default=_plain).encode(), np.uint8)
 
 
-def write_columns(columns: Columns, contents: Contents, length: int) -> dict[str, Field]:
+def write_columns(
+    columns: Columns, contents: Contents, length: int, remarks: Tally
+) -> dict[str, Field]:
     """Replace the records by a column for each of their keys, and give those fields."""
 
-    def records() -> Iterator[dict[str, Any]]:
-        return map(json.loads, columns.rows_of(_COLUMN))
+    def records() -> Iterator[tuple[bytes, dict[str, Any]]]:
+        """Each with its sample's file name."""
+        parsed = map(json.loads, columns.rows_of(_COLUMN))
+        return zip(columns.rows_of("filename"), parsed, strict=True)
 
     kinds = contents.records or {}
     types = {name: ColumnType(name, kind) for name, kind in kinds.items()}
-    for filename, record in zip(columns.rows_of("filename"), records(), strict=True):
+    for filename, record in records():
         for name, value in record.items():
             if name not in types:
                 types[name] = ColumnType(name)
             types[name].observe(value, os.fsdecode(filename))
     names = free_names(types, contents.fields)
     fields = {key: kind_of(names[key], own.field(length)) for key, own in types.items()}
-    for record in records() if fields else ():
+    for filename, record in records() if fields else ():
         sample = EncodedSample((1, 1), (1, 1))
         for key, kind in fields.items():
             kind.write(stored_value(record.get(key), kind.field), sample)
         columns.add_row(sample.fixed, sample.ragged)
+        remarks.add(os.fsdecode(filename), sample.remarks)
     for part in ("values", "offsets"):
         columns.discard(f"{_COLUMN}.{part}")
     return {kind.name: kind.field for kind in fields.values()}

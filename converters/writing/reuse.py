@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,11 +11,16 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.converters.source import Source
-from dali_pipes.errors import listing
+from dali_pipes.converters.writing.pixels import decode
+from dali_pipes.errors import SourceError, listing
+from dali_pipes.fields.regions import flat_table
 from dali_pipes.store.manifest import Manifest, Origin
+from dali_pipes.store.reader import StoreReader
 
 #: How many of a source's files an excerpt reads, and how much of each at its start, middle and end.
 _EXCERPT_FILES, _EXCERPT_BYTES = 64, 1 << 16
+#: The columns that depend on how the samples are stored, rather than on what they are.
+_OF_THE_FORM = re.compile(r"(image|filename)\.|.*\.(place|table\.\w+)\.npy$")
 
 
 def difference(old: Manifest, found: Source, origin: Origin, options: dict[str, Any]) -> str | None:
@@ -78,6 +84,47 @@ def is_part_of(old: Manifest, new: Manifest) -> bool:
         and all(new.fields.get(name) == field for name, field in old.fields.items())
         and all(new.files.get(name) == checksum for name, checksum in old.files.items())
     )
+
+
+def same_samples(old_folder: Path, new_folder: Path) -> bool:
+    """Whether two stores of images have the same pixels and targets, in whatever form."""
+    old, new = StoreReader(old_folder), StoreReader(new_folder)
+    if _outline(old.manifest) != _outline(new.manifest) or new.images.is_video:
+        return False
+    if any(
+        field.classes not in ((), new.fields[name].classes) for name, field in old.fields.items()
+    ):
+        return False
+    files = new.manifest.files
+    stems = {"image", *(n.removesuffix(".place.npy") for n in files if n.endswith(".place.npy"))}
+    tables = [n.removesuffix(".values.npy") for n in files if n.endswith(".table.values.npy")]
+    for row in range(len(new)):
+        for stem in stems:
+            if not _same_picture(*(own.read_files(stem, np.array([row]))[0] for own in (old, new))):
+                return False
+        for name in tables:
+            one, other = (flat_table(own.read_row(name, row)) for own in (old, new))
+            if not np.array_equal(one, other):
+                return False
+    return True
+
+
+def _outline(store: Manifest) -> Any:
+    columns = (name for name in store.files if name.endswith(".npy"))
+    values = {name: store.files[name] for name in columns if not _OF_THE_FORM.match(name)}
+    return store.length, store.images.smallest, store.images.largest, list(store.fields), values
+
+
+def _same_picture(one: np.ndarray, other: np.ndarray) -> bool:
+    if np.array_equal(one, other):
+        return True
+    try:
+        first, second = (decode(file.tobytes()) for file in (one, other))
+    except (OSError, SourceError):
+        return False
+    if first.mode != second.mode:
+        first, second = first.convert("RGB"), second.convert("RGB")
+    return np.array_equal(np.asarray(first), np.asarray(second))
 
 
 def title(origin: Origin) -> str:

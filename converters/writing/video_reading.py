@@ -1,8 +1,10 @@
 """A video file's frames with their times, in constant memory."""
 
+import functools
 import heapq
 import itertools
 import math
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +14,7 @@ import av
 import numpy as np
 from av.video.frame import PictureType
 
+from dali_pipes.converters import limits
 from dali_pipes.converters.formats.sniff import really_at
 from dali_pipes.converters.source import VideoInput
 from dali_pipes.errors import SourceError
@@ -46,6 +49,7 @@ class Timed(NamedTuple):
 
 @contextmanager
 def opened(path: str) -> Iterator[Any]:
+    limits.file_size(path, "it")
     try:
         container = av.open(f"file:{path}", container_options=_OPTIONS, **ANY_METADATA)
     except av.FFmpegError:
@@ -60,6 +64,8 @@ def opened(path: str) -> Iterator[Any]:
 def video_stream(container: Any) -> Any:
     for stream in container.streams.video:
         if not stream.disposition & stream.disposition.attached_pic:
+            if stream.codec_context is None:
+                raise SourceError("FFmpeg has no decoder for its video codec")
             return stream
     raise SourceError("it has no video stream")
 
@@ -80,6 +86,37 @@ def opened_at(video: VideoInput) -> Iterator[tuple[Any, float, float]]:
         if seeks:
             seek(container, start)
         yield container, start, end
+
+
+def in_seconds(video: VideoInput) -> VideoInput:
+    """The same stretch, with its start and its end as times."""
+    if not video.counts_frames:
+        return video
+    if video.frames:
+        times, duration = np.zeros(1), 1 / video.fps
+    else:
+        times, duration = _frame_times(video.path, os.stat(video.path).st_mtime_ns)
+
+    def time_of(frame: float) -> float:
+        known = int(min(frame, len(times) - 1))
+        return float(times[known] + (frame - known) * duration)
+
+    return video._replace(start=time_of(video.start), end=time_of(video.end), counts_frames=False)
+
+
+@functools.lru_cache(maxsize=8)
+def _frame_times(path: str, changed: int) -> tuple[np.ndarray, float]:
+    """When the frames start, as far as their packets tell, and a frame's usual duration."""
+    with opened(path) as container:
+        stream = video_stream(container)
+        packets = (p for p in container.demux(stream) if p.size and not p.is_discard)
+        stamps = [packet.pts for packet in packets]
+        times = np.zeros(1) if None in stamps or not stamps else np.sort(stamps)
+        return (times - times[0]) * float(stream.time_base), _usual_duration(stream)
+
+
+def _usual_duration(stream: Any) -> float:
+    return 1 / float(stream.average_rate or stream.guessed_rate or 25)
 
 
 def seek(container: Any, time: float) -> None:
@@ -134,7 +171,7 @@ def display_of(container: Any, frame: Any, remarks: set[str]) -> Display:
 def frames(container: Any, on_packet: Callable[[Any], object] = bool) -> Iterator[Timed]:
     """Each frame lasts until the next one starts. Its `pts` is the number of its packet."""
     stream, last, reached = video_stream(container), None, [0.0]
-    usual = 1 / float(stream.average_rate or stream.guessed_rate or 25)
+    usual = _usual_duration(stream)
     for frame, time in _in_order(_decoded(container, stream, reached, on_packet), usual):
         if last is not None:
             yield Timed(last[0], last[1], time)

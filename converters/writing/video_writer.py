@@ -122,7 +122,7 @@ def _size(video: VideoInput) -> int:
 def _prepare(
     fields: Mapping[str, Field], how: VideoSettings, given: Settings, sample: Sample, spool: Spool
 ) -> _Prepared:
-    source, remarks = sample.image, set[str]()
+    source, remarks = video_reading.in_seconds(sample.image), set[str]()
     with tempfile.NamedTemporaryFile(dir=spool.folder, delete=False) as file:
         try:
             if how.codec == "source":

@@ -208,7 +208,9 @@ class Writer(ABC):
         self.shards.finish()
         self.shards.wait()
         if self.contents.records is not None:
-            self.fields |= records.write_columns(self.columns, self.contents, self.length)
+            self.fields |= records.write_columns(
+                self.columns, self.contents, self.length, self.remarks
+            )
         self.columns.finish()
         if storage == "array":
             with (self.folder / "image.npy").open("rb") as file:
@@ -224,7 +226,7 @@ class Writer(ABC):
         }
         images = Images(storage, self.axes, self.contents.mode, *self._extremes())
         written = Manifest(
-            version=manifest.version_for(fields, images),
+            version=manifest.version_for(fields, images, self.counts),
             length=self.length,
             fields=fields,
             target=list(self.contents.target) or list(fields)[1:2],

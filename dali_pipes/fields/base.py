@@ -27,7 +27,8 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
         kind: How it is stored and delivered, such as `"label"`, `"mask"` or `"objects"`.
         classes: Class names by label.
         annotated: False where it has no data, as in a test split.
-        dtype: The type of its numbers, where the kind leaves that open.
+        dtype: The type of its numbers, where the kind leaves that open. Dense values that are
+            `"int64"` are planes of a mask.
         shape: The shape of one sample's value, where that is fixed. For dense values, of a pixel's.
         keys: What each object has beside its box.
         wide: Whether some mask needed 16 bits, or some dense values needed floats.
@@ -85,6 +86,9 @@ class MaskPart(NamedTuple):
     fill: int
     #: Whether an id means something else in each sample, as those of instance masks do.
     is_regions: bool = False
+    #: Whether it continues into padding that repeats or mirrors the image. An instance does not,
+    #: since its box stays as it is.
+    repeats: bool = True
 
 
 class FileReader(Protocol):
@@ -96,8 +100,8 @@ class FileReader(Protocol):
     def values(self, source: Any, size: Size) -> np.ndarray:
         """`H×W×C` numbers, unchanged. `size` is the main image's."""
 
-    def ids(self, source: Any) -> Any:
-        """A mask's ids."""
+    def ids(self, source: Any, name: str) -> Any:
+        """The ids of the mask that has this name."""
 
 
 class ColumnReader(Protocol):

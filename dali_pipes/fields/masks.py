@@ -2,16 +2,18 @@
 
 import io
 import os
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from dali_pipes.errors import SourceError
+from dali_pipes.fields import doubts
 from dali_pipes.fields.base import (
     Batch,
     Canvas,
+    ColumnReader,
     EncodedSample,
     FileReader,
     Kind,
@@ -20,42 +22,9 @@ from dali_pipes.fields.base import (
     as_array,
     each,
 )
+from dali_pipes.fields.regions import SPARSE_TABLES, Regions, flat_table
 
 MAX_ID = 65535
-
-
-class Regions(NamedTuple):
-    """A stack of uint8 planes as one `H×W` map: plane `k` is `table[k][ids]`.
-
-    Pixels that agree in all planes share an id, so overlapping instance masks cost one small PNG,
-    and one pass through the geometric transforms. Id 0 is empty in every plane.
-    """
-
-    ids: np.ndarray
-    table: np.ndarray
-
-    @classmethod
-    def of_masks(cls, masks: "Iterable[np.ndarray] | Regions", size: Size) -> "Regions":
-        if isinstance(masks, Regions):
-            return masks
-        ids, table = np.zeros(size, np.int32), np.zeros((0, 1), np.uint8)
-        for mask in masks:
-            if mask.shape != size:
-                raise SourceError(f"an instance mask is {mask.shape}, but the image is {size}")
-            inside = mask != 0
-            covered, places = np.unique(ids[inside], return_inverse=True)
-            ids[inside] = table.shape[1] + places
-            own = np.repeat(np.arange(2, dtype=np.uint8), [table.shape[1], len(covered)])
-            table = np.vstack([np.hstack([table, table[:, covered]]), own])
-        used = np.bincount(ids.ravel(), minlength=table.shape[1]) > 0
-        used[0] = True
-        return cls((np.cumsum(used) - 1)[ids], table[:, used])
-
-    @classmethod
-    def of_values(cls, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Ids from 1 up for a map of non-negative integers, and the value of each."""
-        present = np.bincount(values.ravel()) > 0
-        return np.cumsum(present, dtype=np.int32)[values], np.flatnonzero(present)
 
 
 class Mask(Kind):
@@ -70,7 +39,7 @@ class Mask(Kind):
         return ids[0] if ids.shape[:-2] == (1,) else ids
 
     def load(self, value: Any, files: FileReader, sample: EncodedSample) -> Any:
-        return files.ids(value)
+        return files.ids(value, self.name)
 
     def write(self, value: Any, sample: EncodedSample) -> None:
         ids, name = np.asarray(value), self.name
@@ -81,11 +50,13 @@ class Mask(Kind):
             )
         if ids.dtype.kind not in "biu" or ids.min() < 0 or ids.max() > MAX_ID:
             raise SourceError(f"its {name} must hold whole numbers from 0 to {MAX_ID:,}")
-        if ids.any() and self.field.kind == "mask":
-            sample.remarks += ["mask with ids", *["0/255 mask"] * bool(ids[ids > 0].min() == 255)]
+        if self.field.kind == "mask":
+            sample.remarks += doubts.of_mask(ids, self.field.classes)
         wide, file = bool(ids.max() > 255), io.BytesIO()
         image = Image.fromarray(ids.astype(np.uint16 if wide else np.uint8))
-        image.resize(sample.stored[::-1], Image.Resampling.NEAREST).save(file, "PNG")
+        if sample.stored != sample.original:
+            image = image.resize(sample.stored[::-1], Image.Resampling.NEAREST)
+        image.save(file, "PNG")
         sample.files[self.stem] = "png", file.getvalue()
         sample.fixed[f"{self.stem}.bits"] = np.asarray(16 if wide else 8, np.uint8)
         sample.wide |= {name} if wide else set()
@@ -114,7 +85,13 @@ class Planes(Mask):
     def write(self, value: Any, sample: EncodedSample) -> None:
         regions = Regions.of_masks(value, sample.original)
         super().write(regions.ids, sample)
-        sample.ragged[f"{self.stem}.table"] = regions.table.astype(np.uint8).ravel()
+        sample.ragged[f"{self.stem}.table"] = regions.stored_table()
+        sample.notes += [SPARSE_TABLES] * regions.is_sparse
+
+    def table(self, source: ColumnReader, row: int, planes: int) -> np.ndarray:
+        """A sample's `Regions.table`."""
+        values = flat_table(source.read_row(f"{self.stem}.table", row))
+        return values.reshape(planes, -1 if planes else 1)
 
     def masks(self, ignore_index: int) -> list[MaskPart]:
         return [MaskPart(self.name, self.stem, 0, is_regions=True)]
@@ -123,8 +100,8 @@ class Planes(Mask):
         return False
 
     def read(self, batch: Batch) -> Any:
-        tables = (batch.source.read_row(f"{self.stem}.table", row) for row in batch.rows)
-        return batch.planes(self.name, [table.reshape(self.field.shape[0], -1) for table in tables])
+        tables = [self.table(batch.source, row, self.field.shape[0]) for row in batch.rows]
+        return batch.planes(self.name, tables)
 
     def draw(self, value: Any, canvas: Canvas) -> None:
         if not self.field.classes:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.errors import OptionError, SourceError
+from dali_pipes.fields import doubts
 from dali_pipes.fields.base import (
     Batch,
     Canvas,
@@ -19,10 +20,13 @@ from dali_pipes.fields.base import (
 )
 from dali_pipes.fields.boxes import corners_of
 from dali_pipes.fields.coordinates import PointSet
-from dali_pipes.fields.masks import Planes, Regions
+from dali_pipes.fields.masks import Planes
+from dali_pipes.fields.regions import Regions
 
 #: Ids pass through the DALI graph as signed 16-bit numbers.
 _MOST_IDS = 1 << 15
+#: The coordinates with which a keypoint without a visibility is stored where it is missing.
+MISSING_POINT = -np.inf
 
 
 class Values(Kind):
@@ -33,7 +37,10 @@ class Values(Kind):
         self.key, self.key_column = key, f"{self.stem}.{key}"
 
     def write_kept(self, value: Any, kept: np.ndarray, sample: EncodedSample) -> None:
-        rows = np.array(value, self.field.dtype).reshape(-1, *self.field.shape)
+        with np.errstate(over="ignore"):
+            rows = np.array(value, self.field.dtype).reshape(-1, *self.field.shape)
+        if self.field.kind == "array":
+            sample.remarks += doubts.of_floats(self.key, value, rows)
         sample.ragged[self.key_column] = self._kept(rows, kept)
 
     def values(self, batch: Batch) -> np.ndarray:
@@ -49,25 +56,30 @@ class Values(Kind):
     def draw(self, value: Any, canvas: Canvas) -> None:
         pass
 
-    def _kept(self, rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        if len(rows) != len(kept):
-            raise SourceError(f"it has {len(kept)} boxes but {len(rows)} {self.key}")
-        return np.asarray(rows[kept])
+    def _kept(self, rows: Any, kept: np.ndarray) -> Any:
+        if rows.shape[0] != len(kept):
+            raise SourceError(f"it has {len(kept)} boxes but {rows.shape[0]} {self.key}")
+        return rows[kept]
 
 
 class Keypoints(Values):
-    """With a visibility column, a point that is unlabelled or cut off becomes all zeros."""
+    """With a visibility column, a point that is unlabelled or cut off becomes all zeros.
+
+    Without one, a missing point is delivered as (-1, -1).
+    """
 
     def write_kept(self, value: Any, kept: np.ndarray, sample: EncodedSample) -> None:
         super().write_kept(value, kept, sample)
         sample.ragged[self.key_column][..., :2] *= sample.scale
+        points = self._flat(sample.ragged[self.key_column])
+        sample.remarks += doubts.of_points(points[_are_labelled(points), :2], sample.stored)
 
     def load_points(self, source: ColumnReader, rows: np.ndarray) -> dict[str, PointSet]:
         values, counts = source.read_ragged(self.key_column, rows)
         values = self._flat(values)
         points = PointSet.of(values[..., :2], counts, of_objects=True)
-        if values.shape[-1] > 2:
-            points.labelled = values[..., 2] != 0
+        points.labelled = _are_labelled(values)
+        points.xy[points.xy == MISSING_POINT] = 0
         return {self.key_column: points}
 
     def values(self, batch: Batch) -> np.ndarray:
@@ -76,6 +88,8 @@ class Keypoints(Values):
         values[..., :2] = points.xy
         if values.shape[-1] > 2:
             values[~(points.labelled & points.inside)] = 0
+        else:
+            values[~points.labelled] = -1
         return values.reshape(-1, *self.field.shape)
 
     def counts(self, batch: Batch) -> Any:
@@ -130,12 +144,16 @@ class InstanceMasks(Values):
         self.version = 1 if key == "masks" else 2
 
     def write_kept(self, value: Any, kept: np.ndarray, sample: EncodedSample) -> None:
-        ids, table = Regions.of_masks(value, sample.original)
+        extents: list[Any] = []
+        ids, table = Regions.of_masks(value, sample.original, extents)
         self._planes.write(Regions(ids, self._kept(table, kept)), sample)
+        if extents and self.key == "masks":
+            scaled = np.array(extents)[kept] * np.tile(sample.scale, 2)
+            sample.remarks += doubts.of_instances(scaled, sample.ragged[f"{self.stem}.boxes"])
         sample.wide |= {self.name} if self._planes.name in sample.wide else set()
 
     def masks(self, ignore_index: int) -> list[MaskPart]:
-        return self._planes.masks(ignore_index)
+        return [mask._replace(repeats=False) for mask in self._planes.masks(ignore_index)]
 
     def can_join(self, blends: bool) -> bool:
         return not blends
@@ -147,8 +165,7 @@ class InstanceMasks(Values):
         for row, kept in zip(
             coordinates.rows, np.split(coordinates.kept, counts.cumsum()), strict=False
         ):
-            table = batch.source.read_row(f"{self._planes.stem}.table", row)
-            tables.append(table.reshape(len(kept), -1 if len(kept) else 1)[kept])
+            tables.append(self._planes.table(batch.source, row, len(kept))[kept])
         if len(tables) > len(batch.rows):
             tables = [self._joined(tables, sample, batch) for sample in range(len(batch.rows))]
         return batch.binary_planes(self._planes.name, tables)
@@ -175,6 +192,11 @@ class InstanceMasks(Values):
 
 
 KEY_KINDS = {"array": Values, "points": Keypoints, "boxes": FurtherBoxes, "planes": InstanceMasks}
+
+
+def _are_labelled(points: np.ndarray) -> np.ndarray:
+    has_visibility = points.shape[-1] > 2
+    return np.asarray(points[..., 2] != 0 if has_visibility else points[..., 0] != MISSING_POINT)
 
 
 def by_sample(rows: np.ndarray, batch: Batch) -> list[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.errors import SourceError
+from dali_pipes.fields import doubts
 from dali_pipes.fields.base import (
     Batch,
     Canvas,
@@ -72,7 +73,7 @@ class Objects(Kind):
         scaled = (boxes * np.tile(sample.scale, 2)).astype(np.float32)
         kept = (scaled[:, 2:] > scaled[:, :2]).all(1)  # detection models refuse empty boxes
         sample.notes += ["empty_boxes_dropped"] * int((~kept).sum())
-        sample.remarks += _remarks(boxes, kept, sample.original)
+        sample.remarks += doubts.of_boxes(boxes, kept, sample.original)
         sample.ragged[f"{self.stem}.boxes"] = scaled[kept]
         sample.fixed[f"{self.stem}.image_id"] = np.asarray(value.get("image_id", -1), np.int64)
         sample.fixed[f"{self.stem}.original_size"] = np.asarray(sample.original, np.int64)
@@ -124,15 +125,3 @@ class Objects(Kind):
             canvas.box(box, number, self.class_name(label) * (len(boxes) <= _MOST_NAMED_BOXES))
         for key, part in self._wanted.items():
             part.draw(value[key], canvas)
-
-
-def _remarks(boxes: np.ndarray, kept: np.ndarray, size: Size) -> list[str]:
-    sides = np.tile(size[::-1], 2)
-    slack = np.maximum(0.05 * sides, 2)
-    found = {
-        "box": len(boxes),
-        "dropped box": (~kept).sum(),
-        "outside box": ((boxes < -slack) | (boxes > sides + slack)).any(1).sum(),
-        "normalized box": ((np.abs(boxes) < 1.5).all(1) & (boxes % 1 > 0).any(1)).sum(),
-    }
-    return [remark for remark, count in found.items() for _ in range(count)]

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dali_pipes.errors import SourceError
+from dali_pipes.fields import doubts
 from dali_pipes.fields.base import (
     Batch,
     Canvas,
@@ -109,6 +110,10 @@ class Flow(Dense):
         if value.shape[2] < 2:
             raise SourceError(f"its {self.name} has one channel, but flow needs x and y")
         vectors = value.astype(np.float32)
+        if value.dtype == np.uint16 and value.shape[2] == 3 and value[..., 2].max() <= 1:
+            vectors[..., :2] = (vectors[..., :2] - 2**15) / 64  # KITTI's, with its valid flag
+            value = vectors
+        sample.remarks += doubts.of_flow(value)
         vectors[..., :2] *= sample.scale
         super().write(vectors, sample)
 
@@ -131,9 +136,8 @@ def scale_of(size: Sequence[int], main: Size) -> int:
 def dense_values(file: np.ndarray, height: int, width: int, channels: int) -> np.ndarray:
     """A view of the numbers in a stored file. NumPy's short header names their type."""
     dtype = np.dtype("<u2" if b"'<u2'" in file[:32].tobytes() else "<f4")
-    return (
-        file[-height * width * channels * dtype.itemsize :].view(dtype).reshape(height, width, -1)
-    )
+    values = file[-height * width * channels * dtype.itemsize :].view(dtype)
+    return values.reshape(height, width, channels)
 
 
 def _storable(values: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.errors import SourceError
+from dali_pipes.fields import doubts
 from dali_pipes.fields.base import (
     Batch,
     Canvas,
@@ -29,12 +30,14 @@ class Array(Kind):
     default_name, can_mix = "target", True
 
     def write(self, value: Any, sample: EncodedSample) -> None:
-        values, shape = np.asarray(value, self.field.dtype), self.field.shape
+        with np.errstate(over="ignore"):
+            values, shape = np.asarray(value, self.field.dtype), self.field.shape
         if values.shape != shape:
             raise SourceError(f"its {self.name} has shape {values.shape}, the others {shape}")
         if values.dtype.kind != "f" and (values != np.asarray(value)).any():
             raise SourceError(f"its {self.name} has fractions, but the first sample's is whole")
         sample.fixed[self.stem] = values
+        sample.remarks += doubts.of_floats(self.name, value, values)
 
     def column(self, source: ColumnReader, rows: np.ndarray) -> np.ndarray:
         return source.read_column(self.stem, rows)

@@ -7,6 +7,7 @@ import numpy as np
 from dali_pipes.fields.coordinates import axis_maps
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.ir import Node, ops
+from dali_pipes.ir.spec import MOST_PIXELS
 from dali_pipes.sampling import BatchRng
 
 
@@ -64,6 +65,12 @@ class CropState:
         """`B×3×3` maps from output to input (x, y), where nothing is resized."""
         signs = np.where(self.flipped, -1, 1)
         return axis_maps(signs, self.corner + self.flipped * self.size).astype(np.float32)
+
+    def check_limit(self, name: str) -> None:
+        """Refuse sizes that no memory holds, before any is allocated."""
+        for sizes in (self.extent, self.size):
+            is_huge = sizes[:, :1] * sizes[:, 1:].astype(float) > MOST_PIXELS
+            self._check(is_huge, sizes, f"{name} would make an image of {{wanted}} pixels")
 
     def _crop(self, corner: Any, size: Any, name: str, advice: str, cuts: bool = True) -> None:
         size = np.broadcast_to(size, self.size.shape)

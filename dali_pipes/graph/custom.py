@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from nvidia.dali import Pipeline, fn, types
 from nvidia.dali.data_node import DataNode
+from nvidia.dali.ops import Reshape
 
 from dali_pipes.errors import OptionError
 from dali_pipes.graph import dali_internals
@@ -17,6 +18,7 @@ from dali_pipes.graph.stage import BatchParams, Stage
 from dali_pipes.ir import Node, ops
 
 _MOVING = re.compile(r"Flip|Rotate|Warp|Remap|Water$|Sphere|Jitter$|Paste$|Transpose|Crop$|^Slice")
+_FAILED_CHECK = re.compile(r"shape check of ([^`]+)`")
 
 
 class CustomStage(Stage[ops.Custom]):
@@ -33,7 +35,10 @@ class CustomStage(Stage[ops.Custom]):
         return inputs
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
-        return fn.reshape(fn.cast(self.op.apply(images, inputs), dtype=types.UINT8), layout="HWC")
+        name = dali_internals.called(f"shape check of {self.node.title}")
+        changed = fn.cast(self.op.apply(images, inputs), dtype=types.UINT8)
+        changed = Reshape(device=changed.device, layout="HWC", **name)(changed)
+        return self.backend.same_shape(images, inputs.builder.to_device(changed), name)
 
     def stackable(self) -> Mapping[str, np.ndarray]:
         return {}
@@ -54,6 +59,16 @@ class MovingCustomStage(CustomStage):
         assert isinstance(self.op, ops.MovingCustom)
         node: Any = self.node
         return WarpStage(replace(node, op=self.op.warp), self.backend, self.packed)
+
+
+def changed_shape(error: Exception) -> OptionError | None:
+    """The error for the user, if DALI's comes from the check after a `Custom` transform."""
+    if not (failed := _FAILED_CHECK.search(str(error))):
+        return None
+    return OptionError(
+        f"{failed[1]}.apply gave another shape than it got, but it must keep each image's height, "
+        "width and channels. Change those with the built-in transforms, before or after it."
+    )
 
 
 def check_still(node: Node[Any], device: str) -> None:

@@ -47,6 +47,11 @@ def numba_function(
     return operator(*nodes)
 
 
+def called(name: str) -> dict[str, str]:
+    """The arguments with which DALI's errors call an operator of `ops` by this name."""
+    return {"_display_name": name}
+
+
 def is_broadcast(batch: Any) -> bool:
     """Whether all samples are one array in memory, as `np.broadcast_to` makes them."""
     if not (isinstance(batch, np.ndarray) and batch.ndim > 1 and batch.size):

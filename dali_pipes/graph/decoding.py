@@ -8,10 +8,12 @@ import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
+from dali_pipes.errors import StoreError
 from dali_pipes.fields import Raster
 from dali_pipes.fields.rasters import dense_values
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.builder import GraphBuilder, Inputs
+from dali_pipes.graph.sizes import PlannedFiles, damaged
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.ir import ImageSpec
 from dali_pipes.store import DataSource
@@ -38,11 +40,12 @@ class ImageDecoder:
         self.sideways = images.axes == "WHC"
         #: The name of the pipeline's input.
         self.input, self._stem, self._field = "images", "image", source.fields[images.field]
+        self._name = raster.name if raster else images.field
         if raster:
             self.storage = "dense" if raster.is_dense else "encoded"
             self.input, self._stem, self._field = f"{raster.stem}:images", raster.stem, raster.field
         if self.storage == "array":
-            channels = source.read_column("image", np.zeros(1, np.int64)).shape[3]
+            channels = _channels_of_array(source)
         elif self.storage == "raw" or self.takes_clips:
             channels = 3
         elif self.storage == "dense":
@@ -71,7 +74,14 @@ class ImageDecoder:
         return self.storage in ("vp9", "packets")
 
     def sizes(self, rows: np.ndarray) -> np.ndarray:
-        sizes = self.source.read_sizes(rows) * self._field.scale
+        sizes, images = self.source.read_sizes(rows), self.source.images
+        if not images.size:  # a wild size would fill the memory before any file is looked at
+            is_wild = (sizes < images.smallest) | (sizes > images.largest)
+            if is_wild.any():
+                place = is_wild.any(1).argmax()
+                cause = "it is listed as {}×{} pixels".format(*sizes[place])
+                raise damaged(self.source, rows[place], cause)
+        sizes = sizes * self._field.scale
         return sizes[:, ::-1] if self.sideways else sizes
 
     def places(self, rows: np.ndarray, frames: np.ndarray | None) -> np.ndarray:
@@ -90,18 +100,26 @@ class ImageDecoder:
             return {"clips": list(map(partial(coded_clip, source), rows, frames))}
         else:
             files = source.read_bytes(self.places(rows, frames))
-        if self.storage == "raw":  # a PPM file ends with its bare pixels
-            files = [
-                file[-height * width * 3 :].reshape(height, width, 3)
-                for file, (height, width) in zip(files, batch.sizes.tolist(), strict=True)
-            ]
-        elif self.storage == "dense":
-            dtype = np.float32 if self._field.wide else np.uint16
-            files = [
-                dense_values(file, height, width, self.spec.channels).astype(dtype, copy=False)
-                for file, (height, width) in zip(files, batch.sizes.tolist(), strict=True)
-            ]
-        return {self.input: files}
+        planned = PlannedFiles(
+            self._name, batch.rows, files, batch.sizes, self.storage == "encoded"
+        )
+        batch.files.append(planned)
+        if self.storage == "encoded":
+            return {self.input: files}
+        images = []
+        for row, file, (height, width) in zip(batch.rows, files, batch.sizes.tolist(), strict=True):
+            try:
+                images.append(self._bare_values(file, height, width))
+            except ValueError:
+                cause = f"its {self._name} is too short for {height}×{width} pixels"
+                raise damaged(source, row, cause) from None
+        return {self.input: images}
+
+    def _bare_values(self, file: np.ndarray, height: int, width: int) -> np.ndarray:
+        if self.storage == "raw":  # a PPM file ends with its pixels
+            return file[-height * width * 3 :].reshape(height, width, 3)
+        values = dense_values(file, height, width, self.spec.channels)
+        return values.astype(np.float32 if self._field.wide else np.uint16, copy=False)
 
     def emit(self, builder: GraphBuilder, region: Inputs | None, packed: bool) -> DataNode:
         if self.storage == "encoded":
@@ -123,6 +141,8 @@ class MaskDecoder:
     stem: str
     fill: int
     is_regions: bool
+    #: Whether it continues into padding that repeats or mirrors the image.
+    repeats: bool
     wide: bool
     #: Set where ids that are stored in 8 bits need more in the graph.
     widened: bool = False
@@ -134,10 +154,12 @@ class MaskDecoder:
     def places(self, source: DataSource, rows: np.ndarray) -> np.ndarray:
         return source.read_column(f"{self.stem}.place", rows)
 
-    def plan(self, source: DataSource, rows: np.ndarray) -> dict[str, Any]:
-        inputs: dict[str, Any] = {f"{self.stem}:files": source.read_files(self.stem, rows)}
+    def plan(self, source: DataSource, batch: BatchParams) -> dict[str, Any]:
+        files = source.read_files(self.stem, batch.rows)
+        batch.files.append(PlannedFiles(self.field, batch.rows, files, batch.sizes))
+        inputs: dict[str, Any] = {f"{self.stem}:files": files}
         if self.wide:  # the decoder stretches an 8-bit file over 16 bits
-            bits = source.read_column(f"{self.stem}.bits", rows)
+            bits = source.read_column(f"{self.stem}.bits", batch.rows)
             inputs[f"{self.stem}:stretch"] = np.where(bits == 8, 257, 1).astype(np.uint16)
         return inputs
 
@@ -157,9 +179,8 @@ class OnesDecoder(MaskDecoder):
     def places(self, source: DataSource, rows: np.ndarray) -> np.ndarray:
         return np.zeros((0, 3), np.int64)
 
-    def plan(self, source: DataSource, rows: np.ndarray) -> dict[str, Any]:
-        sizes = source.read_sizes(rows)
-        sizes = sizes[:, ::-1] if source.images.axes == "WHC" else sizes
+    def plan(self, source: DataSource, batch: BatchParams) -> dict[str, Any]:
+        sizes = batch.sizes
         ones = np.ones(sizes.prod(1).max(), np.uint8)
         return {f"{self.stem}:ones": [ones[: h * w].reshape(h, w, 1) for h, w in sizes.tolist()]}
 
@@ -178,3 +199,14 @@ def decode(files: DataNode, region: Inputs | None, channels: int, **options: Any
         return fn.decoders.image(files, **options)
     box = {"start": region["corner"], "shape": region["extent"], "axes": [0, 1]}
     return fn.decoders.image_slice(files, **box, **options)
+
+
+def _channels_of_array(source: DataSource) -> int:
+    shape, images = source.read_column("image", np.zeros(1, np.int64)).shape[1:], source.images
+    size = images.smallest if images.axes == "HWC" else images.smallest[::-1]
+    if shape not in ((*size, 1), (*size, 3)):
+        raise StoreError(
+            f"{source.title} holds images of the shape {shape}, but lists them as {size}, so it "
+            "has been damaged; Store.verify() names the files."
+        )
+    return shape[2]

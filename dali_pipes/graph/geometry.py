@@ -55,10 +55,11 @@ class GeometryStage(Stage[FusedGeometry]):
     def plan(self, batch: BatchParams) -> Mapping[str, Any]:
         state = CropState(batch)
         for step in self._steps:
-            if isinstance(step.op, ops.Pad) and step.op.to_batch and batch.unpadded is None:
+            if isinstance(step.op, ops.Pad) and step.op.is_margin and batch.unpadded is None:
                 batch.unpadded = state.size
             state.apply(step, batch.random_for(step))
         batch.sizes = state.size
+        state.check_limit(self.node.title)
         if self.packed:
             return self.backend.shift_inputs(state.matrices())
         inputs: dict[str, Any] = {f"flip{i}": state.flipped[:, i].astype("i4") for i in self._flips}
@@ -129,8 +130,9 @@ class GeometryStage(Stage[FusedGeometry]):
             return images
         border: dict[str, Any] = {}
         if self._pad:
-            border["out_of_bounds_policy"] = _BORDERS[self._pad.mode]
-            if self._pad.mode == "constant":
+            mode = "constant" if inputs.mask and not inputs.mask.repeats else self._pad.mode
+            border["out_of_bounds_policy"] = _BORDERS[mode]
+            if mode == "constant":
                 border["fill_values"] = fill
         return fn.slice(
             images, start=inputs["corner"], shape=inputs["extent"], axes=[0, 1], **border

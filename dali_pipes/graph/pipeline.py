@@ -156,7 +156,9 @@ class CompiledPipeline:
         except ops.SampleError as error:
             raise self.reading.refusal(batch, error) from None
         for raster in self.rasters.values():
-            batch.inputs |= raster.plan_rows(rows, random, nullcontext, None, **more).inputs
+            own = raster.plan_rows(rows, random, nullcontext, None, **more)
+            batch.inputs |= own.inputs
+            batch.files += own.files
         return batch
 
     def _samples(

@@ -40,7 +40,7 @@ class StoreReading:
             return
         batch.inputs |= self.decoder.plan(batch)
         for mask in self.masks:
-            batch.inputs |= mask.plan(self.decoder.source, batch.rows)
+            batch.inputs |= mask.plan(self.decoder.source, batch)
 
     def partners_of(self, batch: BatchParams, name: str) -> BatchParams:
         """A sample that needs no partner is its own, so that nothing more is read for it."""
@@ -50,6 +50,7 @@ class StoreReading:
         )
         partners = self.begin(rows, random, draw_partners=draw, parent_random=batch.random)
         partners.active, partners.is_trial = batch.active, batch.is_trial
+        partners.files = batch.files
         self.read(partners)
         return partners
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from nvidia.dali import Pipeline, fn
 
-from dali_pipes.errors import DaliPipesError, OptionError, StoreError
-from dali_pipes.graph import dali_internals
+from dali_pipes.errors import DaliPipesError, OptionError
+from dali_pipes.graph import custom, dali_internals, sizes
 from dali_pipes.graph.decoding import decode
 from dali_pipes.graph.pipeline import DEPTH, CompiledPipeline
 from dali_pipes.graph.stage import BatchParams
+from dali_pipes.store import DataSource
 
 
 class Runner:
@@ -72,9 +73,11 @@ class _Lane:
             try:
                 outputs = self._pipeline.outputs()
             except Exception as error:
-                raise _diagnosed(self._compiled, batch, error) from error
+                raise _diagnosed(self._compiled.source, batch, error) from error
             self._in_flight.popleft()
             if wanted:
+                for planned in batch.files:
+                    sizes.check_headers(self._compiled.source, planned)
                 return tuple(outputs)
 
     def close(self) -> None:
@@ -105,21 +108,19 @@ def feed(
         dali_internals.feed_input(pipeline, name, value)
 
 
-def _diagnosed(compiled: CompiledPipeline, batch: BatchParams, error: Exception) -> DaliPipesError:
-    """DALI names no file, so the batch's images are decoded again one at a time."""
-    source = compiled.source
-    if compiled.decoder.storage == "encoded":
-        with Pipeline(1, 1, None, prefetch_queue_depth=1) as probe:
-            probe.set_outputs(decode(fn.external_source(name="file"), None, 3, device="cpu"))
-        for row, file in zip(batch.rows, batch.inputs["images"], strict=True):
+def _diagnosed(source: DataSource, batch: BatchParams, error: Exception) -> DaliPipesError:
+    """DALI names no file, so the batch's files are decoded again one at a time."""
+    if refusal := custom.changed_shape(error):
+        return refusal
+    with Pipeline(1, 1, None, prefetch_queue_depth=1) as probe:
+        probe.set_outputs(decode(fn.external_source(name="file"), None, 3, device="cpu"))
+    for planned in batch.files:
+        sizes.check_headers(source, planned)
+    for planned in (planned for planned in batch.files if planned.are_encoded):
+        for row, file in zip(planned.rows, planned.files, strict=True):
             try:
-                shape = tuple(probe.run(file=[file])[0].shape()[0][:2])
+                probe.run(file=[file])
             except Exception:
-                shape = None
-            if shape != tuple(source.read_sizes(row[None])[0]):
-                return StoreError(
-                    f"{source.filename(row)} (sample {row} of {source.title}) cannot be decoded, "
-                    "so the store has been damaged; Store.verify() names the files."
-                )
+                return sizes.damaged(source, row, f"its {planned.field} cannot be decoded")
     name = source.filename(batch.rows[0])
     return DaliPipesError(f"DALI failed on the batch that starts with {name}: {error}")

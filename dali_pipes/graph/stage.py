@@ -11,6 +11,7 @@ from nvidia.dali.data_node import DataNode
 from dali_pipes.fields import Coordinates
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.builder import GraphBuilder, Inputs
+from dali_pipes.graph.sizes import PlannedFiles
 from dali_pipes.ir import Node, OpType, ops
 from dali_pipes.sampling import BatchRng
 
@@ -45,6 +46,8 @@ class BatchParams:
     frames: np.ndarray | None = None
     #: What the pipeline is fed, by name.
     inputs: dict[str, Any] = field(default_factory=dict)
+    #: All files that the pipeline reads, those of partners and further fields included.
+    files: list[PlannedFiles] = field(default_factory=list)
     #: For each MixUp or CutMix that acts on the batch: the share of itself that an image keeps.
     mix_shares: list[float] = field(default_factory=list)
     #: The sizes before the images were padded to the batch's, if they were.

@@ -15,12 +15,13 @@ from dali_pipes.ir.spec import ImageSpec
 from dali_pipes.sampling import BatchRng
 
 
-def following(graph: OpGraph, kind: Raster, spec: ImageSpec) -> OpGraph:
+def following(graph: OpGraph, kind: Raster, spec: ImageSpec, ignore_index: int) -> OpGraph:
     """The same geometry at the field's own scale, without the random changes of colour.
 
     Its nodes keep their names, and so draw the same numbers. Of several views it follows the first.
     """
     nodes = [*graph.trunk, *(graph.views[0] if graph.views else ())]
+    dense_fill = ignore_index if kind.field.dtype == "int64" else math.nan
 
     def change(node: Node[ops.Op]) -> ops.Op | None:
         op, last = node.op, node is nodes[-1]
@@ -38,7 +39,7 @@ def following(graph: OpGraph, kind: Raster, spec: ImageSpec) -> OpGraph:
             return None
         op = op.warp if isinstance(op, ops.MovingCustom) else op
         _check(replace(node, op=op), kind)
-        return _scaled(_refilled(op, kind, spec, graph.input), kind.field.scale)
+        return _scaled(_refilled(op, kind, spec, graph.input, dense_fill), kind.field.scale)
 
     return OpGraph(spec, rewritten(nodes, spec, change, kind.stem))
 
@@ -62,10 +63,12 @@ def _check(node: Node[ops.Op], kind: Raster) -> None:
         )
 
 
-def _refilled(op: ops.Op, kind: Raster, spec: ImageSpec, main: ImageSpec) -> ops.Op:
-    """Dense values take the nearest filter, which invents none, and are padded with NaN."""
+def _refilled(
+    op: ops.Op, kind: Raster, spec: ImageSpec, main: ImageSpec, dense_fill: float
+) -> ops.Op:
+    """Dense values take the nearest filter, which invents none."""
     if isinstance(op, ops.Pad | ops.Warp) and (spec.dense or main.dense):
-        op = replace(op, fill=[math.nan if spec.dense else 0.0])
+        op = replace(op, fill=[float(dense_fill) if spec.dense else 0.0])
     if isinstance(op, ops.Pad) and kind.holds_vectors is not False:  # a mirror would not turn them
         return replace(op, mode="constant")
     if isinstance(op, ops.Warp) and spec.dense:

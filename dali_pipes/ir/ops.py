@@ -71,6 +71,8 @@ class Pad(GeometryOp):
     mode: str
     size: Size | None = None
     to_batch: bool = False
+    #: Whether the new area is no part of the image, so that the image's size leaves it out.
+    is_margin: bool = False
 
     def output(self, spec: ImageSpec) -> ImageSpec:
         return replace(_resized(spec, self.size, spec.smallest), sized_by_batch=self.to_batch)
@@ -97,8 +99,8 @@ class Flip(GeometryOp):
 
     draw: Draw
     axis: int
-    #: The order that keypoints then have, if left and right swap.
-    keypoint_order: tuple[int, ...] = ()
+    #: The order that keypoints then have, if left and right swap. None where nobody has said.
+    keypoint_order: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from dali_pipes.fields import Size
 
+#: The most pixels that a transform may make of one image. As RGB floats they take 12 GiB.
+MOST_PIXELS = 2**30
+
 
 @dataclass(frozen=True)
 class ImageSpec:

@@ -29,17 +29,35 @@ class Progress:
 
     upcoming: Cursor = _BEGINNING
     delivered: Cursor = _BEGINNING
+    #: Whether `set_epoch` has named the upcoming epoch, and no pass has begun since.
+    is_named: bool = False
+    #: The epoch at whose end a restored state stands, until a pass begins.
+    ended: int | None = None
+    #: How many passes in a row have begun at `upcoming`, without using it up.
+    looks: int = 0
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the upcoming epoch has no sample left."""
+        return self.upcoming.epoch == self.ended
 
     def set_epoch(self, epoch: int) -> None:
-        """Name the next pass's epoch. A position restored within that epoch is kept."""
+        """Name the next pass's epoch. A position restored in that epoch, or at its end, is kept."""
         if whole_number("epoch", epoch, 0) != self.upcoming.epoch:
             self.upcoming = Cursor(int(epoch))
-        self.delivered = self.upcoming
+        self.delivered = Cursor(int(epoch) + 1) if self.has_ended else self.upcoming
+        self.is_named, self.looks = True, 0
+
+    def begin(self) -> None:
+        """Note that a pass starts."""
+        self.is_named, self.ended = False, None
+        self.looks += 1
 
     def finish(self, epoch: int) -> None:
         """Make the next pass start the epoch after this one."""
         if self.upcoming.epoch == epoch:  # unless `set_epoch` has named another since
             self.upcoming = Cursor(epoch + 1)
+        self.looks = 0
 
     def state(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {"version": _STATE_VERSION, **self.delivered._asdict(), **settings}
@@ -64,4 +82,7 @@ class Progress:
         place = Cursor(
             *(whole_number(f"The state's {key}", state[key], 0) for key in Cursor._fields)
         )
-        self.upcoming = self.delivered = place
+        # A state from an epoch's last step names the start of the next one.
+        self.ended = None if place.position else place.epoch - 1
+        self.delivered, self.looks = place, 0
+        self.upcoming = Cursor(place.epoch - 1) if self.is_named and self.has_ended else place

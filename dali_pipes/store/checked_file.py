@@ -30,7 +30,10 @@ class CheckedFile:
         with self._lock:
             sums = _recent_sums(self)[start // BLOCK * 4 : -(-stop // BLOCK) * 4]
         place = self._manifest.place(self._name)
-        return self._remote.read(place, start, stop, lambda data: block_sums(data) == sums)
+        is_whole = stop - start == self.size
+        return self._remote.read(
+            place, start, stop, lambda data: block_sums(data) == sums, is_whole
+        )
 
     def is_intact(self) -> bool:
         digest = hashlib.sha256()
@@ -47,6 +50,7 @@ class CheckedFile:
                 0,
                 listed.size,
                 lambda data: hashlib.sha256(data).hexdigest() == listed.sha256,
+                is_whole=True,
             )
         with locked(path := self._folder / name):
             if not path.exists() or path.stat().st_size != -(-self.size // BLOCK) * 4:
@@ -66,7 +70,8 @@ class CheckedFile:
     def _pieces(self) -> Iterator[bytes]:
         place = self._manifest.place(self._name)
         for start in range(0, self.size, _AT_ONCE):
-            yield self._remote.read(place, start, min(start + _AT_ONCE, self.size))
+            stop = min(start + _AT_ONCE, self.size)
+            yield self._remote.read(place, start, stop, is_whole=self.size <= _AT_ONCE)
 
 
 #: Enough for every shard that a block shuffle has open: 150 MB at the default shard size.

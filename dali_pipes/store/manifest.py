@@ -11,11 +11,14 @@ import msgspec
 from dali_pipes.errors import StoreError
 from dali_pipes.fields import KINDS, Field, kind_of
 from dali_pipes.fields.base import Count, MemberName
+from dali_pipes.fields.regions import SPARSE_TABLES
 
 FILENAME = "manifest.json"
 FORMAT = "dali-pipes"
 #: The newest version. A store has the oldest one that can hold its fields.
-VERSION = 2
+VERSION = 3
+#: What this version's converters write as `Origin.revision`.
+REVISION = 2
 #: The field that `Store.labels` gives, and that the shards also hold as WebDataset's `.cls`.
 LABEL = "label"
 #: The column of sizes before `short_side`.
@@ -64,7 +67,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     all_columns: bool = False
     #: A digest of bytes from the source files, which tells a moved source from a look-alike.
     excerpt: str = ""
-    #: Counts the corrections to what this converter writes. See `StoreReader`.
+    #: Counts the corrections to what the converters write. See `StoreReader` and `reuse`.
     revision: int = 0
 
 
@@ -119,8 +122,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return hashlib.sha256(json.dumps(listed).encode()).hexdigest()[:16]
 
 
-def version_for(fields: Mapping[str, Field], images: Images) -> int:
-    """The oldest version that can hold these fields."""
+def version_for(fields: Mapping[str, Field], images: Images, counts: Mapping[str, int]) -> int:
+    """The oldest version that can hold these fields, and what the conversion has counted."""
+    if counts.get(SPARSE_TABLES):
+        return 3
     kinds = [kind_of(name, field) for name, field in fields.items() if name != images.field]
     newer = images.storage in ("dense", "packets") or any(
         kind.stem != kind.name or kind.field.dtype == "bool" for kind in kinds

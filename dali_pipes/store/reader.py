@@ -3,7 +3,8 @@
 import hashlib
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from dali_pipes.errors import OptionError, StoreError, listing
 from dali_pipes.store import bus_errors, manifest
 from dali_pipes.store.manifest import Manifest
-from dali_pipes.store.mapped import MappedFile, check_size, read_ahead, spans
+from dali_pipes.store.mapped import ADVICE, MappedFile, check_size, read_ahead, spans
 
 #: How many files are looked at for each batch, in turns.
 _FILES_A_BATCH = 8
@@ -51,11 +52,11 @@ class StoreReader:
         self._files, self._check_reads, self._turn = list(files.values()), check_reads, 0
         self._shards = [files[name] for name in self.manifest.sample_files if name in files]
         self._array = files.get("image.npy")
+        if check_reads:
+            self.check_columns()
         self._columns = {}
         for name, file in files.items():
             if name.endswith(".npy"):
-                if check_reads and file is not self._array:
-                    file.check_whole()
                 self._columns[name.removesuffix(".npy")] = file.column(self._rows_of(name))
         if (self.manifest.source.name, self.manifest.source.revision) == ("widerface", 0):
             self._columns |= {
@@ -89,6 +90,12 @@ class StoreReader:
             self._turn = (self._turn + 1) % len(self._files)
             self._files[self._turn].check_unchanged()
 
+    def check_columns(self) -> None:
+        """Raise if a column differs from its checksum. An array of images does not count."""
+        for file in self._files:
+            if file.path.suffix == ".npy" and file is not self._array:
+                file.check_whole()
+
     def verify(self) -> None:
         if damaged := self._damaged():
             raise StoreError(
@@ -118,8 +125,12 @@ class StoreReader:
         return column if rows is None else column.take(rows, 0)
 
     def read_ragged(self, name: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        places, lengths = spans(self.read_column(f"{name}.offsets"), rows)
-        return self.read_column(f"{name}.values", places), lengths
+        offsets, values = self.read_column(f"{name}.offsets"), self.read_column(f"{name}.values")
+        starts, stops = offsets[rows], offsets[rows + 1]
+        if ((starts < 0) | (stops < starts) | (stops > len(values))).any():
+            raise StoreError(f"{self.title}/{name}.offsets.npy is damaged; {ADVICE}.")
+        places, lengths = spans(offsets, rows)
+        return values.take(places, 0), lengths
 
     def read_row(self, name: str, row: int) -> np.ndarray:
         start, stop = self.read_column(f"{name}.offsets")[row : row + 2]
@@ -202,6 +213,19 @@ class StoreReader:
                     f"{self._file(name)} is missing ({error.strerror}); copy the store again."
                 ) from None
             check_size(self._file(name), size, self.manifest.files[name])
+
+
+@contextmanager
+def naming_damage(readers: Iterable[StoreReader]) -> Iterator[None]:
+    """A damaged column can cause any error, so after one the columns are checked."""
+    try:
+        yield
+    except StoreError:
+        raise
+    except Exception:
+        for reader in readers:
+            reader.check_columns()
+        raise
 
 
 def check_same(reader: StoreReader, digest: str) -> StoreReader:

@@ -4,7 +4,8 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ import msgspec
 from dali_pipes.cache import cache_folder, flush, locked
 from dali_pipes.errors import StoreError, warn
 from dali_pipes.progress import progress
-from dali_pipes.retries import retried
+from dali_pipes.retries import is_denial, retried
 from dali_pipes.store import manifest
 from dali_pipes.store.manifest import Checksum, Manifest
 
@@ -63,7 +64,7 @@ class Remote:
         try:
             found = self.manifest(2 if known else None)
         except StoreError as error:
-            if known is None or not error.__cause__ or isinstance(error.__cause__, PermissionError):
+            if known is None or not error.__cause__ or is_denial(error.__cause__):
                 raise
             warn(f"{error} The store is opened as the cache has it.")
             return known
@@ -90,14 +91,20 @@ class Remote:
                 )
 
     def read(
-        self, name: str, start: int, stop: int, check: Callable[[bytes], bool] | None = None
+        self,
+        name: str,
+        start: int,
+        stop: int,
+        check: Callable[[bytes], bool] | None = None,
+        is_whole: bool = False,
     ) -> bytes:
         """A range of a file. One that is short, or fails the `check`, is read again."""
 
         def attempt(path: str) -> bytes:
             data = self._cat(path, start=start, end=stop)
             if len(data) > stop - start:
-                raise OSError("the server sends whole files, and streaming needs range requests")
+                self._lacks_ranges = True
+                raise self._no_ranges(name)
             if len(data) < stop - start:
                 raise OSError(f"{len(data):,} of the bytes {start:,} to {stop:,} arrived")
             if check and not check(data):
@@ -105,24 +112,26 @@ class Remote:
             return data
 
         try:
-            return self._retried(name, attempt)
+            with contextlib.nullcontext() if is_whole else self._first_range_alone(name):
+                return self._retried(name, attempt)
         except FileNotFoundError:
             raise self._missing(name) from None
 
     def fetch(self, found: Manifest, names: Iterable[str] | None = None) -> Path:
         """The local copy, or only these files of it. The machine's processes share it."""
         folder = self.copy_of(found)
-        if (folder / manifest.FILENAME).exists():
+        wanted = list(found.files if names is None else names)
+
+        def lacking() -> dict[str, int]:
+            absent = (name for name in wanted if not _is_here(folder / name, found.files[name]))
+            return {name: found.files[name].size for name in absent}
+
+        if (names is not None or (folder / manifest.FILENAME).exists()) and not lacking():
             return folder
         try:
             with locked(folder):
                 folder.mkdir(exist_ok=True)
-                missing = {
-                    name: found.files[name].size
-                    for name in (found.files if names is None else names)
-                    if not (folder / name).exists()
-                }
-                _for_all(f"Fetching {self.url}", missing, partial(self._get, found, folder))
+                _for_all(f"Fetching {self.url}", lacking(), partial(self._get, found, folder))
                 if names is None:
                     manifest.write(folder, msgspec.structs.replace(found, folder=None))
         except OSError as error:
@@ -175,9 +184,12 @@ class Remote:
 
     @property
     def _fs(self) -> Any:
-        if self._process != os.getpid():  # fsspec's connections do not survive a fork
-            self._connect()
+        self._reconnect_after_fork()
         return self._file_system
+
+    def _reconnect_after_fork(self) -> None:
+        if self._process != os.getpid():  # neither fsspec's connections nor a lock survive one
+            self._connect()
 
     def _connect(self) -> None:
         from fsspec.core import url_to_fs
@@ -190,7 +202,28 @@ class Remote:
             lacks_extra = isinstance(error, ImportError) and protocol in _EXTRAS
             advice = f" Install dali-pipes' extra {_EXTRAS[protocol]!r}." if lacks_extra else ""
             raise StoreError(f"{self.url} cannot be opened: {error}.{advice}") from None
+        self._first_range = threading.Lock()
+        self._has_tried_range = self._lacks_ranges = False
         self._process = os.getpid()
+
+    @contextlib.contextmanager
+    def _first_range_alone(self, name: str) -> Iterator[None]:
+        """A server without ranges would otherwise send a whole shard on every connection."""
+        self._reconnect_after_fork()
+        with self._first_range:
+            if not self._has_tried_range:
+                self._has_tried_range = True
+                yield
+                return
+        if self._lacks_ranges:
+            raise self._no_ranges(name)
+        yield
+
+    def _no_ranges(self, name: str) -> StoreError:
+        return StoreError(
+            f"{self.url}/{name} cannot be streamed: the server sends whole files, and streaming "
+            "needs range requests. Open the store without stream=True."
+        )
 
     def _cat(self, path: str, **span: int) -> bytes:
         deadline = {"timeout": DEADLINE} if self._fs.async_impl else {}
@@ -218,6 +251,14 @@ class Remote:
         return retried(
             lambda: action(path), lambda what: StoreError(f"{self.url}/{name} {what}."), attempts
         )
+
+
+def _is_here(path: Path, expected: Checksum) -> bool:
+    """Whether the cache has a sound copy. Only columns are small enough to be read for that."""
+    if not path.is_file() or path.stat().st_size != expected.size:
+        return False
+    is_column = path.suffix == ".npy" and path.name != "image.npy"
+    return not is_column or manifest.checksum(path) == expected
 
 
 def _with_defaults(protocol: str, options: Mapping[str, Any]) -> dict[str, Any]:

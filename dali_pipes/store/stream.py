@@ -77,7 +77,8 @@ class StreamReader(_ColumnsReader):
         return self._own_fetcher().hold(places)
 
     def _damaged(self) -> list[str]:
-        """Every file is read at the URL, and none is kept."""
+        """Every file is read at the URL, and none is kept. The cached columns are read too."""
+        self.check_columns()
         names = list(self.manifest.files)
         with ThreadPoolExecutor(8) as pool:
             intact = pool.map(lambda name: self._checked(name).is_intact(), names)

@@ -3,11 +3,15 @@
 Each entry is a file that holds one range of a shard. An SQLite table lists the entries, and room is
 reserved in it before a byte is written, so the cache never outgrows its limit. An entry ends with a
 checksum. One that a killed process left unfinished, or that the disk has damaged, is fetched again.
+
+A mapped entry takes its room on the disk even after it is deleted. So each map holds a shared lock
+on its file, and no entry is evicted while it is locked.
 """
 
 import ctypes
 import fcntl
 import os
+import random
 import sqlite3
 import time
 import weakref
@@ -26,6 +30,8 @@ from dali_pipes.store import bus_errors
 LONGEST = 4 << 20
 #: What an entry takes beside its bytes: a disk block for its checksum, and its row and name.
 _OVERHEAD = 4096 + 256
+#: How often a process tries to have an entry to itself, before it fills it anyway.
+_TRIES = 10
 #: What the empty table takes.
 BASE_SIZE = 64 << 10
 _SCHEMA = f"""
@@ -76,19 +82,28 @@ class StreamCache:
         return list(entries)
 
     def load(self, entry: Range, fetch: Callable[[], bytes]) -> np.ndarray:
-        """An entry's bytes, which stay valid if it is evicted. One process fills it."""
+        """An entry's bytes. It stays in the cache while they are held. One process fills it."""
         length = entry.stop - entry.start
         with self._naming_the_cache(), self._opened(entry) as file:
             if file is None:  # evicted before it was filled
                 return np.frombuffer(fetch(), np.uint8)
             memory = bus_errors.guarded_map(file, length)
             self._maps[ctypes.addressof(memory)] = memory
-            stored = os.pread(file, 4, length)
-            if len(stored) < 4 or stored != _checksum(entry, memory):
-                os.lseek(file, 0, os.SEEK_SET)
-                with open(file, "wb", closefd=False) as writer:
-                    writer.write(data := fetch())
-                    writer.write(_checksum(entry, data))
+
+            def is_filled() -> bool:
+                stored = os.pread(file, 4, length)
+                return len(stored) == 4 and stored == _checksum(entry, memory)
+
+            if not is_filled():
+                try:
+                    if _wait_for_turn(file, is_filled):
+                        with open(file, "wb", closefd=False) as writer:
+                            writer.write(data := fetch())
+                            writer.write(_checksum(entry, data))
+                finally:
+                    _lock(file, fcntl.LOCK_SH)
+            if not os.fstat(file).st_nlink:  # evicted while it was not locked
+                return np.frombuffer(bytes(memory), np.uint8)
         values = np.frombuffer(memory, np.uint8)
         values.flags.writeable = False
         return values
@@ -117,27 +132,32 @@ class StreamCache:
                 table.execute("SELECT file, start, stop FROM entries ORDER BY used")
             ) as old:
                 while excess > 0 and (row := old.fetchone()):
-                    evicted.add(entry := Range(*row))
-                    excess -= entry.stop - entry.start + _OVERHEAD
-                    with suppress(FileNotFoundError):
-                        os.unlink(f"{self.folder}/{entry.name}")
+                    if self._remove(entry := Range(*row)):
+                        evicted.add(entry)
+                        excess -= entry.stop - entry.start + _OVERHEAD
             table.executemany("DELETE FROM entries WHERE (file, start, stop) = (?, ?, ?)", evicted)
         return entries, evicted
 
+    def _remove(self, entry: Range) -> bool:
+        """Delete an entry's file, unless it is in use."""
+        with suppress(FileNotFoundError), open(f"{self.folder}/{entry.name}", "r+b") as file:
+            if not _lock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB):
+                return False
+            os.unlink(file.name)
+        return True
+
     @contextmanager
     def _opened(self, entry: Range) -> Iterator[int | None]:
+        """The entry's file with a shared lock, which any map of it keeps."""
         try:
             file = os.open(f"{self.folder}/{entry.name}", os.O_RDWR)
         except FileNotFoundError:
             yield None
             return
         try:
-            with suppress(OSError):  # without locks, two processes may write the same bytes
-                fcntl.flock(file, fcntl.LOCK_EX)
+            _lock(file, fcntl.LOCK_SH)
             yield file
         finally:
-            with suppress(OSError):  # the map would keep the lock
-                fcntl.flock(file, fcntl.LOCK_UN)
             os.close(file)
 
     @contextmanager
@@ -149,6 +169,31 @@ class StreamCache:
                 f"The cache {self.folder} cannot be written: {error}. Lower cache_limit, or set "
                 "DALI_PIPES_CACHE to a folder on a local disk with room."
             ) from error
+
+
+def _lock(file: int, how: int) -> bool:
+    """False if another holds it. Without locks, two processes may write the same bytes."""
+    try:
+        fcntl.flock(file, how)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def _wait_for_turn(file: int, is_filled: Callable[[], bool]) -> bool:
+    """Lock an entry to fill it. False if another process has filled it meanwhile.
+
+    Waiting for the exclusive lock could take as long as another's map lives, so it is only tried.
+    """
+    for _ in range(_TRIES):
+        if _lock(file, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            return not is_filled()
+        _lock(file, fcntl.LOCK_UN)
+        time.sleep(random.SystemRandom().uniform(0, 0.01))
+        _lock(file, fcntl.LOCK_SH)  # which waits while another fills it
+        if is_filled():
+            return False
+    return True
 
 
 def _covering(table: sqlite3.Connection, span: Range) -> Iterator[Range]:

@@ -8,9 +8,12 @@ from typing import Any
 from dali_pipes.errors import OptionError
 from dali_pipes.fields import Size
 from dali_pipes.ir import ImageSpec
+from dali_pipes.ir.spec import MOST_PIXELS
 from dali_pipes.transforms.base import Transform
 
 FILTERS = ("nearest", "bilinear", "bicubic", "lanczos")
+#: The longest side that an argument may name.
+_LONGEST = 2**20
 _PILLOW_FILTERS: dict[Any, str] = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
 
@@ -30,18 +33,22 @@ def numbers(value: Any) -> tuple[float, ...]:
 
 
 def whole_numbers(
-    transform: Transform, name: str, counts: Sequence[int], least: float
+    transform: Transform, name: str, counts: Sequence[int], least: float, most: float = _LONGEST
 ) -> list[int]:
     values = numbers(getattr(transform, name))
     if len(values) not in counts or any(value != int(value) or value < least for value in values):
         how_many = " or ".join(map(str, counts))
         bound = f", each at least {least}" if math.isfinite(least) else ""
         raise refusal(transform, name, f"{how_many} whole numbers{bound}")
+    if max(map(abs, values)) > most:
+        raise refusal(transform, name, f"at most {most:,} pixels")
     return [int(value) for value in values]
 
 
 def size(transform: Transform, name: str = "size") -> Size:
     values = whole_numbers(transform, name, (1, 2), 1)
+    if values[0] * values[-1] > MOST_PIXELS:
+        raise refusal(transform, name, f"at most {MOST_PIXELS:,} pixels in all")
     return values[0], values[-1]
 
 

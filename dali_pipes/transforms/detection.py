@@ -208,7 +208,10 @@ class FixedSizeCrop(Transform):
             extents = np.minimum(sizes, size)
             return random.integers(0, sizes - extents + 1, (2,)), extents
 
-        return [ops.Crop(crop), *PadToBatch(size=size, fill=self.fill).to_ops(spec)]
+        def margins(random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return np.zeros_like(sizes), size - sizes
+
+        return [ops.Crop(crop), ops.Pad(margins, arguments.fill_for(self, spec), "constant", size)]
 
 
 @dataclass(frozen=True)
@@ -269,7 +272,8 @@ class PadToBatch(Transform):
             common = size or -(-sizes.max(0) // self.multiple) * self.multiple
             return np.zeros_like(sizes), common - sizes
 
-        return [ops.Pad(margins, arguments.fill_for(self, spec), "constant", size, to_batch=True)]
+        fill = arguments.fill_for(self, spec)
+        return [ops.Pad(margins, fill, "constant", size, to_batch=True, is_margin=True)]
 
 
 @dataclass(frozen=True)

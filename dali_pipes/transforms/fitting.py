@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dali_pipes.errors import OptionError
+from dali_pipes.errors import OptionError, warn
 from dali_pipes.fields import Field, Kind
 from dali_pipes.ir import Node, OpGraph, ops, walk
 
@@ -39,6 +39,18 @@ def check_targets(graph: OpGraph, kinds: Sequence[Kind], whole_images: bool) -> 
             raise OptionError(f"Views share one target, so {node.title} must come before Views.")
 
 
+def warn_of_unpaired_flips(graph: OpGraph, kinds: Sequence[Kind]) -> None:
+    """A flip that keeps the points' order calls the left eye the right one."""
+    most = max((count for kind in kinds for count in _delivered_point_counts(kind)), default=0)
+    for node in walk(graph.nodes):
+        if most > 1 and isinstance(node.op, ops.Flip) and node.op.keypoint_order is None:
+            return warn(
+                f"{node.title} mirrors {most} keypoints but keeps their order, which mixes up any "
+                "left and right ones. Name those with flip_pairs=, or pass flip_pairs='none' if "
+                "there are none."
+            )
+
+
 def box_format_of(graph: OpGraph, given: str | None) -> str | None:
     """The format that the loader's argument, or the last `ConvertBoundingBoxFormat`, asks for."""
     everywhere = [node.op for node in walk(graph.nodes) if isinstance(node.op, ops.BoxFormat)]
@@ -63,6 +75,13 @@ def _check_join(node: Node[Any], kinds: Sequence[Kind], whole_images: bool) -> N
                 f"{node.title} joins several images, and {kind.name!r} would describe only one of "
                 f"them. It carries {carried}."
             )
+
+
+def _delivered_point_counts(kind: Kind) -> list[int]:
+    if not kind.field.keys:
+        return _point_counts(kind.field)
+    wanted = (field for key, field in kind.field.keys.items() if key in kind.keys)
+    return [count for field in wanted for count in _point_counts(field)]
 
 
 def _point_counts(field: Field) -> list[int]:

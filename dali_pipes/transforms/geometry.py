@@ -46,7 +46,7 @@ class Resize(Transform):
         if self.max_size is not None:
             if isinstance(self.size, Sequence):
                 raise arguments.refusal(self, "max_size", "None where size is (height, width)")
-            arguments.whole_numbers(self, "max_size", (1,), (self.size or 0) + 1)
+            arguments.whole_numbers(self, "max_size", (1,), (self.size or 0) + 1, math.inf)
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         if isinstance(self.size, Sequence):
@@ -235,9 +235,11 @@ class _RandomFlip(Transform):
         flip = ops.Flip(lambda random, sizes: random.chance(self.p), axis, self._order())
         return [flip] if self.p else []
 
-    def _order(self) -> tuple[int, ...]:
-        """The order of the keypoints in a flipped image."""
+    def _order(self) -> tuple[int, ...] | None:
+        """The order of the keypoints in a flipped image, if the user has given one."""
         if self.flip_pairs is None:
+            return None
+        if isinstance(self.flip_pairs, str) and self.flip_pairs.lower() == "none":
             return ()
         is_coco = isinstance(self.flip_pairs, str) and self.flip_pairs.lower() == "coco"
         try:
@@ -250,7 +252,7 @@ class _RandomFlip(Transform):
         except (IndexError, TypeError, ValueError):
             pass
         raise arguments.refusal(
-            self, "flip_pairs", "'coco', pairs of keypoints, or YOLO's flip_idx"
+            self, "flip_pairs", "'coco', 'none', pairs of keypoints, or YOLO's flip_idx"
         )
 
 
@@ -261,7 +263,8 @@ class RandomHorizontalFlip(_RandomFlip):
     Args:
         p: The probability for each sample.
         flip_pairs: The keypoints that then change places: a list of (left, right) numbers, the
-            whole new order as in YOLO's `flip_idx`, or `"coco"` for its 17 of a person.
+            whole new order as in YOLO's `flip_idx`, or `"coco"` for its 17 of a person. `"none"`
+            says that none do.
     """
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
@@ -275,7 +278,8 @@ class RandomVerticalFlip(_RandomFlip):
     Args:
         p: The probability for each sample.
         flip_pairs: The keypoints that then change places: a list of (left, right) numbers, the
-            whole new order as in YOLO's `flip_idx`, or `"coco"` for its 17 of a person.
+            whole new order as in YOLO's `flip_idx`, or `"coco"` for its 17 of a person. `"none"`
+            says that none do.
     """
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:

@@ -86,6 +86,8 @@ class _Sequence:
         node = Node(op, name, (title,), self.spec)
         if _mixes([node]):  # once a batch, and alike in all views, since they have one target
             node = replace(node, shared_name=re.sub(r"^view\d+\.", "", name))
+        if any(_moves_margins(inner.op) for inner in walk([node])):
+            self.nodes = tuple(map(_without_margin, self.nodes))
         self.nodes += (node,)
 
     def to_float(self) -> None:
@@ -142,6 +144,21 @@ class _Sequence:
         inner = dict.fromkeys(node.title for branch in branches for node in branch.nodes)
         choice = Choice(tuple(branch.nodes for branch in branches), weights, pick)
         self.add(choice, name, f"{title}({', '.join(inner)})")
+
+
+def _moves_margins(op: ops.Op) -> bool:
+    """Whether padding that came before no longer lies just right of the image and below it."""
+    if isinstance(op, ops.Pad):
+        return not op.is_margin
+    if isinstance(op, ops.FilterObjects):
+        return op.crops
+    return op.moves_pixels and not isinstance(op, ops.Clamp | ops.BoxFormat)
+
+
+def _without_margin(node: Node[ops.Op]) -> Node[ops.Op]:
+    if not isinstance(node.op, ops.Pad):
+        return node
+    return replace(node, op=replace(node.op, is_margin=False))
 
 
 def _turn_of(name: str, count: int, turn: int, random: BatchRng) -> np.ndarray:

@@ -184,7 +184,7 @@ class ElasticTransform(Transform):
 
     Args:
         alpha: The strength, or (across, down).
-        sigma: The smoothness in pixels, or (across, down).
+        sigma: The smoothness in pixels, up to 1,024, or (across, down).
         interpolation: `"bilinear"` or `"nearest"`, or the constant of torchvision or Pillow.
         fill: The colour of new area: one level from 0 to 255, or one for each channel. Floats that
             all lie in [0, 1] are shares of white. After `Normalize` it is in normalized units.
@@ -203,6 +203,8 @@ class ElasticTransform(Transform):
             ):
                 raise arguments.refusal(self, name, "one or two numbers, none negative")
             self._set(**{name: (values[0], values[-1])})
+        if max(arguments.numbers(self.sigma)) > _FIELD_SIDE:
+            raise arguments.refusal(self, "sigma", f"at most {_FIELD_SIDE:,} pixels")
         if len(filters := arguments.filters(self, FILTERS[:2])) != 1:
             raise arguments.refusal(self, "interpolation", "one filter")
         self._set(interpolation=filters[0], fill=arguments.fill(self))
@@ -223,7 +225,11 @@ class ElasticTransform(Transform):
 
 @functools.lru_cache(maxsize=4)
 def _smooth_noise(sigma: tuple[float, float]) -> np.ndarray:
+    """Through the spectrum, which takes as long for any `sigma`."""
     from scipy.ndimage import gaussian_filter
 
     noise = np.random.RandomState(0).uniform(-1, 1, (_FIELD_SIDE, _FIELD_SIDE)).astype(np.float32)
-    return np.asarray(gaussian_filter(noise, sigma[::-1], mode="wrap"))
+    impulse = np.eye(1, _FIELD_SIDE)[0]
+    across, down = (gaussian_filter(impulse, side, mode="wrap") for side in sigma)
+    spectrum = np.fft.rfft2(noise) * np.outer(np.fft.fft(down), np.fft.rfft(across))
+    return np.fft.irfft2(spectrum).astype(np.float32)

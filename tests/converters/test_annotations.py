@@ -19,7 +19,7 @@ import dali_pipes as dp
 from dali_pipes.converters import catalog, registry
 from dali_pipes.converters.datasets import caltech, gtsrb, pets, voc
 from dali_pipes.converters.discovery.downloads import Download
-from dali_pipes.fields.masks import Regions
+from dali_pipes.fields.regions import Regions
 from tests import native
 from tests.helpers import encoded, epoch, jpeg_files, noise, tar_of, targets_of, write
 from tests.native import HEIGHT, PHOTO, WIDTH, rectangle, voc_object

@@ -81,8 +81,8 @@ def test_classes_that_only_sound_like_other_layouts(tmp_path):
 
 
 def test_one_class_and_a_label_file_beside_a_split(tmp_path):
-    with pytest.raises(dp.SourceError, match="only class"):
-        dp.convert("folder", write(tmp_path / "one", TWO))
+    store, warned = said(dp.convert, "folder", write(tmp_path / "one", TWO))
+    assert store.labels.tolist() == [0, 0] and "only the class 'images'" in warned
     assert dp.convert("folder", tmp_path / "one", class_map=["images"]).classes == ["images"]
     root = write(tmp_path / "flat", photos("train/1.jpg", "train/2.jpg", "test/1.jpg"))
     assert "no class folder" in said(dp.convert, "folder", root, split="train")[1]

@@ -120,9 +120,11 @@ def test_surprising_labels_are_pointed_out(tmp_path, cells, words):
     assert words in warned and len(store.classes) < 9
 
 
-@pytest.mark.parametrize("cells", [["cat", '"dog', "eel"], ["cat", 'dog\n"0.jpg,eel']])
-def test_an_open_quote_swallows_nothing(tmp_path, cells):
-    with pytest.raises(dp.SourceError, match="at or after line 3, is not valid CSV"):
+@pytest.mark.parametrize(
+    ("cells", "line"), [(["cat", '"dog', "eel"], 3), (["cat", 'dog\n"0.jpg,eel'], 4)]
+)
+def test_an_open_quote_swallows_nothing(tmp_path, cells, line):
+    with pytest.raises(dp.SourceError, match=f"at or after line {line}, is not valid CSV"):
         table(tmp_path, "label", cells)
 
 

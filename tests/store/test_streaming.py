@@ -9,14 +9,17 @@ import sys
 import time
 from contextlib import suppress
 from itertools import islice, repeat
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import dali_pipes as dp
+from dali_pipes import retries
 from dali_pipes import transforms as T
 from dali_pipes.store import remote
+from dali_pipes.store.stream_cache import Range, StreamCache
 from tests import clips
 from tests.helpers import REPO, encoded, epoch, loader, noise, python, rows_of, write
 from tests.servers import another_machine
@@ -206,7 +209,7 @@ def test_a_damaged_cache_is_filled_again(web, photos, cache, harm):
     assert web.fetched()
 
 
-@pytest.mark.parametrize("fault", [500, 503, "short", "cut", "corrupt", "stall", "no ranges"])
+@pytest.mark.parametrize("fault", [500, 503, "short", "cut", "corrupt", "stall"])
 def test_a_fault_is_retried_and_then_raised_with_the_url(web, photos, fault, monkeypatch, tmp_path):
     if fault == "stall":
         monkeypatch.setattr(remote, "SILENCE", 0.3)
@@ -262,3 +265,52 @@ def test_misplaced_options_are_refused(jpegs):
         dp.Store(f"file://{jpegs.path}", stream=True, cache_limit="10GB")
     with pytest.raises(dp.OptionError, match="blocks"):
         loader(jpegs, shuffle="block")
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("damage", [lambda data: data[:-1] + b"\x01", lambda data: data[:-8]])
+def test_a_damaged_column_in_the_cache_is_fetched_again(web, jpegs, cache, stream, damage):
+    dp.Store(web.at(jpegs.path), stream=stream)
+    (column,) = cache.glob("remote/*/label.npy")
+    column.write_bytes(damage(column.read_bytes()))
+    assert (dp.Store(web.at(jpegs.path), stream=stream).labels == jpegs.labels).all()
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_denial_is_final_even_for_a_cached_store(web, jpegs, status):
+    streamed(web, jpegs)
+    web.victim, web.faults = "manifest.json", iter([status])
+    with pytest.raises(dp.StoreError, match=f"failed: {status}"):
+        streamed(web, jpegs)
+
+
+def test_a_server_that_asks_for_time_gets_it_up_to_a_limit(web, jpegs, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(retries, "time", SimpleNamespace(sleep=pauses.append))
+    web.victim, web.faults = "manifest.json", iter(["busy"] * 2)
+    assert len(streamed(web, jpegs)) == len(jpegs) and pauses == pytest.approx([60, 60], abs=1)
+    web.victim, web.faults = ".tar", repeat("busy")
+    with pytest.raises(dp.StoreError, match="more than 300 s of waiting"):
+        dp.Dataset(streamed(web, jpegs))[0]
+
+
+def test_a_server_without_ranges_sends_one_shard_at_most(web, large):
+    web.faults = repeat("no ranges")
+    with pytest.raises(dp.StoreError, match="needs range requests"):
+        epoch(streamed(web, large), 64, **TRAIN)
+    assert sum(name.endswith(".tar") for name, _, _ in web.served) == 1
+
+
+def test_what_is_in_use_is_not_evicted_and_counts_towards_the_limit(tmp_path):
+    cache, size = StreamCache(tmp_path / "stream", 1 << 20), 300_000
+    held = []
+    for number in range(6):
+        (entry,) = cache.reserve([Range(f"file{number}", 0, size)])
+        held.append(cache.load(entry, lambda number=number: bytes([number]) * size))
+    assert [values[-1] for values in held] == list(range(6))
+    with open("/proc/self/maps") as maps:
+        mapped = [line for line in maps if str(tmp_path) in line]
+    assert len(mapped) == 3 and not any("(deleted)" in line for line in mapped)
+    held.clear()
+    cache.reserve([Range("later", 0, size)])
+    assert len(list(cache.folder.glob("later*"))) == 1

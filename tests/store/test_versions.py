@@ -1,5 +1,6 @@
 """Stores of every format version open, whole. Those in `tests/stores` are never written again."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -9,7 +10,11 @@ from tests.clips import numbers
 from tests.helpers import REPO, epoch, noise, pixels_of, samples_of
 
 VERSIONS = [REPO / "tests/stores/v1"]
-pytestmark = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
+def folder(request):
+    return request.param
 
 
 def test_every_store_is_intact(folder):
@@ -37,3 +42,10 @@ def test_video(folder, codec):
     )
     assert (numbers(clips), sound.shape) == ([[0, 1, 2, 2]], (1, 2400))
     assert sound.mean() == pytest.approx(0.25, abs=0.01)
+
+
+def test_the_sparse_table_of_format_3():
+    store = dp.Store(REPO / "tests/stores/v3/crowd")
+    store.verify()
+    ((_, objects),) = samples_of(store, target_keys=["masks"])
+    assert (objects["masks"].flatten(1).numpy() == np.eye(400)).all()

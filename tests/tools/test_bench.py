@@ -1,3 +1,4 @@
+import av
 import numpy as np
 import pytest
 import torch
@@ -42,6 +43,8 @@ def test_every_contender_gives_whole_clips(tmp_path, name):
     if name in OPTIONAL:
         pytest.importorskip(name)
     clips.write_video(tmp_path / "files/a/v.mp4", clips.numbered(30))
+    with av.open(tmp_path / "files/a/v.mp4") as file:  # PyAV starts threads, which no worker has
+        next(file.decode(video=0)).to_ndarray(format="rgb24")
     store = dp.convert("video-folder", tmp_path / "files", codec="source")
     work, rows = WORKLOADS["video-source"], np.zeros(3, int)
     race = Race(work, tmp_path / "files", store, rows, torch.device("cpu"), 1, tmp_path)

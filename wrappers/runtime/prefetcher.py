@@ -8,16 +8,18 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any
 
 from dali_pipes.graph.runner import Runner
+from dali_pipes.graph.sizes import check_sizes
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.sampling import Cursor, Sharding, Step, Steps
 from dali_pipes.store import bus_errors
 from dali_pipes.store.fetcher import gives_up
 from dali_pipes.wrappers.config import Config
+from dali_pipes.wrappers.generators import users_code
 from dali_pipes.wrappers.ladder import gpu_work, ruined_context
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.collator import Collator, record_stream
@@ -52,6 +54,8 @@ class Prefetcher:
         self._running = threading.Lock()
         #: Closes DALI's pipelines. They are built by the first thread, and outlive restarts.
         self._resources: ExitStack | None = None
+        #: The thread that is waiting for a batch, or for this one's thread to stop.
+        self._waiting: int | None = None
         self._is_unchecked = config.path != "cpu"
         _prefetchers.add(self)
 
@@ -64,7 +68,8 @@ class Prefetcher:
                 coming = itertools.islice(coming, steps.count(sharding, cursor.position))
             self._start(grouped(coming, self.config))
         if not self._taken:
-            result = self._ready.get()
+            with self._awaited():
+                result = self._ready.get()
             if isinstance(result, BaseException):
                 raise result
             self._room.put(None)
@@ -86,6 +91,14 @@ class Prefetcher:
     def abandon(self) -> None:
         """For a forked child, which has neither the thread nor DALI's."""
         self._thread = self._resources = None
+
+    @contextmanager
+    def _awaited(self) -> Iterator[None]:
+        self._waiting = threading.get_ident()
+        try:
+            yield
+        finally:
+            self._waiting = None
 
     def _start(self, groups: Generator[Sequence[Step], None, None]) -> None:
         self._stop()
@@ -110,7 +123,7 @@ class Prefetcher:
         if self._thread is not threading.current_thread():  # garbage collection runs anywhere
             # Not `join` alone: under Ctrl-C it marks a running thread as ended, and the process
             # then exits while that thread is inside DALI.
-            with self._running:
+            with self._awaited(), self._running:
                 thread, self._thread = self._thread, None
             if thread and thread.is_alive():
                 thread.join()
@@ -192,14 +205,18 @@ class Prefetcher:
             if not decoding:
                 break
             group, frames = decoding.popleft()
+            params = group[1]
             with self._span("decoding clips"), gpu_work(self.config):
-                group[1].inputs["images"] = frames()
+                params.inputs["images"] = frames()
+            found = (frame.shape[:2] for frame in params.inputs["images"])
+            stored = self.config.source.read_sizes(params.rows)
+            check_sizes(self.config.source, "video", params.rows, found, stored)
             yield group
         if failure:
             raise failure
 
     def _plan(self, steps: Sequence[Step]) -> _Planned:
-        with self._span("host preparation"):
+        with users_code(lambda: self._waiting), self._span("host preparation"):
             params = self.config.pipeline.plan(steps, self._span)
         if bus_errors.cut:  # DALI must not be given a plan that was made from zeros
             self.config.source.check_unchanged()
@@ -214,7 +231,8 @@ class Prefetcher:
                 if self._is_unchecked:
                     check_first_batch(self.config, steps[0], params, outputs, pixels)
                     self._is_unchecked = False
-            batches = self._collator.batches(steps, params, pixels)
+            with users_code(lambda: self._waiting):
+                batches = self._collator.batches(steps, params, pixels)
             self.config.source.check_unchanged()
         return list(zip(steps, batches, strict=True))
 

@@ -59,6 +59,13 @@ class Backend(ABC):
     def blend_inputs(self, weights: np.ndarray, sizes: np.ndarray) -> dict[str, np.ndarray]: ...
 
     @abstractmethod
+    def same_shape(self, images: DataNode, changed: DataNode, name: Mapping[str, str]) -> DataNode:
+        """`changed`, after an operator that fails unless it has the images' shapes.
+
+        DALI has no assertion. `name` holds the arguments that name that operator in the error.
+        """
+
+    @abstractmethod
     def remap(
         self, images: DataNode, xs: DataNode, ys: DataNode, inputs: Inputs, nearest: bool
     ) -> DataNode:

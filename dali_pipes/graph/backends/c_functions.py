@@ -2,6 +2,9 @@
 
 For each batch DALI first calls a set-up function, which sees the inputs' shapes and writes the
 outputs'. It then calls a run function for each sample, with the addresses of its tensors.
+
+A run function goes by the shapes that DALI gives it, never by planned ones. It cannot raise, so on
+a misfit it only clears its output. `graph.sizes` and `graph.custom` raise for the two causes.
 """
 
 import functools
@@ -73,6 +76,28 @@ def shape_of(shapes: Any, number: int) -> tuple[int, int, int]:
     """The first three sides of one of a run function's tensors."""
     first, second, third = carray(at_address(shapes[number]), 3, np.int64)
     return first, second, third
+
+
+@njit
+def length_of(shapes: Any, number: int) -> int:
+    """The first side of one of a run function's tensors."""
+    return int(carray(at_address(shapes[number]), 1, np.int64)[0])
+
+
+@njit(error_model="numpy")
+def copy_values(out: np.ndarray, values: np.ndarray) -> None:
+    """As many as both have. numba's assignment to a slice is many times slower."""
+    for i in range(min(len(out), len(values))):
+        out[i] = values[i]
+
+
+@njit
+def clear_output(outputs: Any, output_shapes: Any, value_size: int) -> None:
+    """All that a run function does with tensors that it was not made for."""
+    first, second, third = shape_of(output_shapes, 0)
+    out = carray(at_address(outputs[0]), first * second * third * value_size, np.uint8)
+    for i in range(len(out)):
+        out[i] = 0
 
 
 def same_shape(

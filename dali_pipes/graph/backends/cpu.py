@@ -1,11 +1,12 @@
 """The CPU's passes, stages and operators. What DALI does slowly here, numba does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
+from nvidia.dali.ops import Reshape
 
 from dali_pipes.fields import Size
 from dali_pipes.graph.backends import cpu_stages, in_numba, kernels
@@ -89,6 +90,11 @@ class CpuBackend(Backend):
 
     def shift_inputs(self, matrices: np.ndarray) -> KernelInputs:
         return {"matrix": matrices}
+
+    def same_shape(self, images: DataNode, changed: DataNode, name: Mapping[str, str]) -> DataNode:
+        """A side that differs is asked to grow, which no reshape can do."""
+        shape = changed.shape()
+        return Reshape(layout="HWC", **name)(changed, shape=shape + (shape != images.shape()))
 
     def remap(
         self, images: DataNode, xs: DataNode, ys: DataNode, inputs: Inputs, nearest: bool

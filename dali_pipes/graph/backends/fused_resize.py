@@ -9,6 +9,9 @@ from nvidia.dali.data_node import DataNode
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.dali_internals import numba_function
 
+#: How many numbers the operator takes for each sample.
+SETTINGS = 14
+
 
 class Output(NamedTuple):
     """A level from 0 to 255 is written as `(level - mean) * scale`."""
@@ -23,7 +26,7 @@ def plan(
     boxes: np.ndarray, radii: np.ndarray, antialias: bool, shapes: np.ndarray, output: Output
 ) -> dict[str, Any]:
     """The inputs to resize boxes (top, left, bottom, right) to `shapes` (H, W, C)."""
-    settings = np.empty((len(boxes), 14), np.float32)
+    settings = np.empty((len(boxes), SETTINGS), np.float32)
     settings[:, :4], settings[:, 4] = boxes, radii
     settings[:, 5:8] = antialias, output.floats, output.channels_first
     settings[:, 8:11], settings[:, 11:] = output.scale, output.mean

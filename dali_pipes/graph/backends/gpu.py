@@ -8,13 +8,14 @@ number run on the whole batch instead of splitting it.
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from nvidia.dali import Pipeline, fn, math, types
 from nvidia.dali.data_node import DataNode
+from nvidia.dali.ops import Stack
 
 from dali_pipes.fields import Size
 from dali_pipes.graph.backends import kernels
@@ -148,6 +149,11 @@ class GpuBackend(Backend):
 
     def blend_inputs(self, weights: np.ndarray, sizes: np.ndarray) -> KernelInputs:
         return {f"weight{i}": column for i, column in enumerate(weights.T)}
+
+    def same_shape(self, images: DataNode, changed: DataNode, name: Mapping[str, str]) -> DataNode:
+        """Only equal shapes can be stacked. Its copies keep all work on the device."""
+        both = Stack(device=changed.device, **name)(fn.reshape(images, layout="HWC"), changed)
+        return fn.reshape(both[1], layout="HWC")
 
     def remap(
         self, images: DataNode, xs: DataNode, ys: DataNode, inputs: Inputs, nearest: bool

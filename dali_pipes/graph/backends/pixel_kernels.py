@@ -12,10 +12,18 @@ from llvmlite import ir
 from numba import carray, njit, types
 from numba.extending import intrinsic
 
-from dali_pipes.graph.backends.c_functions import at_address, shape_of
+from dali_pipes.graph.backends.c_functions import (
+    at_address,
+    clear_output,
+    copy_values,
+    length_of,
+    shape_of,
+)
 
 _compiled = njit(error_model="numpy", fastmath=True)
 _f, _u = np.float32, np.uint64
+#: The places of a mosaic's images among the inputs.
+_FOUR_IMAGES = (0, 3, 4, 5)
 
 
 @_compiled
@@ -34,13 +42,16 @@ def _remap(outputs: Any, inputs: Any, shapes: Any, nearest: bool) -> None:
     """The output's border is left unwritten."""
     out, image = _images(outputs, inputs, shapes)
     height, width = image.shape[0] - 2, image.shape[1] - 2
+    if shape_of(shapes, 1) != (2, height, width):
+        clear_output(outputs, shapes, 1)
+        return
     places = carray(at_address(inputs[1]), (2, height, width), np.float32)
     for row in range(height):
         for column in range(width):
             x = min(max(places[0, row, column], _f(0)), _f(width + 1))
             y = min(max(places[1, row, column], _f(0)), _f(height + 1))
             x, y = (np.rint(x), np.rint(y)) if nearest else (x, y)
-            left, top = min(int(x), width), min(int(y), height)
+            left, top = min(max(int(x), 0), width), min(max(int(y), 0), height)
             across, down = x - _f(left), y - _f(top)
             upper, lower = image[_u(top)], image[_u(top + 1)]
             for c in range(image.shape[2]):
@@ -59,12 +70,6 @@ def remap_bilinear(
     outputs: Any, _shapes: Any, _ranks: Any, _count: int, inputs: Any, shapes: Any, _r: Any, _c: int
 ) -> None:
     _remap(outputs, inputs, shapes, False)
-
-
-@_compiled
-def _copy(out: np.ndarray, values: np.ndarray) -> None:
-    for i in range(len(out)):  # numba's assignment to a slice is many times slower
-        out[i] = values[i]
 
 
 @intrinsic
@@ -147,11 +152,21 @@ def _unturned_pixels(
 
 
 def warp_bilinear(
-    outputs: Any, _shapes: Any, _ranks: Any, _count: int, inputs: Any, shapes: Any, _r: Any, _c: int
+    outputs: Any,
+    output_shapes: Any,
+    _ranks: Any,
+    _count: int,
+    inputs: Any,
+    shapes: Any,
+    _r: Any,
+    _c: int,
 ) -> None:
     """The floats are the top two rows of an affine matrix, and an RGB fill."""
     image = carray(at_address(inputs[0]), shape_of(shapes, 0), np.uint8)
-    rows, columns, _ = shape_of(shapes, 2)
+    rows, columns, channels = shape_of(output_shapes, 0)
+    if image.shape[2] != 3 or channels != 3 or length_of(shapes, 1) != 9:
+        clear_output(outputs, output_shapes, 1)
+        return
     out = carray(at_address(outputs[0]), (rows, 3 * columns), np.uint8)
     settings = carray(at_address(inputs[1]), 9, np.float32)
     a, b, c, d, e, f = settings[:6]
@@ -175,24 +190,37 @@ def warp_bilinear(
                 upper = _two_pixels(image, fill, top, left)
                 _store_blend(at, upper, _two_pixels(image, fill, top + 1, left), x, y)
             at, x, y = at + 3 * count, x + count * across, y + count * down
-        _copy(out[row], line)
+        copy_values(out[row], line)
 
 
 def paste_four(
-    outputs: Any, _shapes: Any, _ranks: Any, _count: int, inputs: Any, shapes: Any, _r: Any, _c: int
+    outputs: Any,
+    output_shapes: Any,
+    _ranks: Any,
+    _count: int,
+    inputs: Any,
+    shapes: Any,
+    _r: Any,
+    _c: int,
 ) -> None:
     """Three more images follow the empty input. The floats are each (top, left), and a fill."""
-    height, width, channels = shape_of(shapes, 2)
+    height, width, channels = shape_of(output_shapes, 0)
+    fits = length_of(shapes, 1) == 8 + channels
+    for place in _FOUR_IMAGES:
+        fits &= shape_of(shapes, place)[2] == channels
+    if not fits:
+        clear_output(outputs, output_shapes, 1)
+        return
     out = carray(at_address(outputs[0]), (height, width * channels), np.uint8)
     settings = carray(at_address(inputs[1]), 8 + channels, np.float32)
     fill = np.empty(width * channels, np.uint8)
     for i in range(len(fill)):
         fill[i] = settings[8 + i % channels]
     for row in range(height):  # row by row, so that each goes to memory once
-        _copy(out[row], fill)
-        for number, place in enumerate((0, 3, 4, 5)):
+        copy_values(out[row], fill)
+        for number, place in enumerate(_FOUR_IMAGES):
             rows, columns, _ = shape_of(shapes, place)
             top, left = int(settings[2 * number]), int(settings[2 * number + 1]) * channels
             if top <= row < top + rows:
                 image = carray(at_address(inputs[place]), (rows, columns * channels), np.uint8)
-                _copy(out[row, left : left + columns * channels], image[row - top])
+                copy_values(out[row, left : left + columns * channels], image[row - top])

@@ -12,7 +12,15 @@ import numpy as np
 from numba import carray, njit
 
 from dali_pipes.graph.backends import simd
-from dali_pipes.graph.backends.c_functions import at_address, c_functions, third_shape
+from dali_pipes.graph.backends.c_functions import (
+    at_address,
+    c_functions,
+    clear_output,
+    length_of,
+    shape_of,
+    third_shape,
+)
+from dali_pipes.graph.backends.fused_resize import SETTINGS
 
 _compiled = njit(error_model="numpy", fastmath={"contract", "nnan", "ninf", "nsz"})
 _inlined = njit(error_model="numpy", inline="always")
@@ -187,7 +195,9 @@ def _resize(
     radius, antialias = int(settings[4]), settings[5] != 0
     floats, planar = settings[6] != 0, settings[7] != 0 and channels == 3
     whole = top % 1 == 0 and left % 1 == 0
-    if whole and abs(bottom - top) == height and abs(right - left) == width:
+    inside = min(top, bottom) >= 0 and max(top, bottom) <= image.shape[0]
+    inside &= min(left, right) >= 0 and max(left, right) <= image.shape[1] // channels
+    if whole and inside and abs(bottom - top) == height and abs(right - left) == width:
         return _copy(target, image, channels, height, width, settings)
     tops, down = _taps(image.shape[0], top, bottom, height, radius, antialias)
     lefts, across = _taps(image.shape[1] // channels, left, right, width, radius, antialias)
@@ -220,17 +230,31 @@ def _resize(
 
 
 def _run(
-    outputs: Any, _shapes: Any, _ranks: Any, _count: int, inputs: Any, shapes: Any, _r: Any, _c: int
+    outputs: Any,
+    output_shapes: Any,
+    _ranks: Any,
+    _count: int,
+    inputs: Any,
+    shapes: Any,
+    _r: Any,
+    _c: int,
 ) -> None:
     """DALI calls this for each sample, with the addresses of its tensors and of their shapes."""
-    height, width, channels = carray(at_address(shapes[0]), 3, np.int64)
+    if length_of(shapes, 1) != SETTINGS:
+        clear_output(outputs, output_shapes, 1)
+        return
+    settings = carray(at_address(inputs[1]), SETTINGS, np.float32)
+    height, width, channels = shape_of(shapes, 0)
+    if settings[7]:
+        new_channels, new_height, new_width = shape_of(output_shapes, 0)
+    else:
+        new_height, new_width, new_channels = shape_of(output_shapes, 0)
+    is_empty = min(height, width, new_height, new_width) < 1
+    if is_empty or channels not in (1, 3) or channels != new_channels:
+        clear_output(outputs, output_shapes, 4 if settings[6] else 1)
+        return
     image = carray(at_address(inputs[0]), (height, width * channels), np.uint8)
-    settings, size = (
-        carray(at_address(inputs[1]), 14, np.float32),
-        carray(at_address(shapes[2]), 3, np.int64),
-    )
-    first = int(settings[7])
-    _resize(at_address(outputs[0]), image, channels, size[first], size[first + 1], settings)
+    _resize(at_address(outputs[0]), image, channels, new_height, new_width, settings)
 
 
 def callbacks() -> tuple[Any, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 from numba import njit
 
 from dali_pipes.graph.backends import simd
+from dali_pipes.graph.backends.c_functions import copy_values
 from dali_pipes.graph.programs.cpu_colours import (
     clamp,
     compiled,
@@ -28,12 +29,6 @@ u64 = np.uint64
 def _rows(image: np.ndarray) -> np.ndarray:
     """A view with all values of a row side by side."""
     return image.reshape(image.shape[0], image.shape[1] * image.shape[2])
-
-
-@compiled
-def copy_values(out: np.ndarray, values: np.ndarray) -> None:
-    for i in range(len(values)):  # numba's assignment to a slice is many times slower
-        out[i] = values[i]
 
 
 @compiled

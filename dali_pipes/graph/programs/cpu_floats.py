@@ -5,8 +5,8 @@ Those steps work in place, on `H×W×C` views of the output, whichever order tha
 
 import numpy as np
 
+from dali_pipes.graph.backends.c_functions import copy_values
 from dali_pipes.graph.programs.cpu_colours import clamp, compiled, f32, split
-from dali_pipes.graph.programs.cpu_filters import copy_values
 
 
 @compiled

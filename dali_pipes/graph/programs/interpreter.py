@@ -11,7 +11,13 @@ from typing import Any
 import numpy as np
 from numba import carray
 
-from dali_pipes.graph.backends.c_functions import at_address, shape_of
+from dali_pipes.graph.backends.c_functions import (
+    at_address,
+    clear_output,
+    copy_values,
+    length_of,
+    shape_of,
+)
 from dali_pipes.graph.programs import cpu_colours as colours
 from dali_pipes.graph.programs import cpu_filters as filters
 from dali_pipes.graph.programs import cpu_floats as floats
@@ -155,22 +161,25 @@ def run(
     header, steps = table[0], table[1:]
     takes_floats, planar = header[0] != 0, header[1] != 0
     most_channels, steps_on_levels = int(header[2]), int(header[3])
-    noise_length = carray(at_address(shapes[_NOISE]), 1, np.int64)[0]
-    noise = carray(at_address(inputs[_NOISE]), noise_length, np.float32)
+    noise = carray(at_address(inputs[_NOISE]), length_of(shapes, _NOISE), np.float32)
     first, second, third = shape_of(output_shapes, 0)
     shape = (second, third, first) if planar else (first, second, third)
     size = first * second * third
-    # A partner of another shape must not be read. Only a faulty Custom transform makes one.
-    partner = _PARTNER if shape_of(shapes, _PARTNER) == shape_of(shapes, _IMAGE) else _IMAGE
+    channels = shape[2] if takes_floats else shape_of(shapes, _IMAGE)[2]
+    partner_fits = shape_of(shapes, _PARTNER) == shape_of(shapes, _IMAGE)
+    if size == 0 or channels not in (1, 3) or not partner_fits:
+        gives_floats = takes_floats or steps_on_levels < len(steps)
+        clear_output(outputs, output_shapes, 4 if gives_floats else 1)
+        return
 
     if takes_floats:
         out = carray(at_address(outputs[0]), size, np.float32)
-        filters.copy_values(out, carray(at_address(inputs[_IMAGE]), size, np.float32))
-        partners_values = carray(at_address(inputs[partner]), size, np.float32)
+        copy_values(out, carray(at_address(inputs[_IMAGE]), size, np.float32))
+        partners_values = carray(at_address(inputs[_PARTNER]), size, np.float32)
         _run_on_floats(out, partners_values, shape, planar, steps, noise)
         return
     image = carray(at_address(inputs[_IMAGE]), shape_of(shapes, _IMAGE), np.uint8)
-    partners_image = carray(at_address(inputs[partner]), image.shape, np.uint8)
+    partners_image = carray(at_address(inputs[_PARTNER]), image.shape, np.uint8)
     image = colours.with_channels(image, most_channels)
     image = _run_on_levels(image, partners_image, steps[:steps_on_levels], noise)
     image = colours.with_channels(image, shape[2])

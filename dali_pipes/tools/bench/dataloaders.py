@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -154,7 +155,8 @@ class _Seeking(Dataset[Any]):
             start = random.randint(0, max(stream.frames - 18, 0)) / stream.average_rate
             container.seek(int(start / stream.time_base), stream=stream)
             wanted = itertools.dropwhile(lambda f: f.time < start, container.decode(stream))
-            frames = [frame.to_ndarray(format="rgb24") for frame in itertools.islice(wanted, 16)]
+            to_rgb = functools.partial(_reformatter(os.getpid()).reformat, format="rgb24")
+            frames = [to_rgb(frame).to_ndarray() for frame in itertools.islice(wanted, 16)]
         clip = torch.from_numpy(np.stack(frames + frames[-1:] * (16 - len(frames))))
         return self.transform(clip.permute(0, 3, 1, 2)), self.labels[index]
 
@@ -197,3 +199,11 @@ def _blurred(image: Image.Image) -> Image.Image:
 
 def _upright(image: Image.Image) -> Image.Image:
     return image.transpose(Image.Transpose.TRANSPOSE)
+
+
+@functools.cache
+def _reformatter(process: int) -> Any:
+    """One for each worker. PyAV's own hangs after a fork, if the parent has used it."""
+    from av.video.reformatter import VideoReformatter
+
+    return VideoReformatter()

@@ -26,8 +26,9 @@ _CONVERSIONS = {
 }
 _IDLE = ("Identity", "ToPureTensor")
 _CUSTOM = (
-    "write it with DALI's fn as a T.Custom, with a method geometry if it moves pixels, or give it "
-    "to dp.Dataset as transforms= and use a DataLoader"
+    "write it with DALI's fn as a T.Custom, with a method geometry if it moves pixels, or use a "
+    "DataLoader on dp.Dataset(store, transform=recipe). A recipe that takes the target too goes "
+    "in transforms="
 )
 #: The transforms of torchvision v2 that have no twin, each with the reason.
 REFUSED = {
@@ -108,11 +109,8 @@ class _Reader:
             )
         if isinstance(item, type):
             raise OptionError(f"{item.__name__} is a class; call it, as in {item.__name__}(...).")
-        instead = REFUSED.get(name, _CUSTOM)
-        if library == "timm":
-            instead = "pass the arguments of create_transform to T.from_timm"
         shown = getattr(item, "__name__", name)
-        raise OptionError(f"The transform {shown} cannot be translated to DALI; {instead}.")
+        raise OptionError(f"The transform {shown} cannot be translated to DALI; {_advice(item)}.")
 
     def _preset(self, name: str, item: Any) -> list[Transform]:
         """What `Weights.DEFAULT.transforms()` gives."""
@@ -230,6 +228,23 @@ class _Reader:
         white_there = 255 if self.image in ("pil", "uint8") else 1
         white_here = 255 if self.dtype == "uint8" else 1
         return [number * white_here / white_there for number in arguments.numbers(value)]
+
+
+def _advice(item: Any) -> str:
+    """What to do about a transform that cannot be translated."""
+    name, library = type(item).__name__, type(item).__module__.partition(".")[0]
+    if library == "timm" and name.endswith("Mixup"):
+        return "use T.MixUp and T.CutMix, or call it in batch_transform=lambda batch: mixup(*batch)"
+    for parent in type(item).__mro__[1:]:
+        is_known = parent.__name__ in (*ours.__all__, "Compose") and parent.__name__ != "Transform"
+        if is_known and parent.__module__.startswith("torchvision."):
+            return (
+                f"it is {type(item).__module__}'s subclass of torchvision's {parent.__name__}, and "
+                f"may do anything. Use that class itself if it will do, or else {_CUSTOM}"
+            )
+    if library == "timm":
+        return "pass the arguments of create_transform to T.from_timm"
+    return REFUSED.get(name, _CUSTOM)
 
 
 def _check_labels_getter(name: str, item: Any) -> None:
