@@ -1,4 +1,3 @@
-import dataclasses
 import gzip
 import io
 import os
@@ -14,6 +13,7 @@ import torch
 from PIL import Image, ImageDraw
 
 import dali_pipes as dp
+from dali_pipes.wrappers.config import compile_config
 
 REPO = Path(__file__).parent.parent
 DATA = Path(os.environ.get("DALI_PIPES_TEST_DATA", REPO.parent / "shared" / "data"))
@@ -82,7 +82,7 @@ def loader(store, batch_size=8, **options):
 
 def for_gpu(made):
     """A loader's recipe, compiled for a GPU that need not be there."""
-    return dataclasses.replace(made.frozen_config, device=torch.device("cuda")).pipeline
+    return compile_config(made.frozen_config.with_hardware(device=torch.device("cuda"))).pipeline
 
 
 def tensors(value):

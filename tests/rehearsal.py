@@ -2,7 +2,7 @@
 
 import torch
 
-from dali_pipes.wrappers.config import Config
+from dali_pipes.wrappers.config import Hardware
 from dali_pipes.wrappers.runtime import kernel
 from tests.helpers import DEVICE
 from tests.kernel import host
@@ -10,7 +10,7 @@ from tests.kernel import host
 
 def rehearse(monkeypatch):
     """From here on, DALI runs a GPU's graph with its CPU operators, and the host the kernel."""
-    monkeypatch.setattr(Config, "on_gpu", True)
+    monkeypatch.setattr(Hardware, "on_gpu", True)
     monkeypatch.setattr(kernel, "launcher", host.launcher)
 
 

@@ -1,7 +1,7 @@
 """`loader.sampler` and `loader.dataset`, which training loops expect of a `DataLoader`."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,8 @@ from torch.utils.data import Subset
 
 from dali_pipes.errors import OptionError
 from dali_pipes.sampling import Cursor, Progress
-from dali_pipes.store import CHANNELS, Store
+from dali_pipes.store import Store
+from dali_pipes.wrappers.compiler import Recipe
 from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.dataset import Dataset
 
@@ -42,11 +43,11 @@ class RankSampler:
 class _ReadOnlyDataset(Dataset):
     _finished = False
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
+    def __init__(self, store: Store, **options: Any) -> None:
+        super().__init__(store, **options)
         self._finished = True
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if self._finished:
             raise NoEffectError(
                 f"Setting {name} on loader.dataset would have no effect on the loader; use "
@@ -55,15 +56,16 @@ class _ReadOnlyDataset(Dataset):
         super().__setattr__(name, value)
 
 
-def dataset_of(store: Store, config: Config, indices: np.ndarray | None) -> Any:
-    if parts := config.parts:
+def dataset_of(store: Store, recipe: Recipe, indices: np.ndarray | None) -> Sized:
+    if parts := recipe.parts:
         return range(len(parts)) if indices is None else parts.of_rows(indices)
-    targets, modes = config.targets, {channels: mode for mode, channels in CHANNELS.items()}
+    targets = recipe.targets
+    keys = targets.renamed or targets.keys
     dataset = _ReadOnlyDataset(
         store,
         target_transform=targets.transform,
-        mode=modes[config.channels],
+        mode=recipe.mode,
         target=targets.names,
-        target_keys=targets.renamed or targets.keys or None,
+        target_keys=keys or None,
     )
     return dataset if indices is None else Subset(dataset, indices)  # type: ignore[arg-type]

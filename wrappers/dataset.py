@@ -10,11 +10,13 @@ import numpy as np
 import torch.utils.data
 from PIL import Image
 
+from dali_pipes.aliases import Keywords
 from dali_pipes.errors import OptionError, StoreError, one_of, warn, without_pillow_warnings
 from dali_pipes.fields import Field, load_coordinates
 from dali_pipes.fields.rasters import dense_values
 from dali_pipes.graph.decoding import OnesDecoder
 from dali_pipes.sampling import BatchRng, Clips
+from dali_pipes.sampling.clips import ClipOptions
 from dali_pipes.store import CHANNELS, Store, as_store, bus_errors, row_in
 from dali_pipes.store.reader import naming_damage
 from dali_pipes.store.videos import clip_places, coded_clip
@@ -70,12 +72,15 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
     ) -> None:
         self.store = as_store(store)
         self._source = source = self.store.source
-        for name in clips or ():
-            one_of("A key of clips", name, Clips.OPTIONS)
-        self._clips = Clips.of(source, False, **clips) if clips else None
+        self._clips = None
+        if clips:
+            for name in clips:
+                one_of("A key of clips", name, ClipOptions._fields)
+            options: Keywords = dict(clips)
+            self._clips = Clips.of(source, False, ClipOptions(**options))
         if source.images.is_video and load_bytes:
             raise OptionError(f"load_bytes is for images, but {source.title} holds videos.")
-        if source.images.is_video and source.images.storage != "frames":
+        if source.images.form.is_coded_video:
             need_pyav(f"A Dataset of {source.title}")
         self.transform, self.target_transform = transform, target_transform
         self.classes = self.store.classes
@@ -98,13 +103,8 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         rows, frames = self._located(index)
         self._source.check_unchanged()
         try:
-            with naming_damage(self.store.readers):
-                if frames is not None:
-                    image = self._video(rows[0], frames[0])
-                elif self._load_bytes:
-                    image = self._bytes(rows)
-                else:
-                    image = self._delivered(self._image(rows))
+            with bus_errors.handled(), naming_damage(self.store.readers):
+                image = self._item_image(rows, frames)
                 target = self._target(rows, frames)
         finally:
             if bus_errors.cut:
@@ -121,7 +121,8 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
             basename: Give only the file's own name.
             absolute: Give its whole path.
         """
-        return self.store.filename(self._located(i)[0][0], basename, absolute)
+        rows, _ = self._located(i)
+        return self.store.filename(rows[0], basename, absolute)
 
     def filenames(self, basename: bool = False, absolute: bool = False) -> list[str]:
         """The `filename` of every sample.
@@ -140,16 +141,24 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
             return self._clips.cut(numbers, BatchRng.at(0, 0, numbers))
         if not self._source.images.is_video:
             return numbers, None
-        return numbers, np.arange(len(self._source.read_row("video.place", numbers[0])))[None]
+        frame_count = len(self._source.read_row("video.place", numbers[0]))
+        return numbers, np.arange(frame_count)[None]
 
-    def _video(self, row: int, frames: np.ndarray) -> Any:
+    def _item_image(self, rows: np.ndarray, frames: np.ndarray | None) -> object:
+        if frames is not None:
+            return self._video(rows[0], frames[0])
+        if self._load_bytes:
+            return self._bytes(rows)
+        return self._delivered(self._image(rows))
+
+    def _video(self, row: int, frames: np.ndarray) -> np.ndarray | torch.Tensor:
         source = self._source
-        if source.images.storage == "frames":
+        if source.images.form.is_encoded:
             files = source.read_bytes(clip_places(source, row, frames))
             images = [self._opened(file, row) for file in files]
         else:
             images = list(map(Image.fromarray, coded_clip(source, row, frames).decode()))
-        video = np.stack([np.atleast_3d(np.asarray(one.convert(self._mode))) for one in images])
+        video = np.stack([np.atleast_3d(np.asarray(image.convert(self._mode))) for image in images])
         if self._backend == "numpy":
             return video
         tensor = torch.from_numpy(video).permute(0, 3, 1, 2)
@@ -159,12 +168,12 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
             return tv_tensors.Video(tensor)
         return tensor
 
-    def _target(self, rows: np.ndarray, frames: np.ndarray | None) -> Any:
+    def _target(self, rows: np.ndarray, frames: np.ndarray | None) -> object:
         targets, source, sizes = self._targets, self._source, self._source.read_sizes(rows)
-        outputs: dict[str, Any] = {}
+        outputs: dict[str, list[Any]] = {}
         for mask in targets.masks:
-            stored = not isinstance(mask, OnesDecoder)
-            ids = self._decoded(mask.stem, rows) if stored else np.ones(sizes[0])
+            is_stored = not isinstance(mask, OnesDecoder)
+            ids = self._decoded(mask.stem, rows) if is_stored else np.ones(sizes[0])
             outputs[mask.field] = [torch.from_numpy(np.asarray(ids, np.int32))]
         for kind in targets.rasters:
             if kind.is_dense:
@@ -181,26 +190,30 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
             batch = targets.to_tv_tensors(batch, [tuple(sizes[0].tolist())], tv_tensors)
         return sample_of(batch, 0)
 
-    def _delivered(self, image: Any) -> Any:
+    def _delivered(self, image: Image.Image | np.ndarray) -> Image.Image | np.ndarray:
         return np.array(image) if self._backend == "numpy" else image
 
     def _bytes(self, rows: np.ndarray) -> bytes:
-        if self._source.images.storage != "array":
+        if not self._source.images.form.is_array:
             return self._source.read_files("image", rows)[0].tobytes()
         buffer = io.BytesIO()
-        self._image(rows).save(buffer, "PNG")
+        self._from_array(rows).save(buffer, "PNG")
         return buffer.getvalue()
 
-    def _image(self, rows: np.ndarray) -> Any:
-        images = self._source.images
-        if images.storage == "dense":
+    def _image(self, rows: np.ndarray) -> Image.Image | np.ndarray:
+        form = self._source.images.form
+        if form.is_dense:
             return self._dense("image", self._source.fields["image"], rows)
-        if images.storage == "array":
-            pixels = self._source.read_column("image", rows)[0]
-            pixels = pixels if images.axes == "HWC" else pixels.swapaxes(0, 1)
-            gray = pixels.shape[2] == 1
-            return Image.fromarray(pixels[..., 0] if gray else pixels).convert(self._mode)
+        if form.is_array:
+            return self._from_array(rows)
         return self._decoded("image", rows).convert(self._mode)
+
+    def _from_array(self, rows: np.ndarray) -> Image.Image:
+        (pixels,) = self._source.read_column("image", rows)
+        if self._source.images.axes == "WHC":
+            pixels = pixels.swapaxes(0, 1)
+        is_gray = pixels.shape[2] == 1
+        return Image.fromarray(pixels[..., 0] if is_gray else pixels).convert(self._mode)
 
     def _dense(self, stem: str, field: Field, rows: np.ndarray) -> np.ndarray:
         height, width = self._source.read_sizes(rows)[0] * field.scale

@@ -18,7 +18,8 @@ from dali_pipes.errors import (
     one_of,
     warn,
 )
-from dali_pipes.wrappers.config import Config
+from dali_pipes.graph.pipeline import CompiledPipeline
+from dali_pipes.wrappers.config import Hardware
 
 VARIABLE = "DALI_PIPES_GPU_PATH"
 #: From the fastest to the safest, each with what it costs beyond the one before.
@@ -59,36 +60,47 @@ def first_path() -> str:
     return one_of(VARIABLE, os.environ.get(VARIABLE) or "kernel", PATHS)
 
 
+def path_taken(hardware: Hardware, pipeline: CompiledPipeline) -> str:
+    """Which of `PATHS` makes the batches. Only heavy recipes need the kernel."""
+    if not hardware.on_gpu:
+        return "cpu"
+    if hardware.gpu_path == "kernel" and not pipeline.kernel_stages:
+        return "operators"
+    return hardware.gpu_path
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     return bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 @contextmanager
-def gpu_work(config: Config) -> Iterator[None]:
+def gpu_work(hardware: Hardware) -> Iterator[None]:
     """Around work for which a lower path may be the cure. Bad data and options are not."""
     try:
         yield
     except (OptionError, StoreError, DaliPipesWarning):
         raise
     except Exception as error:
-        if not config.on_gpu:
+        if not hardware.on_gpu:
             raise
         raise GpuFault(error) from error
 
 
-def ruined_context(config: Config, error: BaseException) -> DaliPipesError | None:
+def ruined_context(
+    hardware: Hardware, pipeline: CompiledPipeline, error: BaseException
+) -> DaliPipesError | None:
     """The error to raise in place of one after which this process cannot use the GPU.
 
     It is logged at once too, because DALI may abort the process when it is closed.
     """
     is_users = isinstance(error, OptionError | StoreError)  # whose text quotes any file's name
-    if is_users or not (config.on_gpu and _RUINED_CONTEXT.search(str(error))):
+    if is_users or not (hardware.on_gpu and _RUINED_CONTEXT.search(str(error))):
         return None
     message = (
         "A CUDA error has left this process unable to use the GPU. The loader met it on its path "
-        f"{config.path!r}, but any earlier kernel may be the cause."
+        f"{path_taken(hardware, pipeline)!r}, but any earlier kernel may be the cause."
     )
-    if lower := lower_path(config):
+    if lower := lower_path(hardware, pipeline):
         message += f" If the loader caused it, restart with {VARIABLE}={lower}."
     logging.getLogger("dali_pipes").error(message)
     explained = DaliPipesError(f"{message}\n{error}")
@@ -123,11 +135,12 @@ def out_of_memory(cause: str) -> OutOfGpuMemoryError:
     )
 
 
-def lower_path(config: Config) -> str | None:
+def lower_path(hardware: Hardware, pipeline: CompiledPipeline) -> str | None:
     """The next one down that differs from the one that runs, or None below the lowest."""
-    pipelines = [config.pipeline, *config.pipeline.rasters.values()]
-    if config.path == "kernel":
+    path = path_taken(hardware, pipeline)
+    if path == "kernel":
         return "operators"
-    if config.path == "cpu":
+    if path == "cpu":
         return None
-    return "whole-images" if any(pipeline.region for pipeline in pipelines) else "cpu"
+    decodes_regions = pipeline.region or any(raster.region for raster in pipeline.rasters.values())
+    return "whole-images" if decodes_regions else "cpu"

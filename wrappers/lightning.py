@@ -38,21 +38,21 @@ class DataModule(LightningDataModule):
         val: AnyStore | None = None,
         test: AnyStore | None = None,
         *,
-        train_transforms: Any = None,
-        eval_transforms: Any = None,
+        train_transforms: object = None,
+        eval_transforms: object = None,
         **options: Any,
     ) -> None:
         super().__init__()
-        if options.get("indices") is not None and train is not None and val is not None:
-            first, second = (as_store(store).source for store in (train, val))
-            if first.identity == second.identity:
+        if train is not None and val is not None and options.get("indices") is not None:
+            is_one_store = as_store(train).source.identity == as_store(val).source.identity
+            if is_one_store:
                 raise OptionError(
                     "indices apply to training only, so validation would also see the training "
                     "samples; pass the two views of store.split(...) or of store.select(...)."
                 )
         self.allow_zero_length_dataloader_with_multiple_devices = True
         self._stores = {"train": train, "val": val, "test": test}
-        self._transforms = {True: train_transforms, False: eval_transforms}
+        self._train_transforms, self._eval_transforms = train_transforms, eval_transforms
         self._options = options
         self._loaders: dict[str, Loader] = {}
 
@@ -77,7 +77,8 @@ class DataModule(LightningDataModule):
             raise OptionError(f"This DataModule was given no {split}= store.")
         if split not in self._loaders:
             train = split == "train"
-            options = options_for(train, self._options, self._transforms[train])
+            transforms = self._train_transforms if train else self._eval_transforms
+            options = options_for(train, self._options, transforms)
             if self.trainer is not None:
                 options.setdefault("device", self.trainer.strategy.root_device)
             self._loaders[split] = Loader(store, **options)

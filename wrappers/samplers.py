@@ -4,11 +4,13 @@ import copy
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.errors import OptionError, one_of, whole_number
 from dali_pipes.sampling import (
     BatchOrder,
@@ -29,43 +31,59 @@ from dali_pipes.store.views import checked_rows
 from dali_pipes.wrappers import generators
 
 
-def schedule_for(
-    source: DataSource,
-    parts: Parts | None,
-    indices: np.ndarray | None,
-    train: bool,
-    shuffle: bool | str | None,
-    sampler: Any,
-    batch_sampler: Any,
-    repeats: int,
-    seed: int,
-    streams: bool,
-) -> Schedule:
-    """The schedule that these arguments of `Loader` ask for. With `parts`, it orders those."""
-    rows = parts.of_rows(indices) if parts and indices is not None else indices
-    length, repeats = len(parts or source), whole_number("repeats", repeats)
-    mixture = source.mixture() if train else None
-    if isinstance(shuffle, str):
-        one_of("shuffle", shuffle, (True, False, "blocks"))
-    orders = {
-        "sampler": sampler is not None,
-        "batch_sampler": batch_sampler is not None,
-        f"shuffle={shuffle!r}": shuffle and not mixture,
-        "the weights of concat": mixture,
-    }
-    if len(given := [name for name, is_given in orders.items() if is_given]) > 1:
-        raise OptionError(f"{given[0]} and {given[1]} both decide the order; drop one.")
-    if sampler is not None:
-        return SamplerSchedule(sampler, length, rows, repeats, seed)
-    if batch_sampler is not None:
-        return BatchSamplerSchedule(batch_sampler, length, rows, repeats, seed)
-    shuffles = bool(train if shuffle is None else shuffle)
-    by_blocks = shuffle == "blocks" or (shuffle is None and train and streams)
-    blocks = Blocks.of(source, parts) if by_blocks else None
-    if mixture is None:
-        return ShuffleSchedule(length, rows, repeats, shuffles, seed, blocks=blocks)
-    mixture = mixture._replace(parts=mixture.parts[parts.rows()]) if parts else mixture
-    return MixSchedule(length, rows, repeats, shuffles, seed, mixture, blocks=blocks)
+@dataclass(frozen=True, eq=False)
+class Ordering:
+    """The arguments of `Loader` that decide which samples come when."""
+
+    shuffle: bool | str | None
+    sampler: Iterable[int] | None
+    batch_sampler: Iterable[Iterable[int]] | None
+    indices: np.ndarray | None
+    repeats: int
+    seed: int
+
+    def schedule(
+        self, source: DataSource, parts: Parts | None, train: bool, is_streamed: bool
+    ) -> Schedule:
+        """The schedule that they ask for. With `parts`, it orders those in place of rows."""
+        length, indices = len(source), self.indices
+        if parts:
+            length = len(parts)
+            indices = None if indices is None else parts.of_rows(indices)
+        repeats = whole_number("repeats", self.repeats)
+        mixture = source.mixture() if train else None
+        self._check_one_order(is_mixture=mixture is not None)
+        if self.sampler is not None:
+            return SamplerSchedule(self.sampler, length, indices, repeats, self.seed)
+        if self.batch_sampler is not None:
+            return BatchSamplerSchedule(self.batch_sampler, length, indices, repeats, self.seed)
+
+        shuffle = self.shuffle
+        if shuffle is None:
+            shuffle = "blocks" if train and is_streamed else train
+        blocks = Blocks.of(source, parts) if shuffle == "blocks" else None
+        if mixture is None:
+            return ShuffleSchedule(
+                length, indices, repeats, bool(shuffle), self.seed, blocks=blocks
+            )
+        if parts:
+            mixture = mixture._replace(parts=mixture.parts[parts.rows()])
+        return MixSchedule(
+            length, indices, repeats, bool(shuffle), self.seed, mixture, blocks=blocks
+        )
+
+    def _check_one_order(self, is_mixture: bool) -> None:
+        if isinstance(self.shuffle, str):
+            one_of("shuffle", self.shuffle, (True, False, "blocks"))
+        deciders = {
+            "sampler": self.sampler is not None,
+            "batch_sampler": self.batch_sampler is not None,
+            f"shuffle={self.shuffle!r}": self.shuffle and not is_mixture,
+            "the weights of concat": is_mixture,
+        }
+        given = [name for name, is_given in deciders.items() if is_given]
+        if len(given) > 1:
+            raise OptionError(f"{given[0]} and {given[1]} both decide the order; drop one.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +111,8 @@ class SamplerSchedule:
     def shard(self) -> tuple[int, int] | None:
         """The (rank, world size) of a sampler that shards by itself, as `DistributedSampler`."""
         for sampler in self._samplers:
-            rank, world_size = (getattr(sampler, name, None) for name in ("rank", "num_replicas"))
+            rank = getattr(sampler, "rank", None)
+            world_size = getattr(sampler, "num_replicas", None)
             if rank is not None and world_size is not None:
                 return rank, world_size
         return None
@@ -101,9 +120,9 @@ class SamplerSchedule:
     def copy(self) -> "SamplerSchedule":
         """With a copy of the sampler, which may keep a state, but not of its dataset."""
         names = ("data_source", "dataset")
-        shared = [getattr(one, name, None) for one in self._samplers for name in names]
+        datasets = [getattr(sampler, name, None) for sampler in self._samplers for name in names]
         try:
-            sampler = copy.deepcopy(self.sampler, {id(value): value for value in shared})
+            sampler = copy.deepcopy(self.sampler, memo={id(kept): kept for kept in datasets})
         except Exception:  # it holds a lock or an open file
             sampler = copy.copy(self.sampler)
         return replace(self, sampler=sampler)
@@ -111,8 +130,8 @@ class SamplerSchedule:
     def count(self, sharding: Sharding) -> int:
         return sharding.count(self.epoch_length)
 
-    def state(self) -> dict[str, Any]:
-        return {"shuffle": "sampler", "repeats": self.repeats, "indices": digest_of(self.indices)}
+    def state(self) -> JsonObject:
+        return {"shuffle": "sampler", "repeats": self.repeats, "indices": self._indices_digest}
 
     def begin(self, cursor: Cursor) -> tuple[Steps, Cursor]:
         """A sampler is the user's code, so it runs now, and for this epoch only."""
@@ -138,8 +157,12 @@ class SamplerSchedule:
                 break
         return _seeded(self._samplers, self.seed, epoch)
 
+    @cached_property
+    def _indices_digest(self) -> str | None:
+        return digest_of(self.indices)
+
     @property
-    def _samplers(self) -> list[Any]:
+    def _samplers(self) -> list[object]:
         return [self.sampler]
 
     @property
@@ -148,6 +171,7 @@ class SamplerSchedule:
 
     @property
     def _stride(self) -> int:
+        """A sampler that shards by itself gives only every n-th position of the epoch."""
         return self.shard[1] if self.shard else 1
 
 
@@ -171,7 +195,7 @@ class BatchSamplerSchedule(SamplerSchedule):
         batches = len(self.sampler) * self.repeats * self._stride
         return replace(sharding, batch_size=1).count(batches)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> JsonObject:
         return {**super().state(), "shuffle": "batch_sampler"}
 
     def begin(self, cursor: Cursor) -> tuple[Steps, Cursor]:
@@ -191,15 +215,17 @@ class BatchSamplerSchedule(SamplerSchedule):
         return order, Cursor(epoch, position - position % self._stride)
 
     @property
-    def _samplers(self) -> list[Any]:
+    def _samplers(self) -> list[object]:
         """With the sampler that it draws from, as torch's `BatchSampler` has one."""
         return [self.sampler, getattr(self.sampler, "sampler", None)]
 
 
-def _seeded(samplers: list[Any], seed: int, epoch: int) -> AbstractContextManager[None]:
+def _seeded(samplers: list[object], seed: int, epoch: int) -> AbstractContextManager[None]:
     """Make a sampler's draws a function of the epoch, the same on all ranks and after a restart."""
     seeds = {}
-    for own in (getattr(one, "generator", None) for one in samplers):
-        if isinstance(own, torch.Generator) and own is not torch.default_generator:
-            seeds[own] = digest(own.initial_seed(), epoch) if epoch else own.initial_seed()
+    for sampler in samplers:
+        generator = getattr(sampler, "generator", None)
+        if isinstance(generator, torch.Generator) and generator is not torch.default_generator:
+            first_seed = generator.initial_seed()
+            seeds[generator] = digest(first_seed, epoch) if epoch else first_seed
     return generators.seeded(digest("sampler", seed, epoch), seeds)

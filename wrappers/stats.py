@@ -1,7 +1,6 @@
 """`loader.stats`: running figures, from two readings of the clock a batch."""
 
 from collections import deque
-from typing import Any
 
 import numpy as np
 
@@ -40,7 +39,7 @@ class Stats:
         """The share of the time that the loop has spent waiting for a batch."""
         return self.wait_seconds / self.seconds if self.seconds else 0.0
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, float]:
         """All figures, with percentiles of the latest waits."""
         p50, p99 = np.percentile(list(self._waits) or [0.0], (50, 99)).tolist()
         return {

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -32,26 +33,30 @@ class _ListedLabels:
     """
 
     def __init__(self) -> None:
-        self._samples: list[Any] = []
-        #: Where they stand in a tuple of labels. None stands for the labels as a whole.
-        self._places: set[int | None] = set()
+        self._samples: list[object] = []
+        #: Their indices in a tuple of labels. None stands for the labels as a whole.
+        self._indices: set[int | None] = set()
 
-    def numbered(self, labels: Any, device: Any, rank: int, place: int | None = None) -> Any:
+    def numbered(
+        self, labels: object, device: torch.device, rank: int, index: int | None = None
+    ) -> object:
+        """A batch's labels, with a number in the place of each dict."""
         if isinstance(labels, tuple):
-            return tuple(self.numbered(part, device, rank, at) for at, part in enumerate(labels))
+            return tuple(self.numbered(part, device, rank, i) for i, part in enumerate(labels))
         if not (isinstance(labels, list) and isinstance(labels[0], dict)):
             return labels
         first = len(self._samples) + rank * len(labels)
-        self._samples += gather_object(map_tensors(labels, lambda own: own.cpu().numpy()))
-        self._places.add(place)
+        self._samples += gather_object(map_tensors(labels, lambda tensor: tensor.cpu().numpy()))
+        self._indices.add(index)
         return torch.arange(first, first + len(labels), device=device)
 
-    def restored(self, labels: Any, place: int | None = None) -> Any:
+    def restored(self, labels: Any, index: int | None = None) -> object:
+        """The gathered labels, with the dicts back in the place of their numbers."""
         if isinstance(labels, tuple):
-            return tuple(self.restored(part, at) for at, part in enumerate(labels))
+            return tuple(self.restored(part, i) for i, part in enumerate(labels))
         if isinstance(labels, list):  # of batches
-            return [self.restored(batch, place) for batch in labels]
-        if labels is None or place not in self._places:
+            return [self.restored(batch, index) for batch in labels]
+        if labels is None or index not in self._indices:
             return labels
         return [self._samples[number] for number in labels.tolist()]
 
@@ -68,18 +73,20 @@ class Trainer(transformers.Trainer):
         >>> dp.Trainer(model, arguments, train_dataset=train).train()
     """
 
-    compute_metrics: Any
+    compute_metrics: Callable[..., dict[str, float]] | None
     _listed: _ListedLabels | None = None
 
-    def get_train_dataloader(self) -> Any:
-        loader: Any = self.train_dataset
+    def get_train_dataloader(self) -> Iterable[object]:
+        loader = self.train_dataset
         if not isinstance(loader, Loader):
             return super().get_train_dataloader()
-        if not loader.frozen_config.train:
+        if not loader.frozen_config.batching.train:
             raise OptionError("Give the training loader train=True, so that ranks stay together.")
         return _checked(loader, "train", self.args.train_batch_size)
 
-    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+    def get_resumed_dataloader(
+        self, dataloader: Iterable[object], num_batches: int
+    ) -> Iterable[object]:
         if not isinstance(dataloader, Loader):
             return super().get_resumed_dataloader(dataloader, num_batches)
         updates = math.ceil(len(dataloader) / self.args.gradient_accumulation_steps)
@@ -89,37 +96,48 @@ class Trainer(transformers.Trainer):
         dataloader.load_state_dict(dataloader.state_dict() | Cursor(epoch, last.stop)._asdict())
         return dataloader
 
-    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
-        every: Any = self.eval_dataset
-        chosen = every[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
-        if not isinstance(chosen := every if chosen is None else chosen, Loader):
+    def get_eval_dataloader(self, eval_dataset: object = None) -> Iterable[object]:
+        if eval_dataset is None:
+            chosen = self.eval_dataset
+        elif isinstance(eval_dataset, str):
+            chosen = self.eval_dataset[eval_dataset]
+        else:
+            chosen = eval_dataset
+        if not isinstance(chosen, Loader):
             return super().get_eval_dataloader(eval_dataset)
         return self._gatherable(chosen)
 
-    def get_test_dataloader(self, test_dataset: Any) -> Any:
+    def get_test_dataloader(self, test_dataset: object) -> Iterable[object]:
         if not isinstance(test_dataset, Loader):
             return super().get_test_dataloader(test_dataset)
         return self._gatherable(test_dataset)
 
-    def evaluation_loop(self, dataloader: Any, *arguments: Any, **options: Any) -> Any:
+    def evaluation_loop(
+        self, dataloader: object, *arguments: object, **options: object
+    ) -> transformers.trainer_utils.EvalLoopOutput:
         if not isinstance(dataloader, Loader):
             return super().evaluation_loop(dataloader, *arguments, **options)
         listed = self._listed = _ListedLabels()
-        own = self.compute_metrics
+        users_metrics = self.compute_metrics
 
-        def compute_metrics(prediction: Any, **more: Any) -> Any:
+        def compute_metrics(
+            prediction: transformers.EvalPrediction, **more: object
+        ) -> dict[str, float]:
+            assert users_metrics
             labels = prediction.label_ids = listed.restored(prediction.label_ids)
             prediction.elements = (prediction.predictions, labels, *prediction.elements[2:])
-            return own(prediction, **more)
+            return users_metrics(prediction, **more)
 
-        self.compute_metrics = compute_metrics if own else None
+        self.compute_metrics = compute_metrics if users_metrics else None
         try:
             output = super().evaluation_loop(dataloader, *arguments, **options)
         finally:
-            self.compute_metrics, self._listed = own, None
+            self.compute_metrics, self._listed = users_metrics, None
         return output._replace(label_ids=listed.restored(output.label_ids))
 
-    def prediction_step(self, *arguments: Any, **options: Any) -> Any:
+    def prediction_step(
+        self, *arguments: object, **options: object
+    ) -> tuple[object, object, object]:
         loss, logits, labels = super().prediction_step(*arguments, **options)
         if self._listed is not None:
             labels = self._listed.numbered(labels, self.args.device, self.args.process_index)
@@ -130,12 +148,12 @@ class Trainer(transformers.Trainer):
         _checked(loader, "eval", self.args.eval_batch_size)
         if loader.batch_sampler is not None or loader.frozen_config.schedule.shard:
             raise OptionError("Trainer cannot gather batches that a sampler makes or shards.")
-        return copy_of(loader, Timeline(), even_batches=True)
+        return copy_of(loader, loader.frozen_config.with_batching(even_batches=True), Timeline())
 
 
 def _checked(loader: Loader, use: str, batch_size: int) -> Loader:
-    config = loader.frozen_config
-    if config.output is None and config.batch_transform is None:
+    delivery = loader.frozen_config.delivery
+    if delivery.output is None and delivery.batch_transform is None:
         raise OptionError(
             "Trainer needs batches that are dicts; give the loader "
             "output={'pixel_values': 'image', 'labels': 'label'}."

@@ -77,6 +77,8 @@ def test_ranks_that_would_run_other_epochs_are_told(tiny, tmp_path):
     }
     # Without a collective, a rank that is a whole epoch ahead looks like a faster one.
     assert "the epoch is" in found.pop("an epoch")[0]
+    # Only collectives show that loaders from different lines belong together.
+    assert "seed is" in found.pop("other lines and seeds")[0]
     for name, errors in found.items():
         assert all(causes[name] in e if name in causes else not e for e in errors), (name, errors)
 

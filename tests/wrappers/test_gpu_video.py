@@ -1,7 +1,5 @@
 """What guards NVDEC, tried with DALI's software decoder and with PyAV."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -83,9 +81,8 @@ def test_nvdec_gets_only_as_many_excerpts_at_once_as_a_gigabyte_buffers(vp9):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without NVDEC")
 def test_without_nvdec_vp9_is_decoded_on_the_cpu_and_no_file_is_blamed(vp9):
     store, coded = vp9
-    config = replace(loader(store).frozen_config)
-    config.pipeline.decoder.clips_device = "gpu"
-    decoder = _Vp9Decoder(config)
+    made = loader(store)
+    decoder = _Vp9Decoder(made.frozen_config, "gpu")
     frames, warning = said(decoder.start(coded))
     assert "from NVDEC to decoding VP9 on the CPU" in warning
     assert clips.numbers(torch.stack(frames).movedim(3, 1)[None]) == [[0, 6, 1, 6, 2, 6]]

@@ -14,7 +14,7 @@ import dali_pipes as dp
 from dali_pipes import cuda_libraries
 from dali_pipes import transforms as T
 from dali_pipes.graph.backends.gpu import GpuBackend
-from dali_pipes.graph.decoding import ImageDecoder, MaskDecoder
+from dali_pipes.graph.decoding import MaskDecoder, _EncodedDecoder
 from dali_pipes.graph.programs.steps import Code
 from dali_pipes.graph.runner import Runner
 from dali_pipes.wrappers.runtime import devices, kernel
@@ -61,7 +61,7 @@ def fail(monkeypatch, owner, name, message, calls):
     monkeypatch.setattr(owner, name, failing)
 
 
-def spoil_decoder(monkeypatch, regions_only, kind=ImageDecoder):
+def spoil_decoder(monkeypatch, regions_only, kind=_EncodedDecoder):
     """Make the GPU's graphs decode to the wrong pixels."""
     emit = kind.emit
 

@@ -103,6 +103,18 @@ def test_memory_stays_flat_over_twenty_epochs(photos):
     assert max(peaks[10:]) - max(peaks[:10]) < 30  # keeping every batch would add 94 MB
 
 
+def test_an_epochs_end_hands_back_the_holes_in_the_heap(tiny):
+    """Real recipes take many epochs to leave such holes, so these are made by hand."""
+    with loader(tiny, train=True, repeats=8) as batches:
+        list(batches)
+        blocks = [b"x" * 60_000 for _ in range(3000)]
+        blocks = blocks[::50]
+        with_holes = private_megabytes()
+        list(batches)
+        list(batches)
+        assert private_megabytes() < with_holes - 100
+
+
 def test_a_forked_child_exits_and_the_parent_goes_on_and_exits_in_mid_epoch(jpegs):
     result = python(SCRIPT, "fork", jpegs.path, timeout=60)
     assert (result.stdout.split(), result.stderr) == (["0", "0", "0", "23"], "")

@@ -1,5 +1,7 @@
 """A loader needs no more of a data source and of a schedule than their protocols say."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -28,7 +30,8 @@ def test_any_data_source(scenes, videos):
         source = OnlyTheProtocol(store.source)
         with loader(store, transforms=recipe, target_keys=keys) as plain:
             targets = Targets(source, None, keys, None)
-            with copy_of(plain, Timeline(), source=source, targets=targets) as other:
+            config = replace(plain.frozen_config, source=source).with_recipe(targets=targets)
+            with copy_of(plain, config, Timeline()) as other:
                 torch.testing.assert_close(list(other), list(plain), rtol=0, atol=0)
                 assert other.state_dict() == plain.state_dict()
 
@@ -42,11 +45,15 @@ class Countdown:
     def begin(self, cursor):
         return Order(5, np.arange(5)[::-1] + cursor.epoch), cursor
 
+    def copy(self):
+        return self
+
     def state(self):
         return {"shuffle": "countdown"}
 
 
 def test_any_schedule(tiny):
-    with copy_of(loader(tiny, 2, target="index"), Timeline(), schedule=Countdown()) as made:
+    plain = loader(tiny, 2, target="index")
+    with copy_of(plain, replace(plain.frozen_config, schedule=Countdown()), Timeline()) as made:
         assert (len(made), rows_of(made), rows_of(made)) == (3, [4, 3, 2, 1, 0], [5, 4, 3, 2, 1])
         assert made.state_dict()["shuffle"] == "countdown"

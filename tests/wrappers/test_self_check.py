@@ -35,7 +35,7 @@ def test_repeated_chroma_passes_on_tiny_noisy_jpegs(jpegs, size, policy):
             assert not torch.equal(images, reference)
             healthy, misplaced = (
                 _worst_fault(
-                    cpu.frozen_config, Pixels((found,), {}, {}), Pixels((reference,), {}, {})
+                    cpu.compiled_recipe, Pixels((found,), {}, {}), Pixels((reference,), {}, {})
                 )
                 for found in (images, images.roll(size // 4, 3))
             )

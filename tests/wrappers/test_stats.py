@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
-from dali_pipes.wrappers.runtime import prefetcher
+from dali_pipes.wrappers.runtime import prefetcher, timeline
+from dali_pipes.wrappers.runtime.sizing import group_size
 from tests.helpers import epoch, loader, python
 from tests.recipes import RECIPES
 
@@ -48,6 +49,11 @@ def test_torch_profiler_sees_the_ranges(jpegs):
     assert {"dali-pipes: reading", "dali-pipes: hand-over"} <= set(counts)
 
 
+def test_a_torch_without_its_private_profiler_flag_still_loads(jpegs, monkeypatch):
+    monkeypatch.setattr(timeline, "torch_profiler", object())
+    assert sum(len(labels) for _, labels in epoch(jpegs)) == len(jpegs)
+
+
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_an_nvtx_tool_sees_the_ranges(jpegs, tmp_path, monkeypatch):
     source, tool = Path(__file__).parent / "scripts/nvtx_tool.c", tmp_path / "tool.so"
@@ -71,7 +77,7 @@ def test_tiny_batches_made_in_groups_equal_those_made_singly(tiny, size, threads
 
 def test_a_grouped_batch_is_saved_without_its_neighbours(tiny):
     with loader(tiny, 4) as batches:
-        assert batches.frozen_config.group_size > 1
+        assert group_size(batches.frozen_config, batches.compiled_recipe.pipeline) > 1
         images, _ = next(iter(batches))
     saved = io.BytesIO()
     torch.save(images, saved)
@@ -86,7 +92,7 @@ def test_prefetch_sets_how_far_the_loader_works_ahead(tiny, monkeypatch, prefetc
         """Tells when the loader's thread has no room left, after one batch has been taken."""
 
         def get(self):
-            if threading.current_thread().name == "dali-pipes":
+            if threading.current_thread().name == "dali-pipes" and made:
                 taken.wait()
                 if self.empty():
                     stalled.set()

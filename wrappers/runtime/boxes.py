@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
-from dali_pipes.errors import OptionError, warn
-from dali_pipes.fields.boxes import from_corners
+from dali_pipes.errors import OptionError, one_of, warn, whole_number
+from dali_pipes.fields.base import SampleObjects
+from dali_pipes.fields.boxes import BOX_FORMATS, from_corners
 from dali_pipes.fields.coordinates import PointSet
 
+#: The keys that have one value for the image, and not one for each object.
 _OF_THE_IMAGE = ("image_id", "original_size")
 
 
@@ -20,20 +21,38 @@ class BoxStyle:
 
     format: str | None = None
     normalize: bool = False
-    most: int | None = None
+    max_objects: int | None = None
     keep_crowd: bool = True
 
+    @classmethod
+    def checked(
+        cls, box_format: str | None, normalize: bool, max_objects: int | None, keep_crowd: bool
+    ) -> "BoxStyle":
+        if box_format:
+            box_format = one_of("box_format", str(box_format).lower(), BOX_FORMATS)
+        if max_objects is not None:
+            max_objects = whole_number("max_objects", max_objects)
+        return cls(box_format or None, bool(normalize), max_objects, bool(keep_crowd))
+
     def boxes(self, boxes: PointSet, sizes: np.ndarray) -> np.ndarray:
-        corners = boxes.xy / sizes[boxes.samples, None, ::-1] if self.normalize else boxes.xy
+        corners = boxes.xy
+        if self.normalize:
+            widths_and_heights = sizes[boxes.samples, None, ::-1]
+            corners = corners / widths_and_heights
         return from_corners(corners.reshape(-1, 4), self.format or "xyxy").astype(np.float32)
 
-    def padded(self, samples: Sequence[dict[str, Any]], labels: Sequence[str]) -> dict[str, Any]:
-        """One dict of `B×most×...` tensors. The keys in `labels` are padded with -1, others 0."""
-        assert self.most
+    def padded(
+        self, samples: Sequence[SampleObjects], labels: Sequence[str]
+    ) -> dict[str, torch.Tensor]:
+        """One dict of `B×max_objects×...` tensors. `labels` are padded with -1, other keys 0."""
+        assert self.max_objects
         counts = torch.tensor([len(objects["boxes"]) for objects in samples])
-        if counts.max() > self.most:
-            warn(f"Some samples have more than max_objects={self.most}; their last are left out.")
-        batch = {"count": counts.clamp(max=self.most)}
+        if counts.max() > self.max_objects:
+            warn(
+                f"Some samples have more than max_objects={self.max_objects}; their last are "
+                "left out."
+            )
+        batch = {"count": counts.clamp(max=self.max_objects)}
         for key in samples[0]:
             values = [objects[key] for objects in samples]
             if key in _OF_THE_IMAGE:
@@ -43,8 +62,8 @@ class BoxStyle:
                 raise OptionError(
                     f"max_objects needs {key} of one size; crop, resize or PadToBatch."
                 )
-            shape = len(values), self.most, *values[0].shape[1:]
+            shape = len(values), self.max_objects, *values[0].shape[1:]
             batch[key] = values[0].new_full(shape, -1 if key in labels else 0)
             for rows, value in zip(batch[key], values, strict=True):
-                rows[: len(value)] = value[: self.most]
+                rows[: len(value)] = value[: self.max_objects]
         return batch

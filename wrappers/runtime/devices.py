@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import logging
-import numbers
 import os
 from collections.abc import Collection
 
@@ -22,12 +21,13 @@ def named_device(device: str | int | torch.device) -> torch.device:
             return torch.device("cuda")
         _say_fallback()
         return torch.device("cpu")
+    refusal = OptionError(f"device is {device!r}; use 'auto', 'cpu', 'cuda' or 'cuda:N'.")
     try:
         chosen = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     except (RuntimeError, TypeError):
-        chosen = torch.device("meta")
+        raise refusal from None
     if chosen.type not in ("cpu", "cuda"):
-        raise OptionError(f"device is {device!r}; use 'auto', 'cpu', 'cuda' or 'cuda:N'.")
+        raise refusal
     return chosen if chosen.type == "cuda" else torch.device("cpu")
 
 
@@ -37,10 +37,10 @@ def checked_device(device: str | int | torch.device) -> torch.device:
     if chosen.type == "cuda":
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
         if (chosen.index or 0) >= count:
+            found = f"{count} CUDA GPUs" if count > 1 else f"{count or 'no'} CUDA GPU"
             raise OptionError(
-                f"device is {device!r}, but torch finds {count or 'no'} CUDA GPU"
-                f"{'s' * (count > 1)}; check the driver and CUDA_VISIBLE_DEVICES, or use "
-                "device='auto' or 'cpu'."
+                f"device is {device!r}, but torch finds {found}; check the driver and "
+                "CUDA_VISIBLE_DEVICES, or use device='auto' or 'cpu'."
             )
     return chosen
 
@@ -79,12 +79,6 @@ def rank_and_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return rank, world_size
 
 
-def checked_decoder_load(share: float | None) -> float | None:
-    if share is not None and not (isinstance(share, numbers.Real) and 0 <= share <= 1):
-        raise OptionError(f"hw_decoder_load is {share!r}; use a number from 0 to 1.")
-    return share if share is None else float(share)
-
-
 def need_npp() -> None:
     """DALI looks for this library only when the first batch needs it."""
     for library, files in cuda_libraries.missing_files().items():
@@ -120,7 +114,8 @@ def prepare_thread(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     torch.get_num_threads()  # torch sets its default at a thread's first call
-    getattr(ctypes.CDLL(None), "omp_set_num_threads", lambda count: None)(1)
+    if set_threads := getattr(ctypes.CDLL(None), "omp_set_num_threads", None):
+        set_threads(1)
 
 
 def new_stream(device: torch.device) -> torch.cuda.Stream | None:

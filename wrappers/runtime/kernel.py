@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from dali_pipes.graph.programs import steps
-from dali_pipes.graph.programs.launches import Form, Launch, Memory, launches_for
+from dali_pipes.graph.programs.launches import Launch, Memory, ProgramForm, launches_for
 from dali_pipes.graph.programs.steps import Programs
 
 
@@ -20,7 +20,7 @@ class PackedBatch(NamedTuple):
     tensors: list[torch.Tensor]
 
 
-def run_programs(images: torch.Tensor, programs: Programs, form: Form) -> torch.Tensor:
+def run_programs(images: torch.Tensor, programs: Programs, form: ProgramForm) -> torch.Tensor:
     """From `N×H×W×C` uint8 images to a new tensor. The work is queued on the current stream."""
     launch = launcher(images.device)
     batch = packed(images, programs, form)
@@ -29,7 +29,7 @@ def run_programs(images: torch.Tensor, programs: Programs, form: Form) -> torch.
     return batch.output
 
 
-def packed(images: torch.Tensor, programs: Programs, form: Form) -> PackedBatch:
+def packed(images: torch.Tensor, programs: Programs, form: ProgramForm) -> PackedBatch:
     """Upload the programs, allocate all buffers, and pack each launch's argument."""
     samples, height, width, channels = images.shape
     if images.dtype != torch.uint8 or channels not in (1, 3) or samples != len(programs.table):

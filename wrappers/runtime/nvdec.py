@@ -6,7 +6,6 @@ is decoded both ways, and a codec that fails or differs is left to PyAV from the
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from torch.nn.functional import interpolate
 
 from dali_pipes.errors import STEP_DOWN, warn
 from dali_pipes.fields import Size
+from dali_pipes.graph.dali_internals import DaliTensor
 from dali_pipes.graph.video import VideoPipeline
 from dali_pipes.video import nvdec
 from dali_pipes.video.clips import CodedClip, decoded
@@ -28,6 +28,10 @@ _TOLERANCE = 5
 #: Without a margin, noise would decide in a scene that does not move.
 _CLOSER = 0.9
 _OnThreads = Callable[[CodedClip], Future[list[np.ndarray]]]
+#: `H×W×3` pixels, on the CPU or on the device.
+Frame = np.ndarray | torch.Tensor
+#: Waits for the frames of a batch of clips.
+PendingFrames = Callable[[], list[Frame]]
 
 
 class Nvdec:
@@ -43,21 +47,28 @@ class Nvdec:
         #: By FFmpeg's name for the decoder, once it has been tried.
         self.works: dict[str, bool] = {}
 
-    def start(self, clips: Sequence[CodedClip], on_threads: _OnThreads) -> Callable[[], list[Any]]:
+    def start(self, clips: Sequence[CodedClip], on_threads: _OnThreads) -> PendingFrames:
         """What it returns waits for all frames, which are then complete on the device."""
-        excerpts = {at: own for at, clip in enumerate(clips) if (own := self._excerpts(clip))}
-        futures = {at: on_threads(clip) for at, clip in enumerate(clips) if at not in excerpts}
+        excerpts = [self._excerpts(clip) for clip in clips]
+        by_codec: dict[str, list[int]] = {}
+        futures = {}
+        for index, clip in enumerate(clips):
+            if excerpts[index]:
+                by_codec.setdefault(clip.track.decoder, []).append(index)
+            else:
+                futures[index] = on_threads(clip)
 
-        def finish() -> list[Any]:
+        def finish() -> list[Frame]:
             frames: dict[int, list[torch.Tensor]] = {}
-            for codec in dict.fromkeys(clips[at].track.decoder for at in excerpts):
-                own = [at for at in excerpts if clips[at].track.decoder == codec]
-                done = self._tried(codec, [(clips[at], excerpts[at]) for at in own])
-                frames |= dict(zip(own, done, strict=False))
-                futures.update({at: on_threads(clips[at]) for at in own if not done})
-            frames |= {at: list(self._moved(one.result())) for at, one in futures.items()}
+            for codec, indices in by_codec.items():
+                if decoded_clips := self._tried(codec, [(clips[i], excerpts[i]) for i in indices]):
+                    frames.update(zip(indices, decoded_clips, strict=True))
+                else:
+                    futures.update({index: on_threads(clips[index]) for index in indices})
+            for index, future in futures.items():
+                frames[index] = list(self._moved(future.result()))
             devices.finish_stream(self._device)
-            return [frame for at in range(len(clips)) for frame in frames[at]]
+            return [frame for index in range(len(clips)) for frame in frames[index]]
 
         return finish
 
@@ -67,10 +78,12 @@ class Nvdec:
             dali.close()
 
     def _excerpts(self, clip: CodedClip) -> list[Excerpt]:
+        """A file for each of the clip's runs, or nothing unless NVDEC can take them all."""
         if self.works.get(clip.track.decoder) is False:
             return []
-        found = [own for run in clip.runs if (own := nvdec.excerpt(clip.track, run))]
-        return found if len(found) == len(clip.runs) else []
+        excerpts = [nvdec.excerpt(clip.track, run) for run in clip.runs]
+        usable = [excerpt for excerpt in excerpts if excerpt]
+        return usable if len(usable) == len(excerpts) else []
 
     def _tried(
         self, codec: str, work: list[tuple[CodedClip, list[Excerpt]]]
@@ -80,8 +93,10 @@ class Nvdec:
             return []
         try:
             self._dali = self._dali or VideoPipeline(*self._settings)
-            runs = iter(self._dali.decode([one for _, own in work for one in own]))
-            clips = [_frames(clip, [next(runs) for _ in own]) for clip, own in work]
+            runs = iter(
+                self._dali.decode([excerpt for _, excerpts in work for excerpt in excerpts])
+            )
+            clips = [_frames(clip, [next(runs) for _ in excerpts]) for clip, excerpts in work]
             if codec not in self.works:
                 check_frames(work[0][0], clips[0])
         except RuntimeError as error:
@@ -125,7 +140,7 @@ def check_frames(clip: CodedClip, frames: Sequence[torch.Tensor]) -> None:
                 raise RuntimeError(f"frame {other} came in place of frame {number}")
 
 
-def _frames(clip: CodedClip, runs: list[Any]) -> list[torch.Tensor]:
+def _frames(clip: CodedClip, runs: list[DaliTensor]) -> list[torch.Tensor]:
     assert clip.track.display
     found: dict[int, torch.Tensor] = {}
     for run, pixels in zip(clip.runs, runs, strict=True):
@@ -136,7 +151,8 @@ def _frames(clip: CodedClip, runs: list[Any]) -> list[torch.Tensor]:
 
 def _displayed(frames: torch.Tensor, display: Display) -> torch.Tensor:
     """A copy, with what `Display.pixels` does."""
-    if frames.shape[1:3] != (size := (display.height, display.width)):
+    size = display.height, display.width
+    if frames.shape[1:3] != size:
         scaled = interpolate(frames.movedim(3, 1).float(), size, mode="bicubic", antialias=True)
         frames = scaled.round().clamp(0, 255).byte().movedim(1, 3)
     frames = frames.flip(1) if display.mirrored else frames

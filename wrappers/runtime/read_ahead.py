@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dali_pipes.graph.pipeline import CompiledPipeline
 from dali_pipes.sampling import ShuffleSchedule, Step
 from dali_pipes.store.fetcher import runs
 from dali_pipes.wrappers.config import Config
@@ -31,39 +32,42 @@ _LEAST_RUN = 256 << 10
 class Stretches:
     """Cuts steps into stretches that the cache has room for."""
 
-    def __init__(self, steps: Iterator[Step], config: Config) -> None:
-        kinds, world_size = config.targets.kinds, config.sharding().world_size
+    def __init__(self, steps: Iterator[Step], config: Config, pipeline: CompiledPipeline) -> None:
+        kinds, world_size = config.recipe.targets.kinds, config.sharding().world_size
         room = min(stream.room for stream in config.streams) // (_HELD * _ranks_here(config))
-        self._most = max(min(max(_MOST_BYTES // world_size, _LEAST_BYTES), room), 1)
-        self._coming = ((step, config.pipeline.places(step, kinds)) for step in steps)
+        wanted = max(_MOST_BYTES // world_size, _LEAST_BYTES)
+        self._most_bytes = max(min(wanted, room), 1)
+        self._coming = ((step, pipeline.places(step, kinds)) for step in steps)
+        #: The steps whose places have been worked out, and that no stretch has yet.
         self._listed: list[tuple[Step, np.ndarray]] = []
 
     def take(self, count: int) -> tuple[list[Step], np.ndarray]:
         """At most `count` steps, and each (shard, offset, length) that they read."""
         listed = self._listed
         listed.extend(itertools.islice(self._coming, max(count - len(listed), 0)))
-        if not (count := min(count, len(listed))):
+        count = min(count, len(listed))
+        if not count:
             return [], np.zeros((0, 3), np.int64)
         while True:
             places = np.concatenate([places for _, places in listed[:count]])
             _, starts, stops = runs(places).T
-            excess = max((stops - starts).sum() / self._most, len(starts) / _MOST_RUNS)
+            excess = max((stops - starts).sum() / self._most_bytes, len(starts) / _MOST_RUNS)
             if excess <= 1 or count == 1:
                 break
             count = max(int(count / excess * 0.95), 1)
-        chosen, listed[:count] = listed[:count], []
+        chosen, self._listed = listed[:count], listed[count:]
         return [step for step, _ in chosen], places
 
 
 class _Fetching(NamedTuple):
     steps: list[Step]
-    #: Keeps the bytes.
+    #: The fetched bytes stay in the cache while this lives.
     held: object
 
 
-def read_ahead(steps: Iterator[Step], config: Config) -> Iterator[Step]:
+def read_ahead(steps: Iterator[Step], config: Config, pipeline: CompiledPipeline) -> Iterator[Step]:
     """The same steps. Closing the iterator drops whatever has not been fetched yet."""
-    stretches = Stretches(steps, config)
+    stretches = Stretches(steps, config, pipeline)
 
     def stretch(count: int) -> _Fetching:
         taken, places = stretches.take(count)
@@ -73,12 +77,12 @@ def read_ahead(steps: Iterator[Step], config: Config) -> Iterator[Step]:
         current = stretch(_FIRST_STEPS)
         yield from current.steps
         current = stretch(2 * _FIRST_STEPS)
-        wait = _FIRST_STEPS  # so that a look at the first batch fetches little
+        steps_before_fetching = _FIRST_STEPS  # so a look at one batch fetches little
         while current.steps:
-            yield from current.steps[:wait]
+            yield from current.steps[:steps_before_fetching]
             coming = helper.submit(stretch, _GROWTH * len(current.steps))
-            yield from current.steps[wait:]
-            current, wait = coming.result(), 0
+            yield from current.steps[steps_before_fetching:]
+            current, steps_before_fetching = coming.result(), 0
 
 
 def check_cache(config: Config) -> None:
@@ -88,9 +92,10 @@ def check_cache(config: Config) -> None:
     share = _ranks_here(config) / sharding.world_size
     for stream in config.streams:
         sample_bytes = stream.size / len(stream)
-        if clips := config.clips:
+        if clips := config.recipe.clips:
             sample_bytes *= min(clips.frames / stream.read_lengths("video.place").mean(), 1)
-        stretch, purpose = sample_bytes * config.batch_size * _ranks_here(config), "these batches"
+        stretch = sample_bytes * sharding.batch_size * _ranks_here(config)
+        purpose = "these batches"
         if blocks:
             count, purpose = schedule.epoch_length, "the block shuffle"
             run = min(blocks.block_length(count) * blocks.sample_bytes / 12, _LEAST_RUN)

@@ -7,21 +7,24 @@ filters may differ a little, and a recipe can magnify that, so whole samples are
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch.nn.functional import adaptive_avg_pool2d
 
 from dali_pipes.errors import warn
+from dali_pipes.fields.base import Tensors
+from dali_pipes.graph.dali_internals import DaliBatch
 from dali_pipes.graph.pipeline import CompiledPipeline
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.graph.stage_runner import StageRunner, interpreted
 from dali_pipes.ir import ops
 from dali_pipes.sampling import Step
-from dali_pipes.wrappers.config import Config
-from dali_pipes.wrappers.runtime.pixels import Images, Pixels, pixels_from, tensors_of
+from dali_pipes.wrappers.compiler import CompiledRecipe, Recipe
+from dali_pipes.wrappers.config import Config, compile_config
+from dali_pipes.wrappers.runtime.pixels import Pixels, pixels_from, tensors_of
+from dali_pipes.wrappers.runtime.sizing import pipeline_size
 from dali_pipes.wrappers.runtime.video import clip_decoder
 
 #: Of a sample's values, two and this share more may be further than these levels of 255 from the
@@ -44,51 +47,64 @@ class _Gap(NamedTuple):
 
 
 def check_first_batch(
-    config: Config, step: Step, params: BatchParams, outputs: Sequence[Any], pixels: Pixels
+    config: Config,
+    compiled: CompiledRecipe,
+    step: Step,
+    params: BatchParams,
+    outputs: Sequence[DaliBatch],
+    pixels: Pixels,
 ) -> None:
     """Raise if `pixels`, made from DALI's `outputs`, are wrong. They start with the step's."""
-    for view in config.pipeline.kernel_stages:
-        _check_kernel(config, view, params, outputs[view], pixels.views[view])
-    _check_samples(config, step, params, pixels)
+    for view in compiled.pipeline.kernel_stages:
+        threads = config.hardware.threads
+        _check_kernel(compiled, view, params, outputs[view], pixels.views[view], threads)
+    _check_samples(config, compiled, step, params, pixels)
 
 
 def _check_kernel(
-    config: Config, view: int, params: BatchParams, output: Any, results: Images
+    compiled: CompiledRecipe,
+    view: int,
+    params: BatchParams,
+    output: DaliBatch,
+    results: Tensors,
+    threads: int,
 ) -> None:
     """On all samples, so that every kind of step in the batch is covered."""
-    pipeline = config.pipeline
+    pipeline, recipe = compiled.pipeline, compiled.recipe
     stage = pipeline.kernel_stages[view]
     images = tensors_of(output, stage.node.input, pipeline.packed)
     assert isinstance(images, torch.Tensor) and isinstance(results, torch.Tensor)
-    references = torch.from_numpy(interpreted(stage, images.cpu().numpy(), params, config.threads))
-    if config.channels_last:
+    references = torch.from_numpy(interpreted(stage, images.cpu().numpy(), params, threads))
+    if recipe.channels_last:
         references = references.movedim(-1, -3)
-    if config.dtype == torch.uint8:  # the CPU's programs leave rounding their floats to DALI
+    if recipe.dtype == torch.uint8:  # the CPU's programs leave rounding their floats to DALI
         references = references.clamp(0, 255)
-    levels = _levels_a_unit(config, pipeline, view)
+    levels = _levels_per_unit(recipe, pipeline, view)
     allowed = 2 + _KERNEL_SHARE * references[0].numel()
     for row, result, reference in zip(params.rows, results.cpu(), references, strict=True):
         gaps = ((result.float() - reference) * levels).abs()
         if (~(gaps <= _KERNEL_LEVELS)).sum() > allowed:  # written so that NaN counts
             raise RuntimeError(
-                f"the kernel's result for {config.source.filename(row)} is up to "
+                f"the kernel's result for {pipeline.source.filename(row)} is up to "
                 f"{gaps.max():.0f} levels of 255 from the CPU's"
             )
 
 
-def _check_samples(config: Config, step: Step, params: BatchParams, pixels: Pixels) -> None:
+def _check_samples(
+    config: Config, compiled: CompiledRecipe, step: Step, params: BatchParams, pixels: Pixels
+) -> None:
     """On samples from all over the batch, as a GPU shares it out among several decoders."""
     count, frames = len(step.rows), params.clip_length
     chosen = np.unique(np.linspace(0, count - 1, max(_IMAGES // frames, _CLIPS)).astype(np.int64))
     # Samples that are mixed, or sized alike, can only be made together with their whole batch.
-    computed = np.arange(count) if config.depends_on_batch else chosen
+    computed = np.arange(count) if compiled.depends_on_batch else chosen
     part = step._replace(rows=step.rows[computed], positions=step.positions[computed])
     try:
         reference, repeated = _on_the_cpu(config, part, np.searchsorted(computed, chosen))
     except Exception as error:  # a Custom transform may use an operator that only a GPU has
         warn(f"The GPU's first batch is unchecked, as the CPU cannot make it: {error!s:.300}")
         return
-    fault = _worst_fault(config, _selected(pixels, chosen, frames), reference)
+    fault = _worst_fault(compiled, _selected(pixels, chosen, frames), reference)
     if fault is None:
         return
     if repeated and not _are_equal(repeated.views, reference.views):
@@ -101,27 +117,33 @@ def _check_samples(config: Config, step: Step, params: BatchParams, pixels: Pixe
 
 def _on_the_cpu(config: Config, step: Step, wanted: np.ndarray) -> tuple[Pixels, Pixels | None]:
     """The wanted samples of a step. With a Custom transform they are made a second time too."""
-    config = replace(config, device=torch.device("cpu"), gpu_path="cpu", batch_size=len(step.rows))
-    params = config.pipeline.plan([step])
+    cpu = torch.device("cpu")
+    config = config.with_hardware(device=cpu, gpu_path="cpu").with_batching(
+        batch_size=len(step.rows)
+    )
+    compiled = compile_config(config)
+    pipeline = compiled.pipeline
+    params = pipeline.plan([step])
     with ExitStack() as resources:
-        if clips := clip_decoder(config, resources):
+        if clips := clip_decoder(config, pipeline, resources):
             params.inputs["images"] = clips.start(params.inputs.pop("clips"))()
-        runner = StageRunner(config.pipeline, None, *config.dali_sizes, whole=True)
+        runner = StageRunner.for_whole(pipeline, pipeline_size(config, pipeline))
         resources.callback(runner.close)
 
         def run() -> Pixels:
             runner.feed(params)
-            pixels = pixels_from(config, params, runner.run([]), nullcontext)
+            pixels = pixels_from(compiled, cpu, params, runner.run([]), nullcontext)
             return _selected(pixels, wanted, params.clip_length)
 
-        return run(), run() if config.has(ops.Custom) else None
+        first = run()
+        return first, (run() if compiled.has(ops.Custom) else None)
 
 
 def _selected(pixels: Pixels, samples: np.ndarray, frames: int) -> Pixels:
     """Copies of some samples' images or frames, as floats on the CPU."""
     rows = (samples[:, None] * frames + np.arange(frames)).ravel().tolist()
 
-    def pick(images: Images) -> list[torch.Tensor]:
+    def pick(images: Tensors) -> list[torch.Tensor]:
         return [images[row].to("cpu", torch.float32, copy=True) for row in rows]
 
     return Pixels(
@@ -131,17 +153,19 @@ def _selected(pixels: Pixels, samples: np.ndarray, frames: int) -> Pixels:
     )
 
 
-def _are_equal(views: Sequence[Images], others: Sequence[Images]) -> bool:
-    pairs = zip(views, others, strict=True)
-    return all(torch.equal(*images) for pair in pairs for images in zip(*pair, strict=True))
+def _are_equal(views: Sequence[Tensors], others: Sequence[Tensors]) -> bool:
+    for view, other in zip(views, others, strict=True):
+        if not all(map(torch.equal, view, other)):
+            return False
+    return True
 
 
-def _worst_fault(config: Config, ours: Pixels, theirs: Pixels) -> tuple[int, str] | None:
+def _worst_fault(compiled: CompiledRecipe, ours: Pixels, theirs: Pixels) -> tuple[int, str] | None:
     """The image that differs most, and how, in the first output that is too far off."""
-    for gaps in _gaps_by_output(config, ours, theirs):
+    for gaps in _gaps_by_output(compiled, ours, theirs):
         excesses = np.array([gap.excess for gap in gaps])
         is_wrong = bool(excesses.max() > 1)
-        if config.has(ops.Adjust):
+        if compiled.has(ops.Adjust):
             # Equalizing or solarizing can turn one level into thirty, so a few outliers prove
             # nothing. Most samples must be off, or over a quarter far off, or one beyond measure.
             is_wrong = (excesses > 1).mean() > 0.5 or (excesses > 3).mean() > 0.25
@@ -151,19 +175,19 @@ def _worst_fault(config: Config, ours: Pixels, theirs: Pixels) -> tuple[int, str
     return None
 
 
-def _gaps_by_output(config: Config, ours: Pixels, theirs: Pixels) -> Iterator[list[_Gap]]:
+def _gaps_by_output(compiled: CompiledRecipe, ours: Pixels, theirs: Pixels) -> Iterator[list[_Gap]]:
     for view, images in enumerate(ours.views):
-        yield _image_gaps(config, config.pipeline, view, images, theirs.views[view])
-    for name, raster in config.pipeline.rasters.items():
-        yield _image_gaps(config, raster, 0, ours.rasters[name], theirs.rasters[name])
+        yield _image_gaps(compiled.recipe, compiled.pipeline, view, images, theirs.views[view])
+    for name, raster in compiled.pipeline.rasters.items():
+        yield _image_gaps(compiled.recipe, raster, 0, ours.rasters[name], theirs.rasters[name])
     for name, masks in ours.masks.items():
         yield [_mask_gap(*pair) for pair in zip(masks, theirs.masks[name], strict=True)]
 
 
 def _image_gaps(
-    config: Config, pipeline: CompiledPipeline, view: int, images: Images, references: Images
+    recipe: Recipe, pipeline: CompiledPipeline, view: int, images: Tensors, references: Tensors
 ) -> list[_Gap]:
-    gaps, levels = [], _levels_a_unit(config, pipeline, view)
+    gaps, levels = [], _levels_per_unit(recipe, pipeline, view)
     for image, reference in zip(images, references, strict=True):
         if image.shape != reference.shape:
             gaps.append(_wrong_shape(image, reference))
@@ -177,10 +201,10 @@ def _image_gaps(
     return gaps
 
 
-def _levels_a_unit(config: Config, pipeline: CompiledPipeline, view: int) -> torch.Tensor:
+def _levels_per_unit(recipe: Recipe, pipeline: CompiledPipeline, view: int) -> torch.Tensor:
     """For each channel, how many levels of 255 one unit of a delivered image is."""
     _, std = pipeline.normalization(view)
-    white = 255 if config.dtype == torch.uint8 else 1
+    white = 255 if recipe.dtype == torch.uint8 else 1
     return torch.from_numpy(std * 255 / white).float()
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
 
 from dali_pipes.fields import ColumnReader, Coordinates, each
+from dali_pipes.fields.base import Tensors
 from dali_pipes.fields.coordinates import PointSet
 from dali_pipes.wrappers.runtime.boxes import BoxStyle
 from dali_pipes.wrappers.runtime.transfer import to_device
@@ -20,16 +20,16 @@ class TargetReader:
     source: ColumnReader
     rows: np.ndarray
     coordinates: Coordinates
-    outputs: Mapping[str, Any]
+    outputs: Mapping[str, Tensors]
     sizes: np.ndarray
     frames: np.ndarray | None = None
     style: BoxStyle = field(default_factory=BoxStyle)
 
     @property
     def matrices(self) -> np.ndarray:
-        every = self.coordinates.matrices  # of a clip, every frame has one
-        assert every is not None
-        return every[:: len(every) // len(self.rows)]
+        of_frames = self.coordinates.matrices  # of a clip, every frame has one
+        assert of_frames is not None
+        return of_frames[:: len(of_frames) // len(self.rows)]
 
     def tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values)
@@ -37,33 +37,32 @@ class TargetReader:
     def styled(self, boxes: PointSet) -> np.ndarray:
         return self.style.boxes(boxes, self.sizes)
 
-    def pixels(self, name: str) -> Any:
+    def pixels(self, name: str) -> Tensors:
         return self.outputs[name]
 
-    def vectors(self, name: str) -> Any:
+    def vectors(self, name: str) -> Tensors:
         fields = self.outputs[name]
         turns = to_device(torch.from_numpy(self.matrices[:, :2, :2]).float(), fields[0].device)
         if not isinstance(fields, list):
             return _turned(fields, turns)
         return list(map(_turned, fields, turns))
 
-    def ids(self, name: str) -> Any:
+    def ids(self, name: str) -> Tensors:
         return each(lambda stored: _ids(stored, torch.int64), self.outputs[name])
 
-    def planes(self, name: str, tables: Sequence[np.ndarray]) -> Any:
+    def planes(self, name: str, tables: Sequence[np.ndarray]) -> Tensors:
         planes = self._look_up(name, tables)
         return planes if isinstance(self.outputs[name], list) else torch.stack(planes)
 
-    def binary_planes(self, name: str, tables: Sequence[np.ndarray]) -> list[Any]:
+    def binary_planes(self, name: str, tables: Sequence[np.ndarray]) -> list[torch.Tensor]:
         """One lookup serves eight planes, a bit each."""
         packed = self._look_up(name, [np.packbits(table, 0, bitorder="little") for table in tables])
         return [_unpacked(bits, len(table)) for bits, table in zip(packed, tables, strict=True)]
 
     def _look_up(self, name: str, tables: Sequence[np.ndarray]) -> list[torch.Tensor]:
         masks = self.outputs[name]
-        return list(
-            map(_looked_up, to_device(list(map(torch.tensor, tables)), masks[0].device), masks)
-        )
+        on_device = to_device([torch.tensor(table) for table in tables], masks[0].device)
+        return [_looked_up(table, ids) for table, ids in zip(on_device, masks, strict=True)]
 
 
 def _turned(values: torch.Tensor, turns: torch.Tensor) -> torch.Tensor:
@@ -88,8 +87,9 @@ def _looked_up(rows: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
 
 
 def _unpacked(planes: torch.Tensor, count: int) -> torch.Tensor:
+    """`count` binary masks from planes that hold eight each, a bit for a mask."""
     masks = planes.new_empty(count, *planes.shape[1:])
     bits = 1 << torch.arange(8, dtype=torch.uint8, device=planes.device)[:, None, None]
-    for plane, eight in zip(planes, masks.split(8), strict=False):
-        torch.bitwise_and(plane, bits[: len(eight)], out=eight).clamp_(max=1)
+    for plane, eight_masks in zip(planes, masks.split(8), strict=False):
+        torch.bitwise_and(plane, bits[: len(eight_masks)], out=eight_masks).clamp_(max=1)
     return masks

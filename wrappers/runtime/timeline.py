@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import nvtx
 from torch.autograd import profiler as torch_profiler
@@ -29,17 +29,17 @@ class Timeline:
         self._watched = record or isinstance(nvtx.get_domain(_DOMAIN), nvtx.Domain)
         self._record = record
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Timeline, (self._record,)
 
-    def span(self, name: str) -> AbstractContextManager[Any]:
+    def span(self, name: str) -> AbstractContextManager[object]:
         if self._watched or _torch_is_profiling():
             return self._span(name)
         return _NOTHING
 
     @contextmanager
     def _span(self, name: str) -> Iterator[None]:
-        in_torch: AbstractContextManager[Any] = _NOTHING
+        in_torch: AbstractContextManager[object] = _NOTHING
         if _torch_is_profiling():
             in_torch = torch_profiler.record_function(f"{_DOMAIN}: {name}")
         with nvtx.annotate(name, domain=_DOMAIN), in_torch:
@@ -53,4 +53,5 @@ class Timeline:
 
 
 def _torch_is_profiling() -> bool:
-    return torch_profiler._is_profiler_enabled  # noqa: SLF001 (torch has no public way to ask)
+    """torch has no public way to ask. Should this flag go, its profiler only lacks our spans."""
+    return getattr(torch_profiler, "_is_profiler_enabled", False)

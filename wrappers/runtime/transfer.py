@@ -2,28 +2,33 @@
 
 import copy
 from collections import UserDict, defaultdict
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
 
 import torch
 
+#: A tensor, or any nesting of lists, tuples and dicts. It keeps its structure.
+_Nested = TypeVar("_Nested")
+#: The keys and tuple indices that lead to a tensor.
+_Path = tuple[Hashable, ...]
 
-def map_tensors(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:
+
+def map_tensors(value: _Nested, function: Callable[[torch.Tensor], object]) -> _Nested:
     return _map(value, lambda tensor, _: function(tensor), ())
 
 
-def to_device(value: Any, device: torch.device) -> Any:
+def to_device(value: _Nested, device: torch.device) -> _Nested:
     """One copy for each key, however many samples have a tensor under it.
 
     The copies are queued on the current stream, and nothing waits for them.
     """
-    groups: defaultdict[Any, list[torch.Tensor]] = defaultdict(list)
+    groups: defaultdict[tuple[_Path, torch.dtype], list[torch.Tensor]] = defaultdict(list)
 
-    def collect(tensor: torch.Tensor, key: tuple[Any, ...]) -> None:
+    def collect(tensor: torch.Tensor, key: _Path) -> None:
         if tensor.device != device:
             groups[key, tensor.dtype].append(tensor)
 
-    def replace(tensor: torch.Tensor, key: tuple[Any, ...]) -> torch.Tensor:
+    def replace(tensor: torch.Tensor, key: _Path) -> torch.Tensor:
         return tensor if tensor.device == device else next(moved[key, tensor.dtype])
 
     _map(value, collect, ())
@@ -40,7 +45,7 @@ def _together(tensors: list[torch.Tensor], device: torch.device) -> Iterator[tor
     return (piece.view(tensor.shape) for piece, tensor in zip(pieces, tensors, strict=True))
 
 
-def _map(value: Any, function: Callable[..., Any], key: tuple[Any, ...]) -> Any:
+def _map(value: object, function: Callable[[torch.Tensor, _Path], object], key: _Path) -> Any:
     """`function` also gets each tensor's path, without its place in any list of samples."""
     if isinstance(value, torch.Tensor):
         return function(value, key)
@@ -53,6 +58,6 @@ def _map(value: Any, function: Callable[..., Any], key: tuple[Any, ...]) -> Any:
     if isinstance(value, list):
         return [_map(item, function, key) for item in value]
     if isinstance(value, tuple):
-        items = [_map(item, function, (*key, place)) for place, item in enumerate(value)]
+        items = [_map(item, function, (*key, index)) for index, item in enumerate(value)]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     return value

@@ -1,39 +1,45 @@
 """Turning a batch's coded clips into the frames that the image pipeline is fed."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
 
 from dali_pipes.errors import STEP_DOWN, StoreError, warn
+from dali_pipes.graph.dali_internals import DaliTensor
+from dali_pipes.graph.pipeline import CompiledPipeline
 from dali_pipes.graph.video import VideoPipeline
 from dali_pipes.video import ivf
 from dali_pipes.video.clips import CodedClip
 from dali_pipes.video.nvdec import Excerpt
 from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.ladder import is_out_of_memory
-from dali_pipes.wrappers.runtime.nvdec import Nvdec
+from dali_pipes.wrappers.runtime.nvdec import Frame, Nvdec, PendingFrames
+from dali_pipes.wrappers.runtime.sizing import images_in_batch
 
 
 class ClipDecoder(Protocol):
     #: How many batches should have been started beyond the one that is awaited.
     ahead: int
 
-    def start(self, clips: Sequence[CodedClip]) -> Callable[[], list[Any]]:
+    def start(self, clips: Sequence[CodedClip]) -> PendingFrames:
         """What it returns waits for all frames, each `H×W×3`."""
 
     def close(self) -> None: ...
 
 
-def clip_decoder(config: Config, resources: ExitStack) -> ClipDecoder | None:
+def clip_decoder(
+    config: Config, pipeline: CompiledPipeline, resources: ExitStack
+) -> ClipDecoder | None:
     """A decoder that closes with `resources`, if the store needs one."""
-    images = config.pipeline.decoder
-    if not images.takes_clips:
+    if not pipeline.decoder.takes_clips:
         return None
-    decoder = _Vp9Decoder(config) if images.storage == "vp9" else _PacketDecoder(config)
+    decoder_type = _PacketDecoder if pipeline.decoder.form.needs_pyav else _Vp9Decoder
+    decoder = decoder_type(config, pipeline.decoder.clips_device)
     resources.callback(decoder.close)
     return decoder
 
@@ -46,28 +52,35 @@ class _Vp9Decoder:
 
     ahead = 0
 
-    def __init__(self, config: Config) -> None:
-        self._config, self._decodes_on = config, config.pipeline.decoder.clips_device
+    def __init__(self, config: Config, frames_device: str) -> None:
+        self._config = config
+        #: Where the image pipeline takes the frames, and where they are decoded by now.
+        self._frames_device = self._decodes_on = frames_device
         self._dali = self._pipeline()
 
-    def start(self, clips: Sequence[CodedClip]) -> Callable[[], list[Any]]:
+    def start(self, clips: Sequence[CodedClip]) -> PendingFrames:
         return lambda: self._frames(clips)
 
     def close(self) -> None:
         self._dali.close()
 
     def _pipeline(self) -> VideoPipeline:
-        config = self._config
-        sizes = config.batch_size, config.threads, config.device.index
-        return VideoPipeline(self._decodes_on, *sizes, config.source.images.largest)
+        hardware = self._config.hardware
+        return VideoPipeline(
+            self._decodes_on,
+            self._config.batching.batch_size,
+            hardware.threads,
+            hardware.device.index,
+            self._config.source.images.largest,
+        )
 
-    def _frames(self, clips: Sequence[CodedClip]) -> list[Any]:
+    def _frames(self, clips: Sequence[CodedClip]) -> list[Frame]:
         decoded = [torch.from_dlpack(clip) for clip in self._decoded(clips)]
-        if self._config.pipeline.decoder.clips_device == "gpu":  # where the graph takes them
-            return [frame for clip in decoded for frame in clip.to(self._config.device)]
+        if self._frames_device == "gpu":
+            return [frame for clip in decoded for frame in clip.to(self._config.hardware.device)]
         return [frame for clip in decoded for frame in clip.numpy()]
 
-    def _decoded(self, clips: Sequence[CodedClip]) -> list[Any]:
+    def _decoded(self, clips: Sequence[CodedClip]) -> list[DaliTensor]:
         try:
             return self._dali.decode(list(map(_ivf_file, clips)))
         except Exception as error:
@@ -94,15 +107,16 @@ class _Vp9Decoder:
 class _PacketDecoder:
     """PyAV decodes on threads whatever NVDEC does not take."""
 
-    def __init__(self, config: Config) -> None:
-        self.ahead = -(-config.threads // config.batch_size)
-        self._pool = ThreadPoolExecutor(config.threads, "dali-pipes video")
-        on_gpu = config.pipeline.decoder.clips_device == "gpu"
-        most_runs, threads, _ = config.dali_sizes
-        largest = config.source.images.largest
-        self._nvdec = Nvdec(config.device, most_runs, threads, largest) if on_gpu else None
+    def __init__(self, config: Config, frames_device: str) -> None:
+        threads, device = config.hardware.threads, config.hardware.device
+        self.ahead = math.ceil(threads / config.batching.batch_size)
+        self._pool = ThreadPoolExecutor(threads, "dali-pipes video")
+        self._nvdec = None
+        if frames_device == "gpu":
+            most_runs = images_in_batch(config)  # each frame may need a run of its own
+            self._nvdec = Nvdec(device, most_runs, threads, config.source.images.largest)
 
-    def start(self, clips: Sequence[CodedClip]) -> Callable[[], list[Any]]:
+    def start(self, clips: Sequence[CodedClip]) -> PendingFrames:
         def on_threads(clip: CodedClip) -> Future[list[np.ndarray]]:
             return self._pool.submit(clip.decode)
 
@@ -120,6 +134,7 @@ class _PacketDecoder:
 def _ivf_file(clip: CodedClip) -> Excerpt:
     (run,), display = clip.runs, clip.track.display
     assert display
-    frames = np.array(clip.frames, np.int32) - clip.frames[0] // ivf.GROUP * ivf.GROUP
+    key_frame = clip.frames[0] // ivf.GROUP * ivf.GROUP
+    frames = np.array(clip.frames, np.int32) - key_frame
     header = ivf.header(display.width, display.height, int(frames[-1]) + 1)
     return Excerpt(np.concatenate([np.frombuffer(header, np.uint8), run.records]), frames)

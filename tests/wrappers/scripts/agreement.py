@@ -39,6 +39,12 @@ def resized(made):
     return made
 
 
+def on_different_lines(seed):
+    if rank == 0:
+        return loader(seed=0)
+    return loader(seed=seed)
+
+
 CASES = {
     "one batch": lambda: look(loader(), 1),
     "one batch of another epoch": lambda: named(look(loader(), 1), 5),
@@ -50,6 +56,8 @@ CASES = {
     "set_epoch": lambda: named(loader(), rank),
     "state": lambda: restored(loader()),
     "batch_size": lambda: resized(loader()),
+    "other lines": lambda: on_different_lines(seed=0),
+    "other lines and seeds": lambda: on_different_lines(seed=1),
     "drop_last": lambda: loader(drop_last=bool(rank), indices=range(37)),
     "sampler": lambda: loader(sampler=list(range(24 + 8 * rank))),
 }
