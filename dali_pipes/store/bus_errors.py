@@ -4,6 +4,9 @@ Reading a mapped page that its file no longer has raises SIGBUS, which kills the
 word, and may do so on any of DALI's threads. Copying each sample with `read` would avoid that, but
 would halve the rate at which one thread can feed a GPU. So a handler puts zeros in the map's place
 and marks it as cut, and the loader raises before any batch that was made from them is delivered.
+
+A signal's handler belongs to the whole process. This one is therefore installed only within
+`handled`, and never if the variable `DALI_PIPES_HANDLE_SIGBUS` is 0.
 """
 
 import atexit
@@ -12,29 +15,47 @@ import mmap
 import os
 import signal
 import weakref
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-_MAP_FIXED, _SA_SIGINFO = 0x10, 4
+VARIABLE = "DALI_PIPES_HANDLE_SIGBUS"
+_MAP_FIXED = 0x10
+_SA_SIGINFO = 4
 #: Unlike with `CDLL`, calls keep the GIL, which a busy training thread is slow to give back.
 LIBC = ctypes.PyDLL(None, use_errno=True)
 LIBC.mmap.restype = ctypes.c_ssize_t
-LIBC.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+LIBC.mmap.argtypes = [
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_int,
+    ctypes.c_long,
+]
 LIBC.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 LIBC.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 #: The length of each guarded map by its address, and the addresses of those that were cut.
 _lengths: dict[int, int] = {}
 cut: set[int] = set()
+#: One item for each `handled` block that is open, on any thread.
+_readers: set[object] = set()
 
 
 class _SignalInfo(ctypes.Structure):
+    """The start of Linux's `siginfo_t`. Python's own handlers are not told the address."""
+
     _fields_ = (
-        *((name, ctypes.c_int) for name in ("number", "errno", "code")),
+        ("number", ctypes.c_int),
+        ("errno", ctypes.c_int),
+        ("code", ctypes.c_int),
         ("address", ctypes.c_size_t),
     )
 
 
 class _Action(ctypes.Structure):
+    """glibc's `struct sigaction`. All zeros mean the signal's default action."""
+
     _fields_ = (
         ("handler", ctypes.c_void_p),
         ("mask", ctypes.c_ulong * 16),
@@ -46,7 +67,7 @@ class _Action(ctypes.Structure):
 _previous = _Action()
 
 
-def guarded_map(descriptor: int, length: int) -> Any:
+def guarded_map(descriptor: int, length: int) -> "ctypes.Array[ctypes.c_uint8]":
     """A file's bytes, mapped while the result lives. Unlike `mmap`, it keeps no file open."""
     address = LIBC.mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
     if address == -1:
@@ -54,17 +75,51 @@ def guarded_map(descriptor: int, length: int) -> Any:
     _lengths[address] = length
     memory = (ctypes.c_uint8 * length).from_address(address)
     weakref.finalize(memory, _unmap, address).atexit = False
-    install()
     return memory
 
 
-def install() -> None:
-    """Put the handler in front of any other, such as one that `faulthandler` has set since."""
-    ours, current = ctypes.cast(_handle, ctypes.c_void_p).value, _Action()
-    LIBC.sigaction(signal.SIGBUS, None, ctypes.byref(current))
-    if current.handler != ours:
-        action = _Action(ours, flags=_SA_SIGINFO)
-        LIBC.sigaction(signal.SIGBUS, ctypes.byref(action), ctypes.byref(_previous))
+@contextmanager
+def handled() -> Iterator[None]:
+    """Around reading maps. The earlier handler is put back when the last such block ends."""
+    if os.environ.get(VARIABLE) == "0":
+        yield
+        return
+    reader = object()
+    try:
+        _readers.add(reader)
+        renew()
+        yield
+    finally:
+        _readers.discard(reader)
+        if not _readers:
+            _uninstall()
+            renew()  # there is no lock, so another thread may have begun meanwhile
+
+
+def renew() -> None:
+    """While the handler is needed, put it in front of any other, such as `faulthandler`'s."""
+    global _previous
+    if not _readers:
+        return
+    current = _current_action()
+    if current.handler != _HANDLER_ADDRESS:
+        _previous = current
+        _set_action(_Action(_HANDLER_ADDRESS, flags=_SA_SIGINFO))
+
+
+def _uninstall() -> None:
+    if _current_action().handler == _HANDLER_ADDRESS:
+        _set_action(_previous)
+
+
+def _current_action() -> _Action:
+    action = _Action()
+    LIBC.sigaction(signal.SIGBUS, None, ctypes.byref(action))
+    return action
+
+
+def _set_action(action: _Action) -> None:
+    LIBC.sigaction(signal.SIGBUS, ctypes.byref(action), None)
 
 
 def _unmap(address: int) -> None:
@@ -73,7 +128,7 @@ def _unmap(address: int) -> None:
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.POINTER(_SignalInfo), ctypes.c_void_p)
-def _handle(number: int, info: Any, context: int) -> None:
+def _handle(number: int, info: "ctypes._Pointer[_SignalInfo]", context: int) -> None:
     """When it returns, the instruction that failed runs again."""
     is_fault = info.contents.code > 0  # and not a signal that some process sent
     for address, length in _lengths.copy().items():
@@ -87,7 +142,6 @@ def _handle(number: int, info: Any, context: int) -> None:
         LIBC.kill(os.getpid(), number)
 
 
-@atexit.register
 def _pass_on() -> None:
     """Give SIGBUS back to the earlier handler, and after that to the default one.
 
@@ -95,4 +149,15 @@ def _pass_on() -> None:
     """
     global _previous
     previous, _previous = _previous, _Action()
-    LIBC.sigaction(signal.SIGBUS, ctypes.byref(previous), None)
+    _set_action(previous)
+
+
+def _end_all() -> None:
+    """For a forked child, which has none of the reading threads, and for Python's exit."""
+    _readers.clear()
+    _uninstall()
+
+
+_HANDLER_ADDRESS = ctypes.cast(_handle, ctypes.c_void_p).value
+atexit.register(_end_all)
+os.register_at_fork(after_in_child=_end_all)

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,11 +29,11 @@ class CheckedFile:
     def read(self, start: int, stop: int) -> bytes:
         """Whole checksum blocks."""
         with self._lock:
-            sums = _recent_sums(self)[start // BLOCK * 4 : -(-stop // BLOCK) * 4]
-        place = self._manifest.place(self._name)
+            sums = _recent_sums(self)[start // BLOCK * 4 : math.ceil(stop / BLOCK) * 4]
+        path_in_store = self._manifest.path_of(self._name)
         is_whole = stop - start == self.size
         return self._remote.read(
-            place, start, stop, lambda data: block_sums(data) == sums, is_whole
+            path_in_store, start, stop, lambda data: block_sums(data) == sums, is_whole
         )
 
     def is_intact(self) -> bool:
@@ -46,15 +47,16 @@ class CheckedFile:
         name = f"{self._name[:-4]}.crc"
         if listed := self._manifest.files.get(name):
             return self._remote.read(
-                self._manifest.place(name),
+                self._manifest.path_of(name),
                 0,
                 listed.size,
                 lambda data: hashlib.sha256(data).hexdigest() == listed.sha256,
                 is_whole=True,
             )
-        with locked(path := self._folder / name):
-            if not path.exists() or path.stat().st_size != -(-self.size // BLOCK) * 4:
-                url = f"{self._remote.url}/{self._manifest.place(self._name)}"
+        path = self._folder / name
+        with locked(path):
+            if not path.exists() or path.stat().st_size != math.ceil(self.size / BLOCK) * 4:
+                url = f"{self._remote.url}/{self._manifest.path_of(self._name)}"
                 path.write_bytes(retried(self._summed, lambda what: StoreError(f"{url} {what}.")))
             return path.read_bytes()
 
@@ -68,10 +70,10 @@ class CheckedFile:
         return bytes(sums)
 
     def _pieces(self) -> Iterator[bytes]:
-        place = self._manifest.place(self._name)
+        path_in_store = self._manifest.path_of(self._name)
         for start in range(0, self.size, _AT_ONCE):
             stop = min(start + _AT_ONCE, self.size)
-            yield self._remote.read(place, start, stop, is_whole=self.size <= _AT_ONCE)
+            yield self._remote.read(path_in_store, start, stop, is_whole=self.size <= _AT_ONCE)
 
 
 #: Enough for every shard that a block shuffle has open: 150 MB at the default shard size.

@@ -65,7 +65,9 @@ class Fetcher:
             for entry in entries:
                 if entry.file not in known:
                     alive = (ref() for ref in self._index.get(entry.file, ((), ()))[1])
-                    known[entry.file] = {p.entry: p for p in alive if p and not p.failed}
+                    known[entry.file] = {
+                        piece.entry: piece for piece in alive if piece and not piece.failed
+                    }
                 if entry not in known[entry.file]:
                     known[entry.file][entry] = Piece(entry)
             self._index |= {file: _indexed(pieces.values()) for file, pieces in known.items()}
@@ -78,19 +80,16 @@ class Fetcher:
         listed = places.tolist()
         found = [self._covering(place) for place in listed]
         held: list[Piece] = []
-        while missing := [at for at, pieces in enumerate(found) if pieces is None]:
+        while missing := [index for index, pieces in enumerate(found) if pieces is None]:
             held += self.hold(places[missing])
-            for at in missing:
-                found[at] = self._covering(listed[at], even_failed=True)
-        self._enqueue((piece for pieces in found for piece in pieces or ()), ahead=False)
-        files = []
-        for (_, offset, length), pieces in zip(listed, found, strict=True):
-            parts = []
-            for piece in pieces or ():
-                parts.append(piece.bytes()[offset - piece.start :][:length])
-                offset, length = offset + len(parts[-1]), length - len(parts[-1])
-            files.append(parts[0] if len(parts) == 1 else np.concatenate([_EMPTY, *parts]))
-        return files
+            for index in missing:
+                found[index] = self._covering(listed[index], even_failed=True)
+        pieces_by_place = [pieces or [] for pieces in found]
+        self._enqueue(itertools.chain.from_iterable(pieces_by_place), ahead=False)
+        return [
+            _joined(pieces, offset, length)
+            for (_, offset, length), pieces in zip(listed, pieces_by_place, strict=True)
+        ]
 
     def _covering(self, place: list[int], even_failed: bool = False) -> list[Piece] | None:
         """A piece that failed while it was read ahead counts as absent, and gets another chance."""
@@ -98,8 +97,8 @@ class Fetcher:
         starts, refs = self._index.get(self._files[shard].key, ((), ()))
         pieces, end = [], offset + length
         while offset < end:
-            at = bisect.bisect(starts, offset)
-            piece = refs[at - 1]() if at else None
+            index = bisect.bisect(starts, offset)
+            piece = refs[index - 1]() if index else None
             if piece is None or piece.stop <= offset or (piece.failed and not even_failed):
                 return None
             pieces.append(piece)
@@ -107,7 +106,8 @@ class Fetcher:
         return pieces
 
     def _enqueue(self, pieces: Iterable[Piece], ahead: bool) -> None:
-        if not (waiting := [piece for piece in pieces if not piece.begun]):
+        waiting = [piece for piece in pieces if not piece.begun]
+        if not waiting:
             return
         with self._lock:
             for piece in waiting:
@@ -151,12 +151,21 @@ def runs(places: np.ndarray) -> np.ndarray:
     shards, offsets, lengths = places[order].T
     base = shards << 40  # which puts all shards on one line
     starts = base + offsets // BLOCK * BLOCK
-    stops = np.maximum.accumulate(base - (-(offsets + lengths) // BLOCK) * BLOCK)
+    stops = np.maximum.accumulate(base + (offsets + lengths + BLOCK - 1) // BLOCK * BLOCK)
     apart = starts[1:] - stops[:-1] > np.minimum(lengths[1:], lengths[:-1]) // 5
     firsts = np.flatnonzero(np.append(True, apart))
     lasts = np.append(firsts[1:], len(order)) - 1
     joined = np.column_stack([shards[firsts], (starts - base)[firsts], (stops - base)[lasts]])
     return np.asarray(joined[np.argsort(np.minimum.reduceat(order, firsts))])
+
+
+def _joined(pieces: list[Piece], offset: int, length: int) -> np.ndarray:
+    """A range of a file, from the pieces that cover it. It waits for them."""
+    slices = []
+    for piece in pieces:
+        slices.append(piece.bytes()[offset - piece.start :][:length])
+        offset, length = offset + len(slices[-1]), length - len(slices[-1])
+    return slices[0] if len(slices) == 1 else np.concatenate([_EMPTY, *slices])
 
 
 def _indexed(pieces: Iterable[Piece]) -> tuple[list[int], list["weakref.ref[Piece]"]]:

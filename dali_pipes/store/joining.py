@@ -1,51 +1,47 @@
 """What the images and fields of several data sources become when those are joined."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from dali_pipes.errors import OptionError, listing, warn
 from dali_pipes.fields import Field, kind_of
+from dali_pipes.store.forms import EncodedFiles
 from dali_pipes.store.manifest import Images
 from dali_pipes.store.source import DataSource
 
 #: For each column of one part: the functions that adapt its values to the whole.
-Changes = dict[str, list[Callable[[Any], Any]]]
-#: Sources can be joined if their storage has the same description here.
-_CONTENTS = {
-    **dict.fromkeys(("array", "encoded", "raw"), "8-bit images"),
-    "dense": "dense images",
-    "frames": "video as JPEG frames",
-    "vp9": "video as VP9",
-    "packets": "video as its own packets, or as H.264",
-}
+Changes = dict[str, list[Callable[[np.ndarray], np.ndarray]]]
 
 
 def joined_images(parts: Sequence[DataSource]) -> Images:
     """8-bit images that are stored in different ways are all read as files."""
-    every = [part.images for part in parts]
+    first = parts[0].images
     for part in parts:
-        first, other = (_CONTENTS[one.images.storage] for one in (parts[0], part))
-        if first != other:
-            raise _misfit(parts[0], part, f"the first holds {first}, and the second {other}")
-    forms = {
-        (part.images.axes, part.read_column("image", np.zeros(1, int)).shape)
-        if part.images.storage == "array"
-        else part.images.storage
-        for part in parts
-    }
-    heights, widths = zip(*(s for one in every for s in (one.smallest, one.largest)), strict=True)
+        ours, theirs = first.form.contents, part.images.form.contents
+        if ours != theirs:
+            raise _misfit(parts[0], part, f"the first holds {ours}, and the second {theirs}")
+    are_stored_alike = len({_layout(part) for part in parts}) == 1
+    extremes = [size for part in parts for size in (part.images.smallest, part.images.largest)]
+    heights, widths = zip(*extremes, strict=True)
     return Images(
-        every[0].storage if len(forms) == 1 else "encoded",
-        every[0].axes if len(forms) == 1 else "HWC",
-        "L" if all(one.mode == "L" for one in every) else "RGB",
+        first.storage if are_stored_alike else EncodedFiles.name,
+        first.axes if are_stored_alike else "HWC",
+        "L" if all(part.images.mode == "L" for part in parts) else "RGB",
         (min(heights), min(widths)),
         (max(heights), max(widths)),
     )
+
+
+def _layout(part: DataSource) -> Hashable:
+    """What must be equal for two parts to be read in one way."""
+    images = part.images
+    if images.form.is_array:
+        return images.axes, part.read_column("image", np.zeros(1, int)).shape
+    return images.form
 
 
 def joined_fields(
@@ -61,16 +57,10 @@ def joined_fields(
             refused[name] = f"{name!r} is left out, since {has} has it but {lacks} does not."
         elif all(name in part.fields for part in parts):
             fields[name] = _joined(name, parts, changes)
-    left_out = [
-        *refused,
-        *dict.fromkeys(
-            f"{name}.{key}"
-            for name, field in fields.items()
-            for part in parts
-            for key in part.fields[name].keys
-            if key not in field.keys
-        ),
-    ]
+    left_out = dict.fromkeys(refused)
+    for name, field in fields.items():
+        keys = (key for part in parts for key in part.fields[name].keys)
+        left_out |= dict.fromkeys(f"{name}.{key}" for key in keys if key not in field.keys)
     if left_out:
         warn(f"concat leaves out {listing(left_out, 20)}, which not all of the stores have.")
     inherited = {name: why for part in parts for name, why in part.refused_targets.items()}
@@ -81,18 +71,18 @@ def _joined(name: str, parts: Sequence[DataSource], changes: list[Changes]) -> F
     every = [part.fields[name] for part in parts]
     first = every[0]
     for part, field in zip(parts, every, strict=True):
-        if _form(field) != _form(first):
+        if _in_words(field) != _in_words(first):
             raise _misfit(
                 parts[0],
                 part,
-                f"{name!r} is {_form(first)} in the first, and {_form(field)} in the second; "
-                "with_columns can replace a column, or leave it out",
+                f"{name!r} is {_in_words(first)} in the first, and {_in_words(field)} in the "
+                "second; with_columns can replace a column, or leave it out",
             )
     classes = _joined_classes(name, parts, changes)
     dtype = max((field.dtype for field in every), key=[None, "bool", "int64", "float32"].index)
-    for field, own in zip(every, changes, strict=True):
+    for field, part_changes in zip(every, changes, strict=True):
         if field.dtype != dtype:
-            own[kind_of(name, field).stem].append(partial(np.asarray, dtype=dtype))
+            part_changes[kind_of(name, field).stem].append(partial(np.asarray, dtype=dtype))
     return msgspec.structs.replace(
         first,
         classes=classes,
@@ -111,10 +101,12 @@ def _joined_classes(
     if not named:
         return ()
     first = named[0].fields[name].classes
-    distinct = dict.fromkeys(one for part in named for one in part.fields[name].classes)
+    distinct = dict.fromkeys(
+        class_name for part in named for class_name in part.fields[name].classes
+    )
     classes = (*first, *list(distinct)[len(set(first)) :])
-    labels = {one: label for label, one in reversed(list(enumerate(classes)))}
-    for part, own in zip(parts, changes, strict=True):
+    labels = {class_name: label for label, class_name in reversed(list(enumerate(classes)))}
+    for part, part_changes in zip(parts, changes, strict=True):
         kind = kind_of(name, part.fields[name])
         names = kind.field.classes
         if names == classes or not kind.field.annotated:
@@ -127,24 +119,28 @@ def _joined_classes(
         if names == classes[: len(names)]:
             renumbered = np.arange(len(names))
         elif len(set(names)) == len(names):
-            renumbered = np.array([labels[one] for one in names])
+            renumbered = np.array([labels[class_name] for class_name in names])
         else:
             raise _misfit(named[0], part, f"the second gives two classes of {name!r} one name")
         try:
             for column, change in kind.renumbering(renumbered, len(classes)).items():
-                own[column].append(change)
+                part_changes[column].append(change)
         except OptionError as error:
             lists = f"({listing(first, 4)}) and ({listing(names, 4)})"
             raise _misfit(named[0], part, f"{name!r} has the classes {lists}: {error}") from None
     return classes
 
 
-def _form(field: Field) -> str:
+def _in_words(field: Field) -> str:
     """What must be the same in all parts, in words."""
     if field.kind == "array" and field.shape == (len(field.classes),):
         return "an array with a value for each class"
-    shape = f" of shape {field.shape}" * bool(field.shape)
-    return f"{field.kind}{shape}" + f" at {field.scale} times the image's size" * (field.scale > 1)
+    words = field.kind
+    if field.shape:
+        words += f" of shape {field.shape}"
+    if field.scale > 1:
+        words += f" at {field.scale} times the image's size"
+    return words
 
 
 def _misfit(first: DataSource, second: DataSource, cause: str) -> OptionError:

@@ -4,19 +4,21 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.errors import StoreError
 from dali_pipes.fields import KINDS, Field, kind_of
 from dali_pipes.fields.base import Count, MemberName
 from dali_pipes.fields.regions import SPARSE_TABLES
+from dali_pipes.store.forms import FORMS, Form, Storage, VideoForm
 
 FILENAME = "manifest.json"
 FORMAT = "dali-pipes"
-#: The newest version. A store has the oldest one that can hold its fields.
-VERSION = 3
+#: The version that a table of crowded instance masks needs.
+_SPARSE_TABLES_VERSION = 3
 #: What this version's converters write as `Origin.revision`.
 REVISION = 2
 #: The field that `Store.labels` gives, and that the shards also hold as WebDataset's `.cls`.
@@ -26,7 +28,6 @@ ORIGINAL_SIZE = "image.original_size"
 #: A `.crc` file holds a CRC-32 for each block of this many bytes in the file of its name.
 BLOCK = 1 << 14
 
-Storage = Literal["array", "encoded", "raw", "dense", "frames", "vp9", "packets"]
 Side = Annotated[int, msgspec.Meta(ge=1)]
 
 
@@ -40,8 +41,12 @@ class Images(msgspec.Struct, frozen=True):
     largest: tuple[Side, Side]
 
     @property
+    def form(self) -> Form:
+        return FORMS[self.storage]
+
+    @property
     def is_video(self) -> bool:
-        return self.storage in ("frames", "vp9", "packets")
+        return isinstance(self.form, VideoForm)
 
     @property
     def field(self) -> str:
@@ -94,7 +99,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     refused: dict[str, str]
     images: Images
     source: Origin
-    options: dict[str, Any]
+    options: JsonObject
     counts: dict[str, Count]
     skipped: list[Skipped]
     shards: list[MemberName]
@@ -102,7 +107,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     #: The subfolder that holds the files, where they are not beside the manifest.
     folder: MemberName | None = None
 
-    def place(self, name: str) -> str:
+    def path_of(self, name: str) -> str:
+        """Where a file lies, counted from the manifest's folder."""
         return f"{self.folder}/{name}" if self.folder else name
 
     @property
@@ -124,13 +130,24 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
 def version_for(fields: Mapping[str, Field], images: Images, counts: Mapping[str, int]) -> int:
     """The oldest version that can hold these fields, and what the conversion has counted."""
+    needed = [images.form.version]
     if counts.get(SPARSE_TABLES):
-        return 3
-    kinds = [kind_of(name, field) for name, field in fields.items() if name != images.field]
-    newer = images.storage in ("dense", "packets") or any(
-        kind.stem != kind.name or kind.field.dtype == "bool" for kind in kinds
-    )
-    return max([2 if newer else 1, *(kind.version for kind in kinds)])
+        needed.append(_SPARSE_TABLES_VERSION)
+    for name, field in fields.items():
+        if name == images.field:
+            continue
+        kind = kind_of(name, field)
+        needed.append(kind.version)
+        if kind.stem != name or field.dtype == "bool":  # version 1 had only plain names and numbers
+            needed.append(2)
+    return max(needed)
+
+
+def newest_version() -> int:
+    """The newest version that can be read. It rises with any new form or kind of field."""
+    of_forms = [form.version for form in FORMS.values()]
+    of_kinds = [kind.version for kind in KINDS.values()]
+    return max(_SPARSE_TABLES_VERSION, *of_forms, *of_kinds)
 
 
 def checksum(path: Path) -> Checksum:
@@ -176,23 +193,29 @@ def read(folder: Path) -> Manifest:
 def parse(data: bytes, store: object) -> Manifest:
     document = _document(data, store)
     version = document.get("version")
-    if isinstance(version, int) and version > VERSION:
+    if isinstance(version, int) and version > newest_version():
         raise StoreError(
             f"{store} has store format version {version}, which is newer than this dali-pipes "
-            f"reads (version {VERSION}); upgrade dali-pipes."
+            f"reads (version {newest_version()}); upgrade dali-pipes."
         )
     try:
-        found = msgspec.convert(document, Manifest)
-        if not (
-            set(found.target) <= found.fields.keys() and set(found.shards) <= found.files.keys()
-        ):
-            raise msgspec.ValidationError("it names a target or a shard that it does not list")
-        for field in found.fields.values():
-            if unknown := {part.kind for part in (field, *field.keys.values())} - KINDS.keys():
-                raise msgspec.ValidationError(f"it has a field of unknown kind {min(unknown)!r}")
-        return found
+        manifest = msgspec.convert(document, Manifest)
+        _check_names(manifest)
+        return manifest
     except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
         raise StoreError(f"{store}/{FILENAME} is damaged: {error}. Convert again.") from None
+
+
+def _check_names(manifest: Manifest) -> None:
+    """Raise if the manifest refers to something that it lacks, or that this version does."""
+    has_targets = set(manifest.target) <= manifest.fields.keys()
+    has_shards = set(manifest.shards) <= manifest.files.keys()
+    if not (has_targets and has_shards):
+        raise msgspec.ValidationError("it names a target or a shard that it does not list")
+    for field in manifest.fields.values():
+        kinds = {field.kind} | {key.kind for key in field.keys.values()}
+        if unknown := kinds - KINDS.keys():
+            raise msgspec.ValidationError(f"it has a field of unknown kind {min(unknown)!r}")
 
 
 def _bytes_in(folder: Path) -> bytes:
@@ -208,7 +231,7 @@ def _bytes_in(folder: Path) -> bytes:
         raise StoreError(f"{folder / FILENAME} cannot be read: {error.strerror}.") from None
 
 
-def _document(data: bytes, store: object) -> dict[str, Any]:
+def _document(data: bytes, store: object) -> JsonObject:
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:

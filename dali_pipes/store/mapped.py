@@ -33,7 +33,7 @@ class MappedFile:
         except OSError as error:
             raise StoreError(f"{path} cannot be mapped: {error.strerror}.") from None
         self.address = ctypes.addressof(memory)
-        self.bytes = np.frombuffer(memory, np.uint8)
+        self.bytes = np.frombuffer(memoryview(memory), np.uint8)
         self.bytes.flags.writeable = False
         self._sums: np.ndarray | None = None
 
@@ -67,7 +67,7 @@ class MappedFile:
         """Check the blocks that hold each (offset, length)."""
         sums = self._block_sums()
         for offset, length in spans:
-            for block in range(offset // BLOCK, -(-(offset + length) // BLOCK)):
+            for block in range(offset // BLOCK, math.ceil((offset + length) / BLOCK)):
                 if zlib.crc32(self.bytes[block * BLOCK : (block + 1) * BLOCK].data) != sums[block]:
                     raise StoreError(f"{self.path} is damaged near byte {offset:,}; {ADVICE}.")
 
@@ -78,16 +78,21 @@ class MappedFile:
     def _block_sums(self) -> np.ndarray:
         """A store without them on disk has them worked out, from a file that is first checked."""
         if self._sums is None:
-            (self._sums_file or self).check_whole()
-            stored = self._sums_file and self._sums_file.bytes.tobytes()
-            self._sums = np.frombuffer(stored or block_sums(self.bytes.data), "<u4")
+            if self._sums_file:
+                self._sums_file.check_whole()
+                sums = self._sums_file.bytes.tobytes()
+            else:
+                self.check_whole()
+                sums = block_sums(self.bytes.data)
+            self._sums = np.frombuffer(sums, "<u4")
         return self._sums
 
 
 def array_header(data: np.ndarray, path: object) -> tuple[tuple[int, ...], np.dtype, int]:
     """The shape, the type and the values' offset of the `.npy` file that starts with `data`."""
     try:
-        npy.read_magic(header := io.BytesIO(data[: 1 << 12].tobytes()))
+        header = io.BytesIO(data[: 1 << 12].tobytes())
+        npy.read_magic(header)
         shape, _, dtype = npy.read_array_header_1_0(header)
     except Exception as error:  # NumPy's header parser raises half a dozen types
         if is_bug(error):

@@ -5,11 +5,12 @@ import math
 import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from dali_pipes.aliases import StrPath
 from dali_pipes.errors import OptionError, StoreError, listing
 from dali_pipes.store import bus_errors, manifest
 from dali_pipes.store.manifest import Manifest
@@ -29,7 +30,7 @@ class StoreReader:
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: StrPath,
         check_reads: bool = False,
         found: Manifest | None = None,
         some_files: Collection[str] = (),
@@ -44,9 +45,10 @@ class StoreReader:
         self.aliases = {column: self.default_target[0]} if column else {}
         self._check_sizes()
         # Everything is mapped now, so that an open store stays whole if its folder is replaced.
+        suffixes = (".npy", ".tar", ".crc") if check_reads else (".npy", ".tar")
         files: dict[str, MappedFile] = {}
-        for name in sorted(self._here, key=lambda name: not name.endswith(".crc")):
-            if name.endswith((".npy", ".tar", *[".crc"] * check_reads)):
+        for name in sorted(self._here, key=lambda name: not name.endswith(".crc")):  # those first
+            if name.endswith(suffixes):
                 sums = files.get(f"{name[:-4]}.crc")
                 files[name] = MappedFile(self._file(name), self.manifest.files[name], sums)
         self._files, self._check_reads, self._turn = list(files.values()), check_reads, 0
@@ -54,21 +56,17 @@ class StoreReader:
         self._array = files.get("image.npy")
         if check_reads:
             self.check_columns()
-        self._columns = {}
+        self._columns: dict[str, np.ndarray] = {}
         for name, file in files.items():
             if name.endswith(".npy"):
                 self._columns[name.removesuffix(".npy")] = file.column(self._rows_of(name))
         if (self.manifest.source.name, self.manifest.source.revision) == ("widerface", 0):
-            self._columns |= {
-                f"objects.{right}.values": values
-                for right, wrong in _WIDER_FACE.items()
-                if (values := self._columns.get(f"objects.{wrong}.values")) is not None
-            }
+            self._rename_wider_face_columns()
 
     def __len__(self) -> int:
         return self.manifest.length
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _reopened, (self.path, self._check_reads, self.digest)
 
     @property
@@ -83,7 +81,7 @@ class StoreReader:
     def check_unchanged(self, every_file: bool = False) -> None:
         count = len(self._files)
         if every_file:
-            bus_errors.install()
+            bus_errors.renew()
         if not (every_file or bus_errors.cut):
             count = min(count, _FILES_A_BATCH)
         for _ in range(count):
@@ -103,7 +101,7 @@ class StoreReader:
                 "Copy the store again, or convert with overwrite=True."
             )
 
-    @property
+    @cached_property
     def identity(self) -> str:
         return self.manifest.identity
 
@@ -129,8 +127,8 @@ class StoreReader:
         starts, stops = offsets[rows], offsets[rows + 1]
         if ((starts < 0) | (stops < starts) | (stops > len(values))).any():
             raise StoreError(f"{self.title}/{name}.offsets.npy is damaged; {ADVICE}.")
-        places, lengths = spans(offsets, rows)
-        return values.take(places, 0), lengths
+        indices, lengths = spans(offsets, rows)
+        return values.take(indices, 0), lengths
 
     def read_row(self, name: str, row: int) -> np.ndarray:
         start, stop = self.read_column(f"{name}.offsets")[row : row + 2]
@@ -141,15 +139,16 @@ class StoreReader:
 
     def read_bytes(self, places: np.ndarray) -> list[np.ndarray]:
         files = read_ahead(self._shards, places)
-        for shard, offset, length in places.tolist() if self._check_reads else ():
-            self._shards[shard].check_bytes([(offset, length)])
+        if self._check_reads:
+            for shard, offset, length in places.tolist():
+                self._shards[shard].check_bytes([(offset, length)])
         return files
 
     def fetch_ahead(self, places: np.ndarray) -> object:
         return None
 
     def read_files(self, stem: str, rows: np.ndarray) -> list[np.ndarray]:
-        if stem != "image" or self.images.storage != "array":
+        if stem != "image" or not self.images.form.is_array:
             return self.read_bytes(self.read_column(f"{stem}.place", rows))
         pixels = self.read_column("image", rows)
         pixels = pixels if self.images.axes == "HWC" else pixels.swapaxes(1, 2)
@@ -187,9 +186,15 @@ class StoreReader:
             length = math.prod(self._array_shape[1:])
             header = self.manifest.files["image.npy"].size - length * len(self)
             return np.asarray(rows[:, None] * [0, length, 0] + [0, header, length])
-        offsets, frames = (self._columns[f"video.place.{own}"] for own in ("offsets", "values"))
+        offsets, frames = self._columns["video.place.offsets"], self._columns["video.place.values"]
         first, last = frames[offsets[rows]], frames[offsets[rows + 1] - 1]
         return np.column_stack([first[:, :2], last[:, 1:].sum(1) - first[:, 1]])
+
+    def _rename_wider_face_columns(self) -> None:
+        stored = dict(self._columns)
+        for right, wrong in _WIDER_FACE.items():
+            if f"objects.{wrong}.values" in stored:
+                self._columns[f"objects.{right}.values"] = stored[f"objects.{wrong}.values"]
 
     def _damaged(self) -> list[str]:
         self._check_sizes()
@@ -202,7 +207,7 @@ class StoreReader:
     def _rows_of(self, name: str) -> int | None:
         if name.endswith(".values.npy"):
             return None
-        return len(self) + name.endswith(".offsets.npy")
+        return len(self) + 1 if name.endswith(".offsets.npy") else len(self)
 
     def _check_sizes(self) -> None:
         for name in self._here:

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
+from dali_pipes.aliases import Keywords, Record
 from dali_pipes.cache import cache_folder, flush, locked
 from dali_pipes.errors import StoreError, warn
 from dali_pipes.progress import progress
@@ -20,6 +21,8 @@ from dali_pipes.retries import is_denial, retried
 from dali_pipes.store import manifest
 from dali_pipes.store.manifest import Checksum, Manifest
 
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
 _Result = TypeVar("_Result")
 #: How many requests a stream has under way, and how many whole files move at once.
 CONNECTIONS, _FILES_AT_ONCE = 32, 8
@@ -35,18 +38,18 @@ _HARMLESS = re.compile(
 )
 
 
-def is_url(place: object) -> bool:
-    return isinstance(place, str) and bool(re.match(r"[A-Za-z][\w+.:-]*://", place))
+def is_url(path: object) -> bool:
+    return isinstance(path, str) and bool(re.match(r"[A-Za-z][\w+.:-]*://", path))
 
 
 class Remote:
     """A store at a URL. Its manifest is uploaded last, so an unfinished store never opens."""
 
-    def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
+    def __init__(self, url: str, options: Record | None) -> None:
         self.url, self.options = url.rstrip("/"), dict(options or {})
         self._connect()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Remote, (self.url, self.options)
 
     def manifest(self, attempts: int | None = None) -> Manifest | None:
@@ -171,11 +174,11 @@ class Remote:
         if old is None or (old.files, old.folder) != (new.files, new.folder):
             here = {name: file.size for name, file in new.files.items() if (folder / name).exists()}
             title = f"Uploading to {self.url}"
-            _for_all(title, here, lambda name: self.put(folder / name, new.place(name)))
+            _for_all(title, here, lambda name: self.put(folder / name, new.path_of(name)))
         self._retried(manifest.FILENAME, lambda path: self._fs.pipe_file(path, manifest.dumps(new)))
         if old and old.folder != new.folder:
             for name in old.files:
-                self.remove(old.place(name))
+                self.remove(old.path_of(name))
 
     @staticmethod
     def copy_of(found: Manifest) -> Path:
@@ -183,7 +186,7 @@ class Remote:
         return cache_folder() / "remote" / hashlib.sha256(whole).hexdigest()[:16]
 
     @property
-    def _fs(self) -> Any:
+    def _fs(self) -> "AbstractFileSystem":
         self._reconnect_after_fork()
         return self._file_system
 
@@ -232,7 +235,7 @@ class Remote:
     def _get(self, found: Manifest, folder: Path, name: str) -> None:
         arriving = folder / f".{name}.partial"
         try:
-            self.download(found.place(name), arriving, found.files[name])
+            self.download(found.path_of(name), arriving, found.files[name])
             flush(arriving)
             arriving.rename(folder / name)
         finally:
@@ -261,7 +264,7 @@ def _is_here(path: Path, expected: Checksum) -> bool:
     return not is_column or manifest.checksum(path) == expected
 
 
-def _with_defaults(protocol: str, options: Mapping[str, Any]) -> dict[str, Any]:
+def _with_defaults(protocol: str, options: Record) -> Keywords:
     """aiohttp ends any transfer after 300 s, and botocore keeps only ten connections."""
     from fsspec.config import conf
 

@@ -66,7 +66,7 @@ class DataSource(ColumnReader, Protocol):
 
 def kind_in(source: DataSource, name: object, keys: Sequence[str] = ()) -> Kind:
     """The target of this name: a stored field, or else a built-in one."""
-    stored = [own for own in source.fields if own != source.images.field]
+    stored = [field_name for field_name in source.fields if field_name != source.images.field]
     if isinstance(name, str):
         name = name if name in stored or name in BUILT_IN else source.aliases.get(name, name)
         if name in stored:

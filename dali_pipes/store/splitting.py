@@ -5,9 +5,10 @@ them out along that line, like cards, gives each part its share of each stratum 
 """
 
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dali_pipes.errors import OptionError, whole_number
 
@@ -29,7 +30,7 @@ class Units(NamedTuple):
         return values if self.of_rows is None else values[self.of_rows]
 
 
-def units(length: int, stratify: Any, groups: Any, *, seed: int) -> Units:
+def units(length: int, stratify: ArrayLike | None, groups: ArrayLike | None, *, seed: int) -> Units:
     # NumPy keeps this generator's streams fixed across versions, so a split outlives upgrades.
     random = np.random.RandomState(whole_number("seed", seed, 0) % 2**32)
     strata = (
@@ -86,7 +87,7 @@ def _shuffled_by(strata: np.ndarray, random: np.random.RandomState) -> np.ndarra
     return keys
 
 
-def _codes(name: str, given: Any, length: int) -> np.ndarray:
+def _codes(name: str, given: ArrayLike, length: int) -> np.ndarray:
     """A small whole number for each row, equal where the values are equal."""
     values = np.asarray(given)
     if values.shape[:1] != (length,):

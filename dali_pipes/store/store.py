@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from dali_pipes.aliases import StrPath
 from dali_pipes.errors import OptionError, whole_number
 from dali_pipes.fields import Array, Field, kind_of
 from dali_pipes.store import splitting
@@ -18,7 +20,7 @@ from dali_pipes.store.reader import StoreReader
 from dali_pipes.store.remote import Remote, is_url
 from dali_pipes.store.source import DataSource, kind_in
 from dali_pipes.store.stream import DEFAULT_LIMIT, StreamReader
-from dali_pipes.store.views import Selection
+from dali_pipes.store.views import Rows, Selection
 from dali_pipes.store.with_columns import WithColumns
 
 CHANNELS = {"L": 1, "RGB": 3}
@@ -45,7 +47,7 @@ class Store:
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: StrPath,
         *,
         storage_options: Mapping[str, Any] | None = None,
         check_reads: bool = False,
@@ -174,7 +176,7 @@ class Store:
             return np.count_nonzero(values > 0, axis=0)
         return np.bincount(values[values >= 0], minlength=len(kind.field.classes))
 
-    def select(self, rows: Any) -> "Store":
+    def select(self, rows: Rows | slice) -> "Store":
         """A view of some samples.
 
         Args:
@@ -183,7 +185,11 @@ class Store:
         return _view(Selection(self.source, rows), [self])
 
     def split(
-        self, fraction: float, stratify: Any = None, groups: Any = None, seed: int = 0
+        self,
+        fraction: float,
+        stratify: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        seed: int = 0,
     ) -> tuple["Store", "Store"]:
         """Two views, `(rest, part)`, that share out the samples at random and keep their order.
 
@@ -199,7 +205,11 @@ class Store:
         return self._pair(splitting.part(self._units(stratify, groups, seed), fraction))
 
     def folds(
-        self, count: int = 5, stratify: Any = None, groups: Any = None, seed: int = 0
+        self,
+        count: int = 5,
+        stratify: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        seed: int = 0,
     ) -> list[tuple["Store", "Store"]]:
         """Pairs `(rest, part)` for cross-validation. Each sample is in exactly one part.
 
@@ -212,7 +222,7 @@ class Store:
         folds = splitting.folds(self._units(stratify, groups, seed), count)
         return [self._pair(folds == fold) for fold in range(count)]
 
-    def with_columns(self, /, **columns: Any) -> "Store":
+    def with_columns(self, /, **columns: object) -> "Store":
         """A view with columns replaced or added. The store on disk stays as it is.
 
         Args:
@@ -234,12 +244,14 @@ class Store:
     def _pair(self, chosen: np.ndarray) -> tuple["Store", "Store"]:
         return self.select(~chosen), self.select(chosen)
 
-    def _units(self, stratify: Any, groups: Any, seed: int) -> splitting.Units:
+    def _units(
+        self, stratify: ArrayLike | None, groups: ArrayLike | None, seed: int
+    ) -> splitting.Units:
         columns = (self.column(key) if isinstance(key, str) else key for key in (stratify, groups))
         return splitting.units(len(self), *columns, seed=seed)
 
 
-def concat(stores: Sequence[Store | str | os.PathLike[str]], weights: Any = None) -> Store:
+def concat(stores: Sequence[Store | StrPath], weights: ArrayLike | None = None) -> Store:
     """A view of several stores, one after the other.
 
     It has the fields that all share. Classes are matched by name, and those of the first store
@@ -265,7 +277,7 @@ def store_of(reader: StoreReader) -> Store:
     return store
 
 
-def as_store(store: Store | str | os.PathLike[str]) -> Store:
+def as_store(store: Store | StrPath) -> Store:
     return store if isinstance(store, Store) else Store(store)
 
 
@@ -279,5 +291,7 @@ def row_in(source: Sized, i: int) -> int:
 def _view(source: DataSource, stores: Sequence[Store]) -> Store:
     view = copy.copy(stores[0])
     view.source = source
-    view.readers = list({(type(r), r.title): r for store in stores for r in store.readers}.values())
+    readers = (reader for store in stores for reader in store.readers)
+    distinct = {(type(reader), reader.title): reader for reader in readers}
+    view.readers = list(distinct.values())
     return view

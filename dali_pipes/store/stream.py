@@ -5,7 +5,6 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -48,7 +47,7 @@ class StreamReader(_ColumnsReader):
                 "every shard that it needs whole. Convert it with overwrite=True to add them."
             )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _reopened, (self._remote, self.limit, self.digest)
 
     def check_room(self, needed: int, purpose: str) -> None:
@@ -65,16 +64,16 @@ class StreamReader(_ColumnsReader):
         self._cache.check_unchanged()
 
     def read_column(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
-        if name != "image" or self.images.storage != "array":
+        if name != "image" or not self.images.form.is_array:
             return super().read_column(name, rows)
         pixels = np.array(self.read_bytes(self._whole_places(rows)), np.uint8)
         return pixels.reshape(-1, *self._array_shape[1:])
 
     def read_bytes(self, places: np.ndarray) -> list[np.ndarray]:
-        return self._own_fetcher().read(places)
+        return self._fetcher_of_process().read(places)
 
     def fetch_ahead(self, places: np.ndarray) -> object:
-        return self._own_fetcher().hold(places)
+        return self._fetcher_of_process().hold(places)
 
     def _damaged(self) -> list[str]:
         """Every file is read at the URL, and none is kept. The cached columns are read too."""
@@ -92,7 +91,7 @@ class StreamReader(_ColumnsReader):
     def _checked(self, name: str) -> CheckedFile:
         return CheckedFile(self._remote, self.manifest, name, self._folder)
 
-    def _own_fetcher(self) -> Fetcher:
+    def _fetcher_of_process(self) -> Fetcher:
         if self._fetcher is None or self._fetcher.process != os.getpid():
             self._fetcher = Fetcher(list(map(self._checked, self._streamed)), self._cache)
         return self._fetcher
@@ -101,7 +100,7 @@ class StreamReader(_ColumnsReader):
 class DeferredReader(_ColumnsReader):
     """Fetches the whole store once a sample's bytes, or its folder, are asked for."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return self._whole.__reduce__()
 
     @property

@@ -18,7 +18,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -62,7 +62,7 @@ class Range(NamedTuple):
 class StreamCache:
     def __init__(self, folder: Path, limit: int) -> None:
         self.folder, self.limit = folder, limit
-        self._maps: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._maps: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 
     def reserve(self, wanted: Iterable[Range]) -> list[Range]:
         """Entries that cover these ranges, in their order. Those unused for longest make room."""
@@ -98,13 +98,14 @@ class StreamCache:
                 try:
                     if _wait_for_turn(file, is_filled):
                         with open(file, "wb", closefd=False) as writer:
-                            writer.write(data := fetch())
+                            data = fetch()
+                            writer.write(data)
                             writer.write(_checksum(entry, data))
                 finally:
                     _lock(file, fcntl.LOCK_SH)
             if not os.fstat(file).st_nlink:  # evicted while it was not locked
                 return np.frombuffer(bytes(memory), np.uint8)
-        values = np.frombuffer(memory, np.uint8)
+        values = np.frombuffer(memoryview(memory), np.uint8)
         values.flags.writeable = False
         return values
 
@@ -132,7 +133,8 @@ class StreamCache:
                 table.execute("SELECT file, start, stop FROM entries ORDER BY used")
             ) as old:
                 while excess > 0 and (row := old.fetchone()):
-                    if self._remove(entry := Range(*row)):
+                    entry = Range(*row)
+                    if self._remove(entry):
                         evicted.add(entry)
                         excess -= entry.stop - entry.start + _OVERHEAD
             table.executemany("DELETE FROM entries WHERE (file, start, stop) = (?, ?, ?)", evicted)
@@ -198,21 +200,21 @@ def _wait_for_turn(file: int, is_filled: Callable[[], bool]) -> bool:
 
 def _covering(table: sqlite3.Connection, span: Range) -> Iterator[Range]:
     """The entries that overlap a range, and new ones for its gaps."""
-    file, at, end = span
+    file, position, end = span
     overlapping = table.execute(
         "SELECT start, stop FROM entries WHERE file = ? AND start > ? AND start < ? AND stop > ? "
         "ORDER BY start",
-        (file, at - LONGEST, end, at),
+        (file, position - LONGEST, end, position),
     ).fetchall()
     for start, stop in [*overlapping, (end, end)]:
-        for first in range(at, start, LONGEST):
+        for first in range(position, start, LONGEST):
             yield Range(file, first, min(first + LONGEST, start))
         if start < stop:
             yield Range(file, start, stop)
-        at = stop
+        position = stop
 
 
-def _checksum(entry: Range, data: Any) -> bytes:
+def _checksum(entry: Range, data: "bytes | ctypes.Array[ctypes.c_uint8]") -> bytes:
     from imagecodecs import deflate_crc32  # several times as fast as zlib's
 
     return int(deflate_crc32(data, deflate_crc32(entry.name.encode()))).to_bytes(4, "little")

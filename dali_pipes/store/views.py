@@ -1,8 +1,9 @@
 """The base of views on one data source, and the view that selects rows."""
 
 import hashlib
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -11,9 +12,12 @@ from dali_pipes.errors import OptionError
 from dali_pipes.store.manifest import Images
 from dali_pipes.store.source import DataSource, Mixture
 
+#: Row numbers or a mask, as a user gives them: an array, a tensor, a range or any iterable.
+Rows: TypeAlias = Iterable[int] | np.ndarray
+
 
 class View:
-    """A `DataSource` that passes everything on to its parent, under the rows that `_at` gives."""
+    """A `DataSource` that passes everything on to its parent, with the rows of `_in_parent`."""
 
     def __init__(self, parent: DataSource) -> None:
         self._parent = parent
@@ -39,24 +43,24 @@ class View:
         self._parent.check_unchanged(every_file)
 
     def filename(self, row: int, absolute: bool = False) -> str:
-        return self._parent.filename(self._at(row), absolute)
+        return self._parent.filename(self._in_parent(row), absolute)
 
     def read_sizes(self, rows: np.ndarray | None = None) -> np.ndarray:
-        sizes = self._parent.read_sizes(self._at(rows))
+        sizes = self._parent.read_sizes(self._in_parent(rows))
         return read_only(sizes) if rows is None else sizes
 
     def read_original_sizes(self, rows: np.ndarray) -> np.ndarray:
-        return self._parent.read_original_sizes(self._at(rows))
+        return self._parent.read_original_sizes(self._in_parent(rows))
 
     def read_column(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
-        values = self._parent.read_column(name, self._at(rows))
+        values = self._parent.read_column(name, self._in_parent(rows))
         return read_only(values) if rows is None else values
 
     def read_ragged(self, name: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._parent.read_ragged(name, self._at(rows))
+        return self._parent.read_ragged(name, self._in_parent(rows))
 
     def read_row(self, name: str, row: int) -> np.ndarray:
-        return self._parent.read_row(name, self._at(row))
+        return self._parent.read_row(name, self._in_parent(row))
 
     def read_lengths(self, name: str) -> np.ndarray:
         return self._parent.read_lengths(name)
@@ -68,9 +72,9 @@ class View:
         return self._parent.fetch_ahead(places)
 
     def read_files(self, stem: str, rows: np.ndarray) -> list[np.ndarray]:
-        return self._parent.read_files(stem, self._at(rows))
+        return self._parent.read_files(stem, self._in_parent(rows))
 
-    def _at(self, rows: Any) -> Any:
+    def _in_parent(self, rows: Any) -> Any:
         """The parent's numbers for one row, for several, or with None for all."""
         return rows
 
@@ -78,7 +82,7 @@ class View:
 class Selection(View):
     """Some rows of its parent, given by their numbers or by a mask."""
 
-    def __init__(self, parent: DataSource, rows: Any) -> None:
+    def __init__(self, parent: DataSource, rows: Rows | slice) -> None:
         super().__init__(parent)
         if isinstance(rows, slice):
             rows = range(len(parent))[rows]
@@ -87,11 +91,8 @@ class Selection(View):
             raise OptionError(
                 f"The mask has shape {rows.shape}, but {parent.title} has {len(parent):,} samples."
             )
-        if (
-            rows.dtype.kind in "iu"
-            and rows.shape == (len(parent),)
-            and rows.max() <= 1 < len(rows) - 1
-        ):
+        has_a_number_for_each_row = rows.dtype.kind in "iu" and rows.shape == (len(parent),)
+        if has_a_number_for_each_row and len(rows) > 2 and rows.max() <= 1:
             raise OptionError(
                 "select was given a 0 or 1 for each row, which would mean the rows 0 and 1; for a "
                 "mask, pass mask.astype(bool)."
@@ -123,16 +124,16 @@ class Selection(View):
 
     def mixture(self) -> Mixture | None:
         whole = self._parent.mixture()
-        return whole and Mixture(whole.parts[self._rows], whole.weights)
+        return None if whole is None else Mixture(whole.parts[self._rows], whole.weights)
 
     def read_lengths(self, name: str) -> np.ndarray:
         return np.asarray(self._parent.read_lengths(name)[self._rows])
 
-    def _at(self, rows: Any) -> Any:
+    def _in_parent(self, rows: Any) -> Any:
         return self._rows if rows is None else self._rows[rows]
 
 
-def checked_rows(name: str, values: Any, store_length: int) -> np.ndarray:
+def checked_rows(name: str, values: Rows, store_length: int) -> np.ndarray:
     """A copy of a user's row numbers, as a flat int64 array."""
     rows = _as_rows(name, values)
     if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
@@ -140,7 +141,8 @@ def checked_rows(name: str, values: Any, store_length: int) -> np.ndarray:
         raise OptionError(
             f"{name} must give single row numbers, not {rows.dtype} of shape {rows.shape}{hint}."
         )
-    if (outside := rows[(rows < 0) | (rows >= store_length)]).size:
+    outside = rows[(rows < 0) | (rows >= store_length)]
+    if outside.size:
         raise OptionError(
             f"{name} gives the row {outside[0]:,}, but the store has {store_length:,} samples."
         )
@@ -152,7 +154,7 @@ def read_only(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _as_rows(name: str, values: Any) -> np.ndarray:
+def _as_rows(name: str, values: Rows) -> np.ndarray:
     if isinstance(values, range):
         return np.arange(values.start, values.stop, values.step)
     try:

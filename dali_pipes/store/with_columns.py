@@ -17,7 +17,7 @@ from dali_pipes.store.views import View, read_only
 class WithColumns(View):
     """Its identity is its parent's: the rows are the same, so a checkpoint still fits them."""
 
-    def __init__(self, parent: DataSource, columns: Mapping[str, Any]) -> None:
+    def __init__(self, parent: DataSource, columns: Mapping[str, object]) -> None:
         super().__init__(parent)
         self.fields = dict(parent.fields)
         self._fixed: dict[str, tuple[np.ndarray, str]] = {}
@@ -45,10 +45,10 @@ class WithColumns(View):
         if name not in self._ragged:
             return super().read_ragged(name, rows)
         values, offsets = self._ragged[name]
-        places, lengths = spans(offsets, rows)
-        return values[places], lengths
+        indices, lengths = spans(offsets, rows)
+        return values[indices], lengths
 
-    def _array(self, name: str, given: Any) -> np.ndarray:
+    def _array(self, name: str, given: object) -> np.ndarray:
         """A copy, unless it is a read-only memory map, as of cached logits."""
         try:
             if isinstance(given, np.memmap) and not given.flags.writeable:
@@ -109,7 +109,7 @@ class WithColumns(View):
             )
 
 
-def default_among(wanted: list[str], fields: Mapping[str, Field], view: Any) -> list[str]:
+def default_among(wanted: list[str], fields: Mapping[str, Field], view: DataSource) -> list[str]:
     """The default targets that are still there, or else the first field that is."""
     others = [name for name in fields if name != view.images.field]
     if not others:
