@@ -1,7 +1,8 @@
 """The kinds of field that a sample can have.
 
 Each kind is one class, which knows how its values are checked, stored, moved by geometry, batched
-and drawn. To add a kind, write the class and add it to `KINDS`.
+and drawn. To add a kind, write the class and add it to `KINDS`: `fields=`, tables and the store's
+format version all go by that entry.
 """
 
 from collections.abc import Sequence
@@ -12,14 +13,18 @@ from dali_pipes.fields.base import (
     ColumnReader,
     EncodedSample,
     Field,
+    GivenAs,
     Kind,
     MaskPart,
+    SampleObjects,
     Size,
+    Target,
+    Tensors,
     as_array,
     describe,
     each,
 )
-from dali_pipes.fields.coordinates import Coordinates
+from dali_pipes.fields.coordinates import Coordinates, PointSet
 from dali_pipes.fields.masks import Mask, Planes
 from dali_pipes.fields.media import Audio, CodedAudio, Video
 from dali_pipes.fields.objects import Objects
@@ -54,12 +59,20 @@ def kind_of(name: str, field: Field, keys: Sequence[str] = ()) -> Kind:
     return KINDS[field.kind](name, field, keys)
 
 
+def kinds_given_as(form: GivenAs) -> list[str]:
+    """The kinds that `fields=` may name for values of this form."""
+    return [name for name, kind in KINDS.items() if kind.given_as == form]
+
+
 def load_coordinates(kinds: Sequence[Kind], source: ColumnReader, rows: np.ndarray) -> Coordinates:
     """The boxes and points that these fields have in these rows."""
-    points = {name: xy for kind in kinds for name, xy in kind.load_points(source, rows).items()}
-    boxes = next((kind.load_boxes(source, rows) for kind in kinds if kind.has_boxes), None)
-    tracked = any(kind.needs_matrices for kind in kinds)
-    matrices = np.tile(np.eye(3), (len(rows), 1, 1)) if tracked else None
-    if boxes is None:
-        return Coordinates(points=points, matrices=matrices)
-    return Coordinates(boxes, points, matrices, rows)
+    points: dict[str, PointSet] = {}
+    for kind in kinds:
+        points |= kind.load_points(source, rows)
+    matrices = None
+    if any(kind.needs_matrices for kind in kinds):
+        matrices = np.tile(np.eye(3), (len(rows), 1, 1))
+    for kind in kinds:
+        if kind.has_boxes:
+            return Coordinates(kind.load_boxes(source, rows), points, matrices, rows)
+    return Coordinates(points=points, matrices=matrices)

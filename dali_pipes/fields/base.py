@@ -5,12 +5,15 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol
+from types import ModuleType
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
-from dali_pipes.errors import OptionError
+from dali_pipes.aliases import Tensor
+from dali_pipes.errors import OptionError, SourceError
 from dali_pipes.fields.coordinates import Coordinates, PointSet
 
 #: (height, width)
@@ -18,6 +21,16 @@ Size = tuple[int, int]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 #: A name directly inside the store, so that no manifest can point anywhere else.
 MemberName = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w.-]*\Z")]
+#: A batch of arrays: one tensor where they have one shape, and otherwise a list.
+Tensors: TypeAlias = Tensor | list[Tensor]
+#: A field's part of a batch. Each kind chooses the type, such as tensors, strings or dicts.
+Target: TypeAlias = Any
+#: One sample's boxes, labels and further keys, as torchvision's detection models take them.
+SampleObjects: TypeAlias = dict[str, Any]
+#: Whether a source holds a field's values itself, or they are files or pictures to be decoded.
+GivenAs = Literal["value", "file"]
+#: For each column, a function from its old class numbers to the new ones.
+Renumbering: TypeAlias = dict[str, Callable[[np.ndarray], np.ndarray]]
 
 
 class Field(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -61,7 +74,7 @@ class EncodedSample:
         #: A file's extension and bytes, by `Kind.stem`. The writer may put their place instead.
         self.files: dict[str, tuple[str, Any]] = {}
         #: By field name: the attributes of `Field` that the data decides. All samples must agree.
-        self.traits: dict[str, dict[str, Any]] = {}
+        self.traits: dict[str, dict[str, object]] = {}
         #: By column name: one row of a fixed shape, and any number of rows.
         self.fixed: dict[str, np.ndarray] = {}
         self.ragged: dict[str, np.ndarray] = {}
@@ -94,13 +107,13 @@ class MaskPart(NamedTuple):
 class FileReader(Protocol):
     """The converter's decoders. Each takes a file, or a value that is already in memory."""
 
-    def picture(self, source: Any, sample: EncodedSample) -> tuple[str, bytes, int]:
+    def picture(self, source: object, sample: EncodedSample) -> tuple[str, bytes, int]:
         """A further image as it is stored: its extension, its bytes and its scale."""
 
-    def values(self, source: Any, size: Size) -> np.ndarray:
+    def values(self, source: object, size: Size) -> np.ndarray:
         """`H×W×C` numbers, unchanged. `size` is the main image's."""
 
-    def ids(self, source: Any, name: str) -> Any:
+    def ids(self, source: object, name: str) -> ArrayLike:
         """The ids of the mask that has this name."""
 
 
@@ -141,24 +154,24 @@ class Batch(Protocol):
     def matrices(self) -> np.ndarray:
         """`B×3×3` maps from the stored images' (x, y) to the batch's."""
 
-    def tensor(self, values: np.ndarray) -> Any: ...
+    def tensor(self, values: np.ndarray) -> Tensor: ...
 
     def styled(self, boxes: PointSet) -> np.ndarray:
         """`N×4` float32, in the format and the units that the loader was asked for."""
 
-    def pixels(self, name: str) -> Any:
+    def pixels(self, name: str) -> Tensors:
         """A field as the DALI graph delivered it: one tensor, or a list of one a sample."""
 
-    def vectors(self, name: str) -> Any:
+    def vectors(self, name: str) -> Tensors:
         """The same, with the first two channels turned and scaled as (x, y) vectors."""
 
-    def ids(self, name: str) -> Any:
+    def ids(self, name: str) -> Tensors:
         """A field's mask as int64: `B×H×W`, or a list of `H×W`."""
 
-    def planes(self, name: str, tables: Sequence[np.ndarray]) -> Any:
+    def planes(self, name: str, tables: Sequence[np.ndarray]) -> Tensors:
         """`table[:, ids]` for each sample's mask."""
 
-    def binary_planes(self, name: str, tables: Sequence[np.ndarray]) -> list[Any]:
+    def binary_planes(self, name: str, tables: Sequence[np.ndarray]) -> list[Tensor]:
         """The same for tables of zeros and ones, which is faster."""
 
 
@@ -182,6 +195,8 @@ class Kind:
     default_name: ClassVar[str] = ""
     #: The first version of the store format that has it.
     version: int = 1
+    #: None where only the built-in converters make it, so that `fields=` cannot name it.
+    given_as: ClassVar[GivenAs | None] = "value"
     #: Whether it is a class number, and whether MixUp and CutMix can blend it.
     is_class: ClassVar[bool] = False
     can_mix: ClassVar[bool] = False
@@ -213,6 +228,12 @@ class Kind:
         """A value from a user's dataset, in the form that `write` takes."""
         return as_array(value)
 
+    def parse_cell(self, value: Any) -> Any:
+        """The same for a table's cell or a JSON value, which is None where it is empty."""
+        if value is None:
+            raise SourceError(f"its {self.name} is empty")
+        return self.parse(value)
+
     def load(self, value: Any, files: FileReader, sample: EncodedSample) -> Any:
         """Decode a value that may be a file, for `write`. It runs on a conversion's workers."""
         return value
@@ -228,7 +249,7 @@ class Kind:
             "Loader or a Dataset."
         )
 
-    def renumbering(self, labels: np.ndarray, count: int) -> dict[str, Callable[[Any], Any]]:
+    def renumbering(self, labels: np.ndarray, count: int) -> Renumbering:
         """For each column, the function that turns class `i` into `labels[i]` of `count`."""
         if (labels != np.arange(len(labels))).any():
             raise OptionError("its class numbers are in pixels, which cannot be renumbered")
@@ -256,15 +277,15 @@ class Kind:
         """Each (shard, offset, length) that `read` will ask for, to be fetched ahead."""
         return np.zeros((0, 3), np.int64)
 
-    def read(self, batch: Batch) -> Any:
+    def read(self, batch: Batch) -> Target:
         """The field's part of a batch."""
         raise NotImplementedError
 
-    def to_tv_tensors(self, value: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
+    def to_tv_tensors(self, value: Target, sizes: Sequence[Size], tv_tensors: ModuleType) -> Target:
         """What `read` gave, with the types of torchvision's module `tv_tensors`."""
         return value
 
-    def draw(self, value: Any, canvas: Canvas) -> None:
+    def draw(self, value: Target, canvas: Canvas) -> None:
         """Show one sample's part of a batch."""
         raise NotImplementedError
 
@@ -274,20 +295,22 @@ class Kind:
         return self.field.classes[label] if label < len(self.field.classes) else str(label)
 
 
-def as_array(value: Any) -> np.ndarray:
+def as_array(value: object) -> np.ndarray:
     """A copy of a tensor, or of anything that NumPy takes."""
     if not hasattr(value, "detach"):
         return np.array(value)
-    value = value.detach().cpu()
-    return np.array((value.float() if "bfloat" in str(value.dtype) else value).numpy())
+    tensor = value.detach().cpu()
+    if "bfloat" in str(tensor.dtype):  # which NumPy lacks
+        tensor = tensor.float()
+    return np.array(tensor.numpy())
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     """A user's value, briefly, for an error message."""
     return f"a {type(value).__name__} ({' '.join(repr(value).split())[:60]})"
 
 
-def each(function: Callable[[Any], Any], value: Any) -> Any:
+def each(function: Callable[[Tensor], object], value: Any) -> Any:
     """Apply a function to one tensor, or to each in nested lists and tuples."""
     if isinstance(value, list | tuple):
         return type(value)(each(function, item) for item in value)

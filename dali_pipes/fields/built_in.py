@@ -1,10 +1,12 @@
 """The targets that every store has. They are worked out, not stored as fields."""
 
 import os
-from typing import Any
+from collections.abc import Sequence
+from types import ModuleType
 
 import numpy as np
 
+from dali_pipes.aliases import Tensor
 from dali_pipes.fields.base import (
     Batch,
     Canvas,
@@ -12,6 +14,8 @@ from dali_pipes.fields.base import (
     Field,
     Kind,
     MaskPart,
+    Size,
+    Tensors,
     as_array,
     each,
 )
@@ -31,7 +35,7 @@ class Index(Array):
 class Filename(Text):
     is_metadata = True
 
-    def decode(self, data: bytes) -> Any:
+    def decode(self, data: bytes) -> str:
         return os.fsdecode(data)
 
 
@@ -49,10 +53,10 @@ class UnpaddedSize(Kind):
 
     is_metadata = True
 
-    def read(self, batch: Batch) -> Any:
+    def read(self, batch: Batch) -> Tensor:
         return batch.tensor(batch.sizes.astype(np.int64, order="C"))
 
-    def draw(self, value: Any, canvas: Canvas) -> None:
+    def draw(self, value: Tensor, canvas: Canvas) -> None:
         canvas.caption("size {}×{}".format(*value.tolist()))
 
 
@@ -67,13 +71,15 @@ class PixelMask(Kind):
     def can_join(self, blends: bool) -> bool:
         return not blends
 
-    def read(self, batch: Batch) -> Any:
+    def read(self, batch: Batch) -> Tensors:
         return each(lambda ids: ids != 0, batch.pixels(self.name))
 
-    def to_tv_tensors(self, value: Any, sizes: Any, tv_tensors: Any) -> Any:
+    def to_tv_tensors(
+        self, value: Tensors, sizes: Sequence[Size], tv_tensors: ModuleType
+    ) -> Tensors:
         return each(tv_tensors.Mask, value)
 
-    def draw(self, value: Any, canvas: Canvas) -> None:
+    def draw(self, value: Tensor, canvas: Canvas) -> None:
         canvas.tint(~as_array(value), None)
 
 
@@ -85,12 +91,12 @@ class Geometry(Kind):
     def can_join(self, blends: bool) -> bool:
         return True  # it is that of the sample's own image
 
-    def read(self, batch: Batch) -> Any:
+    def read(self, batch: Batch) -> Tensor:
         source, rows = batch.source, batch.rows
         shrinking = axis_maps(source.read_sizes(rows) / source.read_original_sizes(rows))
         return batch.tensor((batch.matrices @ shrinking).astype(np.float32))
 
-    def draw(self, value: Any, canvas: Canvas) -> None:
+    def draw(self, value: Tensor, canvas: Canvas) -> None:
         canvas.caption(np.array2string(as_array(value)[:2], precision=2, suppress_small=True))
 
 

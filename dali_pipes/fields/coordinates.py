@@ -19,7 +19,7 @@ class PointSet:
     def __post_init__(self) -> None:
         #: For each point: whether it is annotated, and whether no crop has cut it off.
         self.labelled, self.inside = np.ones((2, *self.xy.shape[:2]), bool)
-        #: For each point, its stored place among the K. Flips may swap left and right.
+        #: For each point, its stored index among the K. Flips may swap left and right.
         self.order = np.broadcast_to(np.arange(self.xy.shape[1]), self.xy.shape[:2])
 
     @classmethod
@@ -31,7 +31,8 @@ class PointSet:
         if not self.is_boxes:
             self.xy = function(self.samples, self.xy)
             return
-        corners = function(self.samples, self.xy[:, [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1]])
+        four_corners = self.xy[:, [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1]]
+        corners = function(self.samples, four_corners)
         self.xy = np.stack([corners.min(1), corners.max(1)], 1)
 
     def extend(self, other: "PointSet") -> None:
@@ -74,7 +75,7 @@ class Coordinates:
         if self.matrices is not None:
             self.matrices = matrices @ self.matrices
         for points in (self.boxes, *self.points.values()):
-            half = 0.5 * (mirrors and not points.is_boxes)
+            half = 0.5 if mirrors and not points.is_boxes else 0.0
             points.xy = points.xy + half
             points.map(lambda samples, xy: _mapped(matrices[samples], xy))
             points.xy -= half
@@ -82,12 +83,15 @@ class Coordinates:
     def swap(self, order: np.ndarray, chosen: np.ndarray) -> None:
         """Give the `chosen` samples' keypoints this order, in every set that has that many."""
         for points in self.points.values():
-            if not points.is_boxes and (count := points.xy.shape[1]) >= len(order):
-                rows, whole = chosen[points.samples], np.r_[order, len(order) : count]
-                for name in ("xy", "labelled", "inside", "order"):
-                    values = getattr(points, name).copy()
-                    values[rows] = values[rows][:, whole]
-                    setattr(points, name, values)
+            count = points.xy.shape[1]
+            if points.is_boxes or count < len(order):
+                continue
+            rows = chosen[points.samples]
+            full_order = np.concatenate([order, np.arange(len(order), count)])
+            for name in ("xy", "labelled", "inside", "order"):
+                values = getattr(points, name).copy()
+                values[rows] = values[rows][:, full_order]
+                setattr(points, name, values)
 
     def shift(self, offsets: np.ndarray, active: np.ndarray) -> None:
         """`offsets` are (down, right)."""
@@ -104,24 +108,25 @@ class Coordinates:
         """
         limits = np.where(active[:, None], sizes[:, ::-1], np.inf)[:, None]
         floors = np.where(active, 0, -np.inf)[:, None, None]
-        for own in (self.boxes, *self.points.values()):
-            low, high = floors[own.samples], limits[own.samples]
-            if own.is_boxes:
-                own.xy = own.xy.clip(low, high)
+        for point_set in (self.boxes, *self.points.values()):
+            low, high = floors[point_set.samples], limits[point_set.samples]
+            if point_set.is_boxes:
+                point_set.xy = point_set.xy.clip(low, high)
             elif points:
-                own.inside &= ((own.xy >= low) & (own.xy <= high)).all(-1)
+                point_set.inside &= ((point_set.xy >= low) & (point_set.xy <= high)).all(-1)
         self.kept &= (self.extents > 1e-3).all(1) | ~active[self.boxes.samples]
 
     def clamp_points(self, sizes: np.ndarray, active: np.ndarray) -> None:
         """Move points that lie outside to the nearest pixel."""
-        for own in (own for own in self.points.values() if not own.is_boxes):
-            clamped = own.xy.clip(0, sizes[own.samples, None, ::-1] - 1)
-            own.xy = np.where(active[own.samples, None, None], clamped, own.xy)
+        for points in self.points.values():
+            if not points.is_boxes:
+                clamped = points.xy.clip(0, sizes[points.samples, None, ::-1] - 1)
+                points.xy = np.where(active[points.samples, None, None], clamped, points.xy)
 
-    def number_ids(self, place: int, count: int, active: np.ndarray) -> None:
-        """Note that the masks' ids become `id * count + place`, to share one map with others."""
+    def number_ids(self, offset: int, count: int, active: np.ndarray) -> None:
+        """Note that the masks' ids become `id * count + offset`, to share one map with others."""
         chosen = active[self.owners]
-        self.id_offsets = np.where(chosen, self.id_offsets * count + place, self.id_offsets)
+        self.id_offsets = np.where(chosen, self.id_offsets * count + offset, self.id_offsets)
         self.id_factors = np.where(chosen, self.id_factors * count, self.id_factors)
 
     def join(self, other: "Coordinates", active: np.ndarray) -> None:

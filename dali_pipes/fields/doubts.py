@@ -4,9 +4,10 @@ Each function gives remarks, which `converters.remarks` counts and turns into wa
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import SupportsInt
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dali_pipes.fields.base import Size
 
@@ -39,7 +40,7 @@ def of_instances(extents: np.ndarray, boxes: np.ndarray) -> list[str]:
     low = np.maximum(extents[:, :2], boxes[:, :2] - 1)
     high = np.minimum(extents[:, 2:], boxes[:, 2:] + 1)
     shared = (high - low).clip(0).prod(1)
-    larger = np.maximum(*((own[:, 2:] - own[:, :2]).prod(1) for own in (extents, boxes)))
+    larger = np.maximum(_areas(extents), _areas(boxes))
     return _repeated(
         {
             "instance mask": is_large.sum(),
@@ -88,7 +89,7 @@ def of_flow(values: np.ndarray) -> list[str]:
     return _repeated({"flow": 1, "odd flow": is_wild or values.dtype.kind == "u"})
 
 
-def of_floats(name: str, given: Any, stored: np.ndarray) -> list[str]:
+def of_floats(name: str, given: ArrayLike, stored: np.ndarray) -> list[str]:
     """Whether float32 has lost more of the `given` numbers than their distant decimals."""
     if stored.dtype != np.float32:
         return []
@@ -100,11 +101,15 @@ def of_floats(name: str, given: Any, stored: np.ndarray) -> list[str]:
     return []
 
 
+def _areas(boxes: np.ndarray) -> np.ndarray:
+    return np.asarray((boxes[:, 2:] - boxes[:, :2]).prod(1))
+
+
 def _is_outside(xy: np.ndarray, size: Size) -> np.ndarray:
     sides = np.array(size[::-1])
     slack = np.maximum(0.05 * sides, 2)
     return np.asarray(((xy < -slack) | (xy > sides + slack)).any(-1))
 
 
-def _repeated(counts: dict[str, Any]) -> list[str]:
+def _repeated(counts: dict[str, SupportsInt]) -> list[str]:
     return [remark for remark, count in counts.items() for _ in range(int(count))]

@@ -2,12 +2,15 @@
 
 import io
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
+from dali_pipes.aliases import Tensor
 from dali_pipes.errors import SourceError
 from dali_pipes.fields import doubts
 from dali_pipes.fields.base import (
@@ -16,9 +19,11 @@ from dali_pipes.fields.base import (
     ColumnReader,
     EncodedSample,
     FileReader,
+    GivenAs,
     Kind,
     MaskPart,
     Size,
+    Tensors,
     as_array,
     each,
 )
@@ -31,14 +36,15 @@ class Mask(Kind):
     """A class id for each pixel."""
 
     default_name, is_spatial = "mask", True
+    given_as: ClassVar[GivenAs | None] = "file"
 
-    def parse(self, value: Any) -> Any:
+    def parse(self, value: object) -> object:
         if isinstance(value, str | bytes | os.PathLike):
             return value
         ids = as_array(value)
         return ids[0] if ids.shape[:-2] == (1,) else ids
 
-    def load(self, value: Any, files: FileReader, sample: EncodedSample) -> Any:
+    def load(self, value: object, files: FileReader, sample: EncodedSample) -> ArrayLike:
         return files.ids(value, self.name)
 
     def write(self, value: Any, sample: EncodedSample) -> None:
@@ -59,7 +65,8 @@ class Mask(Kind):
         image.save(file, "PNG")
         sample.files[self.stem] = "png", file.getvalue()
         sample.fixed[f"{self.stem}.bits"] = np.asarray(16 if wide else 8, np.uint8)
-        sample.wide |= {name} if wide else set()
+        if wide:
+            sample.wide.add(name)
 
     def masks(self, ignore_index: int) -> list[MaskPart]:
         return [MaskPart(self.name, self.stem, ignore_index)]
@@ -67,13 +74,15 @@ class Mask(Kind):
     def can_join(self, blends: bool) -> bool:
         return not blends
 
-    def read(self, batch: Batch) -> Any:
+    def read(self, batch: Batch) -> Tensors:
         return batch.ids(self.name)
 
-    def to_tv_tensors(self, value: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
+    def to_tv_tensors(
+        self, value: Tensors, sizes: Sequence[Size], tv_tensors: ModuleType
+    ) -> Tensors:
         return each(tv_tensors.Mask, value)
 
-    def draw(self, value: Any, canvas: Canvas) -> None:
+    def draw(self, value: Tensor, canvas: Canvas) -> None:
         ids = as_array(value)
         for number in np.unique(ids[ids > 0]).tolist():
             canvas.tint(ids == number, None if number == 255 else number)
@@ -82,11 +91,14 @@ class Mask(Kind):
 class Planes(Mask):
     """`K×H×W` uint8, stored as `Regions`: a binary plane for each of `classes`, or else RGB."""
 
-    def write(self, value: Any, sample: EncodedSample) -> None:
+    given_as = None
+
+    def write(self, value: Iterable[np.ndarray] | Regions, sample: EncodedSample) -> None:
         regions = Regions.of_masks(value, sample.original)
         super().write(regions.ids, sample)
         sample.ragged[f"{self.stem}.table"] = regions.stored_table()
-        sample.notes += [SPARSE_TABLES] * regions.is_sparse
+        if regions.is_sparse:
+            sample.notes.append(SPARSE_TABLES)
 
     def table(self, source: ColumnReader, row: int, planes: int) -> np.ndarray:
         """A sample's `Regions.table`."""
@@ -99,11 +111,11 @@ class Planes(Mask):
     def can_join(self, blends: bool) -> bool:
         return False
 
-    def read(self, batch: Batch) -> Any:
+    def read(self, batch: Batch) -> Tensors:
         tables = [self.table(batch.source, row, self.field.shape[0]) for row in batch.rows]
         return batch.planes(self.name, tables)
 
-    def draw(self, value: Any, canvas: Canvas) -> None:
+    def draw(self, value: Tensor, canvas: Canvas) -> None:
         if not self.field.classes:
             return canvas.blend(as_array(value).transpose(1, 2, 0))
         for number, plane in enumerate(as_array(value)):

@@ -1,9 +1,8 @@
 """A video and its sound. The converters' video writer stores them."""
 
-from typing import Any
-
 import numpy as np
 
+from dali_pipes.aliases import Tensor
 from dali_pipes.fields.base import Batch, Canvas, ColumnReader, Kind
 from dali_pipes.video import sound
 from dali_pipes.video.tracks import Track
@@ -12,30 +11,37 @@ from dali_pipes.video.tracks import Track
 class Video(Kind):
     """The frames, which the DALI graph decodes and transforms. They are never a target."""
 
+    given_as = None
+
 
 class Audio(Kind):
     """16-bit sound. A clip gets it from the start of its first frame to the end of its last."""
 
     is_metadata = True
+    given_as = None
 
     def places(
         self, source: ColumnReader, rows: np.ndarray, frames: np.ndarray | None
     ) -> np.ndarray:
-        channels, places = (self._column(source, own, rows) for own in ("channels", "place"))
+        channels, places = (
+            self._column(source, "channels", rows),
+            self._column(source, "place", rows),
+        )
         samples = self._samples(source, rows, frames)
         starts, stops = np.minimum(samples * channels[:, None] * 2, places[:, 2:]).T
         return np.column_stack([places[:, 0], places[:, 1] + starts, stops - starts])
 
-    def read(self, batch: Batch) -> Any:
+    def read(self, batch: Batch) -> list[Tensor]:
         source = batch.source
         files = source.read_bytes(self.places(source, batch.rows, batch.frames))
         channels = self._column(source, "channels", batch.rows).clip(1)
-        planes = (
-            data.view("<i2").reshape(-1, n).T for data, n in zip(files, channels, strict=True)
-        )
-        return [batch.tensor(np.ascontiguousarray(own, np.float32) / 32768) for own in planes]
+        sounds = []
+        for data, channel_count in zip(files, channels, strict=True):
+            planes = data.view("<i2").reshape(-1, channel_count).T
+            sounds.append(batch.tensor(np.ascontiguousarray(planes, np.float32) / 32768))
+        return sounds
 
-    def draw(self, value: Any, canvas: Canvas) -> None:
+    def draw(self, value: Tensor, canvas: Canvas) -> None:
         canvas.caption(f"{value.shape[1]:,} samples of sound")
 
     def _column(self, source: ColumnReader, name: str, rows: np.ndarray) -> np.ndarray:
@@ -47,8 +53,8 @@ class Audio(Kind):
         """Each clip's first sample, and the one after its last."""
         assert frames is not None
         times = [
-            source.read_row("video.times", row)[[own[0], own[-1] + 1]]
-            for row, own in zip(rows, frames, strict=True)
+            source.read_row("video.times", row)[[clip[0], clip[-1] + 1]]
+            for row, clip in zip(rows, frames, strict=True)
         ]
         rates = source.read_column("sample_rate", rows)
         return np.asarray(np.rint(np.array(times) * rates[:, None]).astype(np.int64))
@@ -71,7 +77,7 @@ class CodedAudio(Audio):
             place[1:] = place[1] + start, stop - start
         return places
 
-    def read(self, batch: Batch) -> Any:
+    def read(self, batch: Batch) -> list[Tensor]:
         source, rows, sounds = batch.source, batch.rows, []
         files = source.read_bytes(self.places(source, rows, batch.frames))
         channels = self._column(source, "channels", rows).clip(1).tolist()

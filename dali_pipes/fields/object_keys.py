@@ -1,10 +1,12 @@
 """The values that each object has beside its box: numbers, keypoints, further boxes and masks."""
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from dali_pipes.aliases import Tensor
 from dali_pipes.errors import OptionError, SourceError
 from dali_pipes.fields import doubts
 from dali_pipes.fields.base import (
@@ -21,7 +23,7 @@ from dali_pipes.fields.base import (
 from dali_pipes.fields.boxes import corners_of
 from dali_pipes.fields.coordinates import PointSet
 from dali_pipes.fields.masks import Planes
-from dali_pipes.fields.regions import Regions
+from dali_pipes.fields.regions import Extent, Regions
 
 #: Ids pass through the DALI graph as signed 16-bit numbers.
 _MOST_IDS = 1 << 15
@@ -47,13 +49,13 @@ class Values(Kind):
         """A row for each stored object, dropped ones included."""
         return batch.source.read_ragged(self.key_column, batch.coordinates.rows)[0]
 
-    def read(self, batch: Batch) -> Any:
+    def read(self, batch: Batch) -> list[Tensor]:
         return by_sample(self.values(batch), batch)
 
     def can_join(self, blends: bool) -> bool:
         return True
 
-    def draw(self, value: Any, canvas: Canvas) -> None:
+    def draw(self, value: Tensor, canvas: Canvas) -> None:
         pass
 
     def _kept(self, rows: Any, kept: np.ndarray) -> Any:
@@ -92,17 +94,17 @@ class Keypoints(Values):
             values[~points.labelled] = -1
         return values.reshape(-1, *self.field.shape)
 
-    def counts(self, batch: Batch) -> Any:
+    def counts(self, batch: Batch) -> list[Tensor]:
         """How many of each object's points are annotated, and still in the image."""
         points = batch.coordinates.points[self.key_column]
         return by_sample((points.labelled & points.inside).sum(1), batch)
 
-    def to_tv_tensors(self, value: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
+    def to_tv_tensors(self, value: Tensor, sizes: Sequence[Size], tv_tensors: ModuleType) -> Tensor:
         """torchvision's type has no place for a visibility."""
         has_two = value.shape[-1] == 2
         return tv_tensors.KeyPoints(value, canvas_size=sizes[0]) if has_two else value
 
-    def draw(self, value: Any, canvas: Canvas) -> None:
+    def draw(self, value: Tensor, canvas: Canvas) -> None:
         points = as_array(value).reshape(-1, value.shape[-1])
         canvas.dots(points[points.any(1), :2].tolist())
 
@@ -116,7 +118,7 @@ class FurtherBoxes(Values):
 
     version = 2
 
-    def parse(self, value: Any) -> Any:
+    def parse(self, value: object) -> np.ndarray:
         return corners_of(value)
 
     def write_kept(self, value: Any, kept: np.ndarray, sample: EncodedSample) -> None:
@@ -131,7 +133,7 @@ class FurtherBoxes(Values):
     def values(self, batch: Batch) -> np.ndarray:
         return batch.styled(batch.coordinates.points[self.key_column])
 
-    def to_tv_tensors(self, value: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
+    def to_tv_tensors(self, value: Tensor, sizes: Sequence[Size], tv_tensors: ModuleType) -> Tensor:
         return tv_tensors.BoundingBoxes(value, format="XYXY", canvas_size=sizes[0])
 
 
@@ -144,13 +146,14 @@ class InstanceMasks(Values):
         self.version = 1 if key == "masks" else 2
 
     def write_kept(self, value: Any, kept: np.ndarray, sample: EncodedSample) -> None:
-        extents: list[Any] = []
+        extents: list[Extent] = []
         ids, table = Regions.of_masks(value, sample.original, extents)
         self._planes.write(Regions(ids, self._kept(table, kept)), sample)
         if extents and self.key == "masks":
             scaled = np.array(extents)[kept] * np.tile(sample.scale, 2)
             sample.remarks += doubts.of_instances(scaled, sample.ragged[f"{self.stem}.boxes"])
-        sample.wide |= {self.name} if self._planes.name in sample.wide else set()
+        if self._planes.name in sample.wide:
+            sample.wide.add(self.name)
 
     def masks(self, ignore_index: int) -> list[MaskPart]:
         return [mask._replace(repeats=False) for mask in self._planes.masks(ignore_index)]
@@ -158,37 +161,38 @@ class InstanceMasks(Values):
     def can_join(self, blends: bool) -> bool:
         return not blends
 
-    def read(self, batch: Batch) -> Any:
+    def read(self, batch: Batch) -> list[Tensor]:
         coordinates = batch.coordinates
         counts = batch.source.read_ragged(f"{self.stem}.boxes", coordinates.rows)[1]
         tables = []
-        for row, kept in zip(
-            coordinates.rows, np.split(coordinates.kept, counts.cumsum()), strict=False
-        ):
+        kept_by_row = np.split(coordinates.kept, counts.cumsum()[:-1])
+        for row, kept in zip(coordinates.rows, kept_by_row, strict=True):
             tables.append(self._planes.table(batch.source, row, len(kept))[kept])
         if len(tables) > len(batch.rows):
             tables = [self._joined(tables, sample, batch) for sample in range(len(batch.rows))]
         return batch.binary_planes(self._planes.name, tables)
 
-    def to_tv_tensors(self, value: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
+    def to_tv_tensors(self, value: Tensor, sizes: Sequence[Size], tv_tensors: ModuleType) -> Tensor:
         return tv_tensors.Mask(value)
 
-    def draw(self, value: Any, canvas: Canvas) -> None:
+    def draw(self, value: Tensor, canvas: Canvas) -> None:
         for number, mask in enumerate(as_array(value)):
             canvas.tint(mask > 0, number)
 
     def _joined(self, tables: list[np.ndarray], sample: int, batch: Batch) -> np.ndarray:
         """One table for the images of a mosaic, whose ids take turns."""
         coordinates = batch.coordinates
-        own = np.flatnonzero(coordinates.owners == sample)
-        width = max(max(tables[at].shape[1], 256) * coordinates.id_factors[at] for at in own)
+        images = np.flatnonzero(coordinates.owners == sample)
+        width = max(
+            max(tables[image].shape[1], 256) * coordinates.id_factors[image] for image in images
+        )
         if width > _MOST_IDS:
             raise OptionError("A mosaic has too many overlapping instance masks to number.")
-        parts = [np.zeros((len(tables[at]), width), np.uint8) for at in own]
-        for part, at in zip(parts, own, strict=True):
-            columns = part[:, coordinates.id_offsets[at] :: coordinates.id_factors[at]]
-            columns[:, : tables[at].shape[1]] = tables[at]
-        return np.concatenate(parts)
+        spread_tables = [np.zeros((len(tables[image]), width), np.uint8) for image in images]
+        for spread, image in zip(spread_tables, images, strict=True):
+            columns = spread[:, coordinates.id_offsets[image] :: coordinates.id_factors[image]]
+            columns[:, : tables[image].shape[1]] = tables[image]
+        return np.concatenate(spread_tables)
 
 
 KEY_KINDS = {"array": Values, "points": Keypoints, "boxes": FurtherBoxes, "planes": InstanceMasks}
@@ -199,7 +203,7 @@ def _are_labelled(points: np.ndarray) -> np.ndarray:
     return np.asarray(points[..., 2] != 0 if has_visibility else points[..., 0] != MISSING_POINT)
 
 
-def by_sample(rows: np.ndarray, batch: Batch) -> list[Any]:
+def by_sample(rows: np.ndarray, batch: Batch) -> list[Tensor]:
     """From a row for each stored object to a tensor for each sample, without dropped objects."""
     kept, samples = np.flatnonzero(batch.coordinates.kept), batch.coordinates.boxes.samples
     counts = np.bincount(samples[kept], minlength=len(batch.rows))

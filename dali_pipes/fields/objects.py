@@ -1,7 +1,8 @@
 """Objects: a box for each, and further values such as its label, keypoints or mask."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from dali_pipes.fields.base import (
     Field,
     Kind,
     MaskPart,
+    Renumbering,
+    SampleObjects,
     Size,
     as_array,
     renumbered,
@@ -31,16 +34,16 @@ class Objects(Kind):
     """A batch is a list with one dict a sample, as torchvision's detection models take it."""
 
     default_name, is_spatial, has_boxes = "objects", True, True
+    given_as = None
 
     def __init__(self, name: str, field: Field, keys: Sequence[str] = ()) -> None:
         super().__init__(name, field, keys)
-        self.version = max((part.version for part in self._stored.values()), default=1)
+        self.version = max((handler.version for handler in self._stored.values()), default=1)
 
     @property
     def known_keys(self) -> list[str]:
-        return list(
-            dict.fromkeys(["boxes", "labels", "image_id", *self.field.keys, "original_size"])
-        )
+        keys = ["boxes", "labels", "image_id", *self.field.keys, "original_size"]
+        return list(dict.fromkeys(keys))
 
     @cached_property
     def _stored(self) -> dict[str, Values]:
@@ -54,14 +57,20 @@ class Objects(Kind):
     @cached_property
     def _counted(self) -> Keypoints | None:
         """The keypoints, if their number is asked for. It is counted anew after geometry."""
-        part = self._stored.get("keypoints")
-        return part if isinstance(part, Keypoints) and "num_keypoints" in self._wanted else None
+        handler = self._stored.get("keypoints")
+        return (
+            handler if isinstance(handler, Keypoints) and "num_keypoints" in self._wanted else None
+        )
 
-    def parse(self, value: Mapping[str, Any]) -> dict[str, Any]:
+    def parse(self, value: Mapping[str, Any]) -> dict[str, object]:
         boxes = corners_of(value.get("boxes", ()))
         return {
             "labels": np.ones(len(boxes)),
-            **{key: part.parse(value[key]) for key, part in self._stored.items() if key in value},
+            **{
+                key: handler.parse(value[key])
+                for key, handler in self._stored.items()
+                if key in value
+            },
             "boxes": boxes,
             "image_id": as_array(value.get("image_id", -1)).item(),
         }
@@ -77,51 +86,62 @@ class Objects(Kind):
         sample.ragged[f"{self.stem}.boxes"] = scaled[kept]
         sample.fixed[f"{self.stem}.image_id"] = np.asarray(value.get("image_id", -1), np.int64)
         sample.fixed[f"{self.stem}.original_size"] = np.asarray(sample.original, np.int64)
-        for key, part in self._stored.items():
+        for key, handler in self._stored.items():
             if key not in value and len(boxes):
                 raise SourceError(f"its objects lack {key!r}, which the other samples have")
-            part.write_kept(value.get(key, ()), kept, sample)
+            handler.write_kept(value.get(key, ()), kept, sample)
 
-    def renumbering(self, labels: np.ndarray, count: int) -> dict[str, Callable[[Any], Any]]:
+    def renumbering(self, labels: np.ndarray, count: int) -> Renumbering:
         return {f"{self.stem}.labels": partial(renumbered, labels)}
 
     def masks(self, ignore_index: int) -> list[MaskPart]:
-        return [mask for part in self._wanted.values() for mask in part.masks(ignore_index)]
+        return [mask for handler in self._wanted.values() for mask in handler.masks(ignore_index)]
 
     def can_join(self, blends: bool) -> bool:
-        return all(part.can_join(blends) for part in self._wanted.values())
+        return all(handler.can_join(blends) for handler in self._wanted.values())
 
     def load_boxes(self, source: ColumnReader, rows: np.ndarray) -> PointSet:
         boxes, counts = source.read_ragged(f"{self.stem}.boxes", rows)
         return PointSet.of(boxes.reshape(-1, 2, 2), counts, is_boxes=True)
 
     def load_points(self, source: ColumnReader, rows: np.ndarray) -> dict[str, PointSet]:
-        parts = [*self._wanted.values(), *filter(None, [self._counted])]
-        return {name: xy for part in parts for name, xy in part.load_points(source, rows).items()}
+        handlers = list(self._wanted.values())
+        if self._counted:
+            handlers.append(self._counted)
+        points: dict[str, PointSet] = {}
+        for handler in handlers:
+            points |= handler.load_points(source, rows)
+        return points
 
-    def read(self, batch: Batch) -> Any:
+    def read(self, batch: Batch) -> list[SampleObjects]:
         ids = batch.source.read_column(f"{self.stem}.image_id", batch.rows)
         columns = {"boxes": by_sample(batch.styled(batch.coordinates.boxes), batch)}
-        columns |= {key: part.read(batch) for key, part in self._wanted.items()}
+        columns |= {key: handler.read(batch) for key, handler in self._wanted.items()}
         if self._counted:
             columns["num_keypoints"] = self._counted.counts(batch)
         columns["image_id"] = np.where(ids < 0, batch.rows, ids).tolist()
         if "original_size" in self.keys:
             sizes = batch.source.read_column(f"{self.stem}.original_size", batch.rows)
             columns["original_size"] = list(batch.tensor(sizes))
-        return [dict(zip(columns, own, strict=True)) for own in zip(*columns.values(), strict=True)]
+        return [
+            dict(zip(columns, values, strict=True))
+            for values in zip(*columns.values(), strict=True)
+        ]
 
-    def to_tv_tensors(self, value: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
+    def to_tv_tensors(
+        self, value: list[SampleObjects], sizes: Sequence[Size], tv_tensors: ModuleType
+    ) -> list[SampleObjects]:
         for objects, size in zip(value, sizes, strict=True):
             boxes = objects["boxes"]
             objects["boxes"] = tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=size)
-            for key, part in self._wanted.items():
-                objects[key] = part.to_tv_tensors(objects[key], [size], tv_tensors)
+            for key, handler in self._wanted.items():
+                objects[key] = handler.to_tv_tensors(objects[key], [size], tv_tensors)
         return value
 
-    def draw(self, value: Any, canvas: Canvas) -> None:
+    def draw(self, value: SampleObjects, canvas: Canvas) -> None:
         boxes, labels = value["boxes"].tolist(), value["labels"].tolist()
         for number, (box, label) in enumerate(zip(boxes, labels, strict=True)):
-            canvas.box(box, number, self.class_name(label) * (len(boxes) <= _MOST_NAMED_BOXES))
-        for key, part in self._wanted.items():
-            part.draw(value[key], canvas)
+            name = self.class_name(label) if len(boxes) <= _MOST_NAMED_BOXES else ""
+            canvas.box(box, number, name)
+        for key, handler in self._wanted.items():
+            handler.draw(value[key], canvas)

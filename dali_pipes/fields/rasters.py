@@ -3,10 +3,12 @@
 import copy
 import io
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, ClassVar
 
 import numpy as np
 
+from dali_pipes.aliases import Tensor
 from dali_pipes.errors import SourceError
 from dali_pipes.fields import doubts
 from dali_pipes.fields.base import (
@@ -16,6 +18,8 @@ from dali_pipes.fields.base import (
     FileReader,
     Kind,
     Size,
+    Target,
+    Tensors,
     as_array,
     each,
 )
@@ -25,6 +29,7 @@ class Raster(Kind):
     """A value for each pixel, at the main image's size or at a whole multiple of it."""
 
     is_spatial, version = True, 2
+    given_as = "file"
     #: Whether its numbers have units of their own, rather than being levels of light.
     is_dense: ClassVar[bool] = False
 
@@ -33,30 +38,32 @@ class Raster(Kind):
         """Whether its channels are (x, y) vectors. None where they might be."""
         return False
 
-    def parse(self, value: Any) -> Any:
+    def parse(self, value: Any) -> object:
         """A copy, since a dataset may reuse its buffer. Tensors have their channels first."""
         if hasattr(value, "detach"):
             return np.moveaxis(as_array(value), 0, -1) if value.ndim == 3 else as_array(value)
         return copy.copy(value)
 
-    def read(self, batch: Batch) -> Any:
+    def read(self, batch: Batch) -> Tensors:
         return batch.pixels(self.name)
 
-    def to_tv_tensors(self, value: Any, sizes: Sequence[Size], tv_tensors: Any) -> Any:
+    def to_tv_tensors(self, value: Target, sizes: Sequence[Size], tv_tensors: ModuleType) -> Target:
         kind = tv_tensors.Mask if self.is_dense else tv_tensors.Image
-        return each(lambda own: kind(own) if hasattr(own, "detach") else own, value)
+        return each(lambda item: kind(item) if hasattr(item, "detach") else item, value)
 
-    def draw(self, value: Any, canvas: Canvas) -> None:
+    def draw(self, value: Tensor, canvas: Canvas) -> None:
         canvas.picture(self.name, as_array(value), self.is_dense)
 
 
 class Picture(Raster):
     """An 8-bit image, stored as the main one is."""
 
-    def load(self, value: Any, files: FileReader, sample: EncodedSample) -> Any:
+    def load(
+        self, value: object, files: FileReader, sample: EncodedSample
+    ) -> tuple[str, bytes, int]:
         return files.picture(value, sample)
 
-    def write(self, value: Any, sample: EncodedSample) -> None:
+    def write(self, value: tuple[str, bytes, int], sample: EncodedSample) -> None:
         extension, data, scale = value
         sample.files[self.stem] = extension, data
         sample.traits[self.name] = {"scale": scale}
@@ -71,10 +78,10 @@ class Dense(Raster):
     def holds_vectors(self) -> bool | None:
         return None if self.field.shape == (2,) else False
 
-    def load(self, value: Any, files: FileReader, sample: EncodedSample) -> Any:
+    def load(self, value: object, files: FileReader, sample: EncodedSample) -> np.ndarray:
         return files.values(value, sample.original)
 
-    def write(self, value: Any, sample: EncodedSample) -> None:
+    def write(self, value: np.ndarray, sample: EncodedSample) -> None:
         scale = scale_of(value.shape[:2], sample.original)
         if sample.stored != sample.original:  # the nearest filter invents no values
             down, across = (
@@ -86,7 +93,8 @@ class Dense(Raster):
         np.save(file, value)
         sample.files[self.stem] = "npy", file.getvalue()
         sample.traits[self.name] = {"shape": value.shape[2:], "scale": scale}
-        sample.wide |= {self.name} if value.dtype == np.float32 else set()
+        if value.dtype == np.float32:
+            sample.wide.add(self.name)
 
 
 class Bands(Dense):
@@ -106,7 +114,7 @@ class Flow(Dense):
     def holds_vectors(self) -> bool | None:
         return True
 
-    def write(self, value: Any, sample: EncodedSample) -> None:
+    def write(self, value: np.ndarray, sample: EncodedSample) -> None:
         if value.shape[2] < 2:
             raise SourceError(f"its {self.name} has one channel, but flow needs x and y")
         vectors = value.astype(np.float32)
@@ -117,7 +125,7 @@ class Flow(Dense):
         vectors[..., :2] *= sample.scale
         super().write(vectors, sample)
 
-    def read(self, batch: Batch) -> Any:
+    def read(self, batch: Batch) -> Tensors:
         return batch.vectors(self.name)
 
 
@@ -125,7 +133,7 @@ def scale_of(size: Sequence[int], main: Size) -> int:
     """How many times the main image's size this is."""
     scale = size[0] // main[0]
     if tuple(size) != (main[0] * scale, main[1] * scale):
-        advice = "; make the smaller one the main image" * (size[0] < main[0])
+        advice = "; make the smaller one the main image" if size[0] < main[0] else ""
         raise SourceError(
             f"its size {size[0]}×{size[1]} is not a whole multiple of the image's "
             f"{main[0]}×{main[1]}{advice}"

@@ -8,6 +8,8 @@ import numpy as np
 from dali_pipes.errors import SourceError
 from dali_pipes.fields.base import Size
 
+#: The box around a mask, as (left, top, right, bottom).
+Extent = tuple[int, int, int, int]
 #: A table of binary planes with more entries than this lists only its ones. It would otherwise
 #: grow with the square of the number of planes.
 _MOST_DENSE = 1 << 17
@@ -28,7 +30,10 @@ class Regions(NamedTuple):
 
     @classmethod
     def of_masks(
-        cls, masks: "Iterable[np.ndarray] | Regions", size: Size, extents: list[Any] | None = None
+        cls,
+        masks: "Iterable[np.ndarray] | Regions",
+        size: Size,
+        extents: list[Extent] | None = None,
     ) -> "Regions":
         """`extents` gets the XYXY box around each mask."""
         if isinstance(masks, Regions):
@@ -40,8 +45,8 @@ class Regions(NamedTuple):
                 raise SourceError(f"an instance mask is {mask.shape}, but the image is {size}")
             left, top, right, bottom = extent = _extent(mask)
             inside, window = mask[top:bottom, left:right] != 0, ids[top:bottom, left:right]
-            covered, places = np.unique(window[inside], return_inverse=True)
-            window[inside] = len(parents) + places
+            covered, ranks = np.unique(window[inside], return_inverse=True)
+            window[inside] = len(parents) + ranks
             parents += covered.tolist()
             planes += [count] * len(covered)
             count += 1
@@ -80,7 +85,7 @@ def flat_table(stored: np.ndarray) -> np.ndarray:
     return table.ravel()
 
 
-def _extent(mask: np.ndarray) -> tuple[int, int, int, int]:
+def _extent(mask: np.ndarray) -> Extent:
     rows = np.flatnonzero(mask.any(1))
     if not len(rows):
         return 0, 0, 0, 0
@@ -97,11 +102,11 @@ def _table(regions: np.ndarray, parents: np.ndarray, planes: np.ndarray, count: 
         columns, regions = columns[regions > 0], regions[regions > 0]
         ones.append(np.stack([planes[regions], columns]))
         regions = parents[regions]
-    places = np.hstack(ones)
-    if count * shape[1] > max(_MOST_DENSE, 8 * places.shape[1]):
+    indices = np.hstack(ones)
+    if count * shape[1] > max(_MOST_DENSE, 8 * indices.shape[1]):
         from scipy.sparse import csr_array
 
-        return csr_array((np.ones(places.shape[1], np.uint8), tuple(places)), shape)
+        return csr_array((np.ones(indices.shape[1], np.uint8), tuple(indices)), shape)
     table = np.zeros(shape, np.uint8)
-    table[tuple(places)] = 1
+    table[tuple(indices)] = 1
     return table

@@ -1,4 +1,4 @@
-"""A new kind of field takes one class and one entry in a table."""
+"""A new kind of field takes one class and one entry in `KINDS`."""
 
 import numpy as np
 import pytest
@@ -6,22 +6,24 @@ from PIL import Image
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
-from dali_pipes.converters import catalog
-from dali_pipes.converters.source import Contents, Sample, Source
 from dali_pipes.fields import KINDS
-from dali_pipes.fields.base import Field, Kind
+from dali_pipes.fields.base import Kind
 from dali_pipes.fields.coordinates import PointSet
+from dali_pipes.store.manifest import newest_version
 from dali_pipes.tools.preview.grid import save_preview
-from tests.helpers import epoch
+from tests.helpers import encoded, epoch, write
+
+BLACK = np.zeros((8, 8, 3), np.uint8)
 
 
 class Heading(Kind):
     """A direction in degrees, which geometry turns as it moves the two ends of an arrow."""
 
     is_spatial = True
+    version = newest_version() + 1
 
     def write(self, value, sample):
-        sample.fixed[self.name] = np.float32(np.radians(value))
+        sample.fixed[self.name] = np.float32(np.radians(float(value)))
 
     def load_points(self, source, rows):
         angles = source.read_column(self.name, rows)
@@ -36,20 +38,31 @@ class Heading(Kind):
         canvas.dots([[4, 4]])
 
 
-def test_a_new_kind_is_stored_moved_batched_and_drawn(tmp_path, monkeypatch):
-    samples = [Sample(str(a), np.zeros((8, 8, 3), np.uint8), {"wind": a}) for a in (30, -100)]
-    contents = Contents({"wind": Field("heading")}, samples)
-    monkeypatch.setitem(
-        catalog.CATALOG, "vanes", lambda _: Source(None, None, None, lambda _: contents)
-    )
+def from_items(folder):
+    items = [(BLACK, {"wind": angle}) for angle in (30, -100)]
+    return dp.convert(items, fields={"wind": "heading"})
+
+
+def from_table(folder):
+    table = "image,wind\na.png,30\nb.png,-100\n"
+    write(folder, {"a.png": encoded(BLACK), "b.png": encoded(BLACK), "vanes.csv": table})
+    return dp.convert("csv", folder, fields={"wind": "heading"})
+
+
+@pytest.mark.parametrize("convert", [from_items, from_table])
+def test_a_new_kind_is_converted_moved_batched_and_drawn(convert, tmp_path, monkeypatch):
+    with pytest.raises(dp.OptionError, match="heading"):
+        convert(tmp_path / "source")
+
     monkeypatch.setitem(KINDS, "heading", Heading)
-    store = dp.convert("vanes")
-    ((_, angles),) = epoch(store, transforms=[T.RandomHorizontalFlip(1)])
+    store = convert(tmp_path / "source")
+    assert dp.Store(store.path).manifest.version == Heading.version
+    ((_, angles),) = epoch(store, target="wind", transforms=[T.RandomHorizontalFlip(1)])
     assert angles.tolist() == pytest.approx([150, -80])
-    assert dp.Dataset(store)[1][1] == pytest.approx(-100)
-    save_preview(store, tmp_path / "preview.png", 2, None, device="cpu")
+    assert dp.Dataset(store, target="wind")[1][1] == pytest.approx(-100)
+    save_preview(store, tmp_path / "preview.png", 2, ["wind"], device="cpu")
     assert (np.asarray(Image.open(tmp_path / "preview.png")) == (255, 255, 0)).all(2).any()
 
     monkeypatch.delitem(KINDS, "heading")
-    with pytest.raises(dp.StoreError, match="unknown kind 'heading'"):
+    with pytest.raises(dp.StoreError, match="upgrade dali-pipes"):
         dp.Store(store.path)
