@@ -4,13 +4,14 @@ They draw from NumPy's global generator. A `Loader` seeds that from its own seed
 they do, so all ranks agree, and a resumed epoch is the same.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from dali_pipes.aliases import StrPath
 from dali_pipes.errors import OptionError, whole_number
-from dali_pipes.store import as_store
+from dali_pipes.store import Store, as_store
 
 
 class AspectBuckets:
@@ -31,7 +32,7 @@ class AspectBuckets:
 
     def __init__(
         self,
-        store: Any,
+        store: Store | StrPath,
         sizes: Sequence[Sequence[int]],
         batch_size: int,
         shuffle: bool = True,
@@ -48,7 +49,9 @@ class AspectBuckets:
 
     def __iter__(self) -> Iterator[np.ndarray]:
         buckets = map(np.random.permutation, self._rows) if self._shuffle else self._rows
-        batches = [rows[at : at + self._size] for rows in buckets for at in self._starts(rows)]
+        batches = [
+            rows[start : start + self._size] for rows in buckets for start in self._starts(rows)
+        ]
         order = np.random.permutation(len(batches)) if self._shuffle else range(len(batches))
         return (batches[number] for number in order)
 
@@ -71,7 +74,9 @@ class PKBatches:
         >>> dp.Loader(store, train=True, batch_sampler=dp.PKBatches(store.labels, 16, 4))
     """
 
-    def __init__(self, labels: Any, classes: int, samples: int, batches: int | None = None) -> None:
+    def __init__(
+        self, labels: ArrayLike, classes: int, samples: int, batches: int | None = None
+    ) -> None:
         labels = np.asarray(labels)
         if labels.ndim != 1 or labels.dtype.kind not in "iu":
             raise OptionError(
@@ -99,7 +104,7 @@ class PKBatches:
             yield np.concatenate([next(samples[label]) for label in next(classes)])
 
 
-def checked_buckets(sizes: Any) -> np.ndarray:
+def checked_buckets(sizes: Iterable[Iterable[int]]) -> np.ndarray:
     """A user's list of (height, width), as an array."""
     try:
         buckets = np.array([[whole_number("A side", side) for side in size] for size in sizes])
@@ -112,11 +117,12 @@ def checked_buckets(sizes: Any) -> np.ndarray:
     return buckets
 
 
-def nearest_bucket(buckets: np.ndarray, ratios: Any) -> Any:
+def nearest_bucket(buckets: np.ndarray, ratios: ArrayLike) -> np.ndarray:
     """For each width divided by its height, the number of the bucket with the nearest ratio."""
-    own = buckets[:, 1] / buckets[:, 0]
-    order = own.argsort()
-    return order[np.searchsorted(np.sqrt(own[order[:-1]] * own[order[1:]]), ratios)]
+    bucket_ratios = buckets[:, 1] / buckets[:, 0]
+    order = bucket_ratios.argsort()
+    borders = np.sqrt(bucket_ratios[order[:-1]] * bucket_ratios[order[1:]])
+    return np.asarray(order[np.searchsorted(borders, ratios)])
 
 
 def _hands(cards: np.ndarray, count: int) -> Iterator[np.ndarray]:

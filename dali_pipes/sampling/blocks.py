@@ -37,7 +37,9 @@ class Blocks:
     @classmethod
     def of(cls, source: DataSource, parts: Parts | None) -> "Blocks":
         shards, offsets, lengths = source.read_column("image.place").T
-        total = int(lengths.sum()) + len(source) * _TAR_BYTES * (source.images.storage != "array")
+        total = int(lengths.sum())
+        if not source.images.form.is_array:
+            total += len(source) * _TAR_BYTES
         rows = np.argsort((shards << 40) + offsets, kind="stable")
         stored = parts.of_rows(rows) if parts else rows
         return cls(stored.astype(np.min_scalar_type(len(stored))), total / len(stored))
@@ -50,22 +52,25 @@ class Blocks:
     def block_length(self, count: int) -> int:
         """About how many samples a block has."""
         lanes = self.lanes(count)
-        return max(min(int(_BLOCK_BYTES / self.sample_bytes), lanes and count // lanes), 1)
+        if not lanes:
+            return 1
+        return max(min(int(_BLOCK_BYTES / self.sample_bytes), count // lanes), 1)
 
     def shuffled(self, rows: np.ndarray, random: np.random.RandomState) -> np.ndarray:
         """An epoch of these samples, which may repeat."""
-        if not (lanes := self.lanes(len(rows))):
+        lanes = self.lanes(len(rows))
+        if not lanes:
             return random.permutation(rows)
         rows = np.roll(self._in_stored_order(rows), random.randint(len(rows)))
         rounds, rest = divmod(len(rows), lanes)
         # A layer is the blocks that are open together. The last has the round that is not full.
-        layers = -(-rounds // self.block_length(len(rows)))
+        layers = math.ceil(rounds / self.block_length(len(rows)))
         heights = np.diff(np.arange(layers + 1) * rounds // layers)
         sizes = np.repeat(heights[:, None], lanes, 1)
         sizes[-1, :rest] += 1
         stretches = random.random_sample((layers, lanes)).argsort(1)
-        places_within = random.random_sample((layers, lanes)).argsort(0)
-        numbers = stretches * layers + np.take_along_axis(places_within, stretches, 1)
+        ranks_within = random.random_sample((layers, lanes)).argsort(0)
+        numbers = stretches * layers + np.take_along_axis(ranks_within, stretches, 1)
         starts = np.append(0, sizes.ravel()[numbers.ravel().argsort()].cumsum())[numbers]
         firsts = random.randint(0, sizes)
 
@@ -83,14 +88,15 @@ class Blocks:
     def in_runs(self, rows: np.ndarray, random: np.random.RandomState) -> np.ndarray:
         """The samples in shuffled runs of a few blocks, so that any stretch of them is compact."""
         length = 4 * self.block_length(len(rows)) if self.lanes(len(rows)) else 1
-        runs = random.permutation(-(-len(rows) // length))
-        places = (runs[:, None] * length + np.arange(length)).ravel()
-        return np.asarray(self._in_stored_order(rows)[places[places < len(rows)]])
+        runs = random.permutation(math.ceil(len(rows) / length))
+        indices = (runs[:, None] * length + np.arange(length)).ravel()
+        return np.asarray(self._in_stored_order(rows)[indices[indices < len(rows)]])
 
     def _in_stored_order(self, rows: np.ndarray) -> np.ndarray:
         """Each sample once, then again those that come twice, and so on."""
         left, counts = self.stored, np.bincount(rows, minlength=len(self.stored))
         passes: list[np.ndarray] = []
-        while len(left := left[counts[left] > len(passes)]):
+        for earlier_passes in range(counts.max(initial=0)):
+            left = left[counts[left] > earlier_passes]
             passes.append(left)
         return np.concatenate([self.stored[:0], *passes])

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import NamedTuple
 
 import numpy as np
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.errors import OptionError, positive_number, whole_number
 from dali_pipes.sampling.parts import Parts
 from dali_pipes.sampling.rng import BatchRng
@@ -14,21 +15,46 @@ from dali_pipes.store.videos import durations
 
 #: Containers round times to this many seconds.
 _ROUNDING = 1e-3
-_RIVALS = [
+_CONFLICTS = [
     ("step_between_clips", "clips_per_video"),
-    *(("segments", other) for other in ("frames_per_clip", "frame_stride", "step_between_clips")),
+    ("segments", "frames_per_clip"),
+    ("segments", "frame_stride"),
+    ("segments", "step_between_clips"),
 ]
+
+
+class ClipOptions(NamedTuple):
+    """The arguments of `Loader` that choose frames. None stands for one that was not given."""
+
+    frames_per_clip: int | None = None
+    frame_stride: int | None = None
+    step_between_clips: int | None = None
+    clips_per_video: int | None = None
+    segments: int | None = None
+    frame_rate: float | None = None
+
+    @property
+    def given(self) -> list[str]:
+        """The names of those that are set."""
+        return [name for name, value in self._asdict().items() if value is not None]
+
+    def checked(self) -> "ClipOptions":
+        """The same as Python's own numbers, unless one is wrong or two conflict."""
+        rate = positive_number("frame_rate", self.frame_rate)
+        counts = {
+            name: whole_number(name, getattr(self, name))
+            for name in self.given
+            if name != "frame_rate"
+        }
+        for first, second in _CONFLICTS:
+            if first in counts and second in counts:
+                raise OptionError(f"{first} and {second} both place the clips' frames; drop one.")
+        return ClipOptions(**counts, frame_rate=rate)
 
 
 @dataclass(frozen=True)
 class Clips(Parts):
     """`lengths` counts each video's frames, or with a `rate` its ticks."""
-
-    #: The arguments of `Loader` that choose frames.
-    OPTIONS: ClassVar = (
-        *("frames_per_clip", "frame_stride", "step_between_clips", "clips_per_video"),
-        *("segments", "frame_rate"),
-    )
 
     source: DataSource
     lengths: np.ndarray
@@ -42,68 +68,79 @@ class Clips(Parts):
     rate: float | None
 
     @classmethod
-    def of(cls, source: DataSource, train: bool, **options: Any) -> "Clips":
-        """`options` are the loader's."""
-        given = {name: value for name, value in options.items() if value is not None}
+    def of(cls, source: DataSource, train: bool, options: ClipOptions) -> "Clips":
         if not source.images.is_video:
-            raise OptionError(f"{min(given)} is for videos, but {source.title} holds images.")
-        rate = positive_number("frame_rate", given.pop("frame_rate", None))
-        given = {name: whole_number(name, value) for name, value in given.items()}
-        for one, other in _RIVALS:
-            if one in given and other in given:
-                raise OptionError(f"{one} and {other} both place the clips' frames; drop one.")
-        if rate is None:
+            first = min(options.given)
+            raise OptionError(f"{first} is for videos, but {source.title} holds images.")
+        options = options.checked()
+        if options.frame_rate is None:
             lengths = source.read_lengths("video.place")
         else:
-            lengths = np.ceil((durations(source) - _ROUNDING) * rate).astype(np.int64).clip(1)
+            ticks = np.ceil((durations(source) - _ROUNDING) * options.frame_rate)
+            lengths = ticks.astype(np.int64).clip(1)
+        frames = options.segments or options.frames_per_clip  # at most one is given
         return cls(
             source,
             lengths,
-            given.get("segments") or given.get("frames_per_clip", 16),
-            given.get("frame_stride", 1),
-            given.get("step_between_clips"),
-            given.get("clips_per_video"),
-            train,
-            "segments" in given,
-            rate,
+            frames=frames or 16,
+            stride=options.frame_stride or 1,
+            step=options.step_between_clips,
+            per_video=options.clips_per_video,
+            random_start=train,
+            segmented=options.segments is not None,
+            rate=options.frame_rate,
         )
 
-    def state(self) -> dict[str, Any]:
-        listed: list[Any] = [self.frames, self.stride, self.step, self.per_video, self.random_start]
-        more = ["segments"] * self.segmented + [self.rate] * bool(self.rate)
-        return {"clips": listed + more}
+    def state(self) -> JsonObject:
+        settings: list[object] = [
+            self.frames,
+            self.stride,
+            self.step,
+            self.per_video,
+            self.random_start,
+        ]
+        # Checkpoints that were saved without these two settings must still match.
+        if self.segmented:
+            settings.append("segments")
+        if self.rate:
+            settings.append(self.rate)
+        return {"clips": settings}
 
     def cut(self, numbers: np.ndarray, random: BatchRng) -> tuple[np.ndarray, np.ndarray]:
         """Each clip's video, and its `B×T` frames. A short video repeats frames."""
-        rows, place = self.locate(numbers)
-        ticks = (self._segments if self.segmented else self._window)(rows, place, random)
+        rows, nth_clip = self.locate(numbers)
+        choose = self._segments if self.segmented else self._window
+        ticks = choose(rows, nth_clip, random)
         ticks = np.minimum(ticks, self.lengths[rows, None] - 1)
         if self.rate is None:
             return rows, ticks
         ends = (self.source.read_row("video.times", row)[1:-1] for row in rows)
         times = ticks / self.rate + _ROUNDING
         return rows, np.array(
-            [end.searchsorted(own, "right") for end, own in zip(ends, times, strict=True)]
+            [
+                end.searchsorted(clip_times, "right")
+                for end, clip_times in zip(ends, times, strict=True)
+            ]
         )
 
-    def _segments(self, rows: np.ndarray, place: np.ndarray, random: BatchRng) -> np.ndarray:
+    def _segments(self, rows: np.ndarray, nth_clip: np.ndarray, random: BatchRng) -> np.ndarray:
         if self.random_start:
             within = random.stream("segments").uniform(shape=(self.frames,))
         else:
-            within = (place[:, None] + 0.5) / (self.per_video or 1)
-        parts = np.arange(self.frames) + within
-        return np.asarray(parts * self.lengths[rows, None] // self.frames, np.int64)
+            within = (nth_clip[:, None] + 0.5) / (self.per_video or 1)
+        segments = np.arange(self.frames) + within
+        return np.asarray(segments * self.lengths[rows, None] // self.frames, np.int64)
 
-    def _window(self, rows: np.ndarray, place: np.ndarray, random: BatchRng) -> np.ndarray:
+    def _window(self, rows: np.ndarray, nth_clip: np.ndarray, random: BatchRng) -> np.ndarray:
         room = self._room[rows]
         if self.random_start:
             starts = random.stream("clip").integers(0, room + 1)
         elif self.per_video is None:
-            starts = place * (self.step or self._span)
+            starts = nth_clip * (self.step or self._span)
         elif self.per_video == 1:
             starts = room // 2
         else:
-            starts = np.rint(place * room / (self.per_video - 1)).astype(np.int64)
+            starts = np.rint(nth_clip * room / (self.per_video - 1)).astype(np.int64)
         return np.asarray(starts[:, None] + np.arange(self.frames) * self.stride)
 
     @property

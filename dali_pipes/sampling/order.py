@@ -7,9 +7,10 @@ One number therefore says how far all ranks have come, whatever their count and 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dali_pipes.errors import OptionError, whole_number
 from dali_pipes.sampling.progress import Cursor
@@ -46,7 +47,10 @@ class Sharding:
     def count(self, length: int, start: int = 0) -> int:
         """How many batches this rank gets from position `start` on."""
         full, rest = divmod(max(length - start, 0), self.batch_size * self.world_size)
-        return full + (not self.drop_last and rest > (0 if self.even or self.padded else self.rank))
+        if self.drop_last or rest == 0:
+            return full
+        has_last_batch = self.even or self.padded or rest > self.rank
+        return full + 1 if has_last_batch else full
 
     def positions(self, start: int, stop: int) -> np.ndarray:
         """This rank's share of a global batch. Positions past the epoch's end wrap around."""
@@ -121,17 +125,17 @@ class BatchOrder:
         for step in self._numbers.steps(replace(sharding, batch_size=1), cursor):
             laps, number = divmod(int(step.positions[0]), len(self._numbers))
             number, turn = divmod(number, self.stride)
-            places = np.arange(*self.offsets[number : number + 2])
-            positions = (places + laps * len(self.rows)) * self.stride + turn
+            indices = np.arange(*self.offsets[number : number + 2])
+            positions = (indices + laps * len(self.rows)) * self.stride + turn
             order = Order(len(self.rows), self.rows)
-            yield step._replace(positions=positions, rows=self.rows[places], order=order)
+            yield step._replace(positions=positions, rows=self.rows[indices], order=order)
 
     @property
     def _numbers(self) -> Order:
         return Order((len(self.offsets) - 1) * self.stride)
 
 
-def balanced(labels: Any, seed: int = 4711) -> np.ndarray:
+def balanced(labels: ArrayLike, seed: int = 4711) -> np.ndarray:
     """Sorted indices with at most the mean class size from each class.
 
     They are drawn without replacement, and smaller classes stay whole. Unlabelled samples (-1)
@@ -153,8 +157,8 @@ def balanced(labels: Any, seed: int = 4711) -> np.ndarray:
     generator("balanced", whole_number("seed", seed, None)).shuffle(rows)
     rows = rows[np.argsort(labels[rows], kind="stable")]
     _, starts, counts = np.unique(labels[rows], return_index=True, return_counts=True)
-    place_in_class = np.arange(len(rows)) - np.repeat(starts, counts)
-    return np.sort(rows[place_in_class < len(rows) // len(counts)])
+    rank_in_class = np.arange(len(rows)) - np.repeat(starts, counts)
+    return np.sort(rows[rank_in_class < len(rows) // len(counts)])
 
 
 def generator(*key: object) -> np.random.RandomState:

@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.fields import Size
 from dali_pipes.store.mapped import spans
 
@@ -15,7 +15,7 @@ class Parts(ABC):
     """Parts are numbered through the store, row by row."""
 
     @abstractmethod
-    def state(self) -> dict[str, Any]:
+    def state(self) -> JsonObject:
         """The settings that a checkpoint must share to be resumed."""
 
     @abstractmethod
@@ -34,7 +34,7 @@ class Parts(ABC):
         return np.repeat(np.arange(len(self._firsts) - 1), np.diff(self._firsts))
 
     def locate(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each part's row, and its place among that row's parts."""
+        """Each part's row, and its index among that row's parts."""
         rows = np.searchsorted(self._firsts, numbers, "right") - 1
         return rows, numbers - self._firsts[rows]
 
@@ -51,18 +51,20 @@ class Tiling(Parts):
     size: Size
     stride: Size
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> JsonObject:
         return {"tiles": [*self.size, *self.stride]}
 
     def cut(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each tile's row, and its (top, left)."""
-        rows, places = self.locate(numbers)
+        rows, indices = self.locate(numbers)
         room = np.maximum(self.sizes[rows] - self.size, 0)
-        cells = np.column_stack(np.divmod(places, self._grids(self.sizes[rows])[:, 1]))
+        cells = np.column_stack(np.divmod(indices, self._grids(self.sizes[rows])[:, 1]))
         return rows, np.minimum(cells * self.stride, room)
 
     def _counts(self) -> np.ndarray:
         return np.asarray(self._grids(self.sizes).prod(1))
 
     def _grids(self, sizes: np.ndarray) -> np.ndarray:
-        return np.asarray(-(-np.maximum(sizes - self.size, 0) // self.stride) + 1)
+        """How many rows and columns of tiles cover each image."""
+        room = np.maximum(sizes - self.size, 0)
+        return np.asarray(np.ceil(room / self.stride), np.int64) + 1

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.errors import OptionError, whole_number
 
 _STATE_VERSION = 1
@@ -59,30 +60,38 @@ class Progress:
             self.upcoming = Cursor(epoch + 1)
         self.looks = 0
 
-    def state(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+    def state(self, settings: JsonObject) -> JsonObject:
         return {"version": _STATE_VERSION, **self.delivered._asdict(), **settings}
 
-    def restore(self, state: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
-        """`settings` decide an epoch's order, and must be those that the state was saved with."""
-        wanted = ("version", *Cursor._fields)
-        if not isinstance(state, Mapping) or any(key not in state for key in wanted):
-            raise OptionError(f"This is not the result of Loader.state_dict(): {state!r:.200}.")
-        if state["version"] != _STATE_VERSION:
-            raise OptionError(
-                f"The state has version {state['version']!r}, but this dali-pipes reads version "
-                f"{_STATE_VERSION}; upgrade dali-pipes."
-            )
-        differences = [
-            f"{key} is {state.get(key)!r} in the state but {value!r} in this loader"
-            for key, value in settings.items()
-            if state.get(key) != value
-        ]
-        if differences:
-            raise OptionError(f"The state belongs to another loader: {'; '.join(differences)}.")
-        place = Cursor(
-            *(whole_number(f"The state's {key}", state[key], 0) for key in Cursor._fields)
-        )
+    def restore(self, cursor: Cursor) -> None:
+        """Go on from a saved cursor."""
         # A state from an epoch's last step names the start of the next one.
-        self.ended = None if place.position else place.epoch - 1
-        self.delivered, self.looks = place, 0
-        self.upcoming = Cursor(place.epoch - 1) if self.is_named and self.has_ended else place
+        self.ended = None if cursor.position else cursor.epoch - 1
+        self.delivered, self.looks = cursor, 0
+        if self.is_named and self.has_ended:  # `set_epoch` has named the epoch that is over
+            self.upcoming = Cursor(cursor.epoch - 1)
+        else:
+            self.upcoming = cursor
+
+
+def saved_cursor(state: object, settings: JsonObject) -> Cursor:
+    """The cursor in a state. `settings` decide the order, and must be those it was saved with."""
+    required = ("version", "epoch", "position")
+    if not isinstance(state, Mapping) or any(key not in state for key in required):
+        raise OptionError(f"This is not the result of Loader.state_dict(): {state!r:.200}.")
+    if state["version"] != _STATE_VERSION:
+        raise OptionError(
+            f"The state has version {state['version']!r}, but this dali-pipes reads version "
+            f"{_STATE_VERSION}; upgrade dali-pipes."
+        )
+    differences = [
+        f"{key} is {state.get(key)!r} in the state but {value!r} in this loader"
+        for key, value in settings.items()
+        if state.get(key) != value
+    ]
+    if differences:
+        raise OptionError(f"The state belongs to another loader: {'; '.join(differences)}.")
+    return Cursor(
+        whole_number("The state's epoch", state["epoch"], 0),
+        whole_number("The state's position", state["position"], 0),
+    )

@@ -6,10 +6,12 @@ draws therefore depends neither on the batch around it nor on which rank or thre
 
 import hashlib
 import math
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
+#: A number, or an array with one for each sample.
+Bound: TypeAlias = float | np.ndarray
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -60,7 +62,9 @@ class BatchRng:
     def __len__(self) -> int:
         return len(self._keys)
 
-    def uniform(self, low: Any = 0.0, high: Any = 1.0, shape: tuple[int, ...] = ()) -> np.ndarray:
+    def uniform(
+        self, low: Bound = 0.0, high: Bound = 1.0, shape: tuple[int, ...] = ()
+    ) -> np.ndarray:
         """Floats between `low` and `high`."""
         count = math.prod(shape)
         counters = np.arange(self._used + 1, self._used + count + 1, dtype=np.uint64)
@@ -71,17 +75,19 @@ class BatchRng:
         values: np.ndarray = low + unit * (high - low)
         return values
 
-    def integers(self, low: Any, high: Any, shape: tuple[int, ...] = ()) -> np.ndarray:
+    def integers(self, low: Bound, high: Bound, shape: tuple[int, ...] = ()) -> np.ndarray:
         """Whole numbers from `low` up to, but not including, `high`."""
         values: np.ndarray = low + self.uniform(0, high - low, shape).astype(np.int64)
         return values
 
-    def chance(self, p: Any, shape: tuple[int, ...] = ()) -> np.ndarray:
+    def chance(self, p: Bound, shape: tuple[int, ...] = ()) -> np.ndarray:
         """True with probability `p`."""
         hits: np.ndarray = self.uniform(shape=shape) < p
         return hits
 
-    def normal(self, mean: Any = 0.0, std: Any = 1.0, shape: tuple[int, ...] = ()) -> np.ndarray:
+    def normal(
+        self, mean: Bound = 0.0, std: Bound = 1.0, shape: tuple[int, ...] = ()
+    ) -> np.ndarray:
         """Floats from a normal distribution."""
         radius = np.sqrt(-2 * np.log(self.uniform(shape=shape)))
         values: np.ndarray = mean + std * radius * np.cos(self.uniform(0, 2 * math.pi, shape))

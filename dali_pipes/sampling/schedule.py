@@ -5,10 +5,11 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.errors import OptionError
 from dali_pipes.sampling.blocks import Blocks
 from dali_pipes.sampling.order import Order, Sharding, Step, generator
@@ -46,7 +47,7 @@ class Schedule(Protocol):
     def begin(self, cursor: Cursor) -> tuple[Steps, Cursor]:
         """Called on the user's thread when a pass starts: its steps, and where it really starts."""
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> JsonObject:
         """The settings that a checkpoint must share to be resumed."""
 
     def copy(self) -> "Schedule":
@@ -92,15 +93,19 @@ class ShuffleSchedule:
         for epoch in itertools.count(cursor.epoch + 1):
             yield from self.order(epoch).steps(sharding, Cursor(epoch))
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> JsonObject:
         return {
             "shuffle": "blocks" if self.blocks else self.shuffle,
             "repeats": self.repeats,
-            "indices": digest_of(self.indices),
+            "indices": self._indices_digest,
         }
 
     def copy(self) -> "ShuffleSchedule":
         return self
+
+    @cached_property
+    def _indices_digest(self) -> str | None:
+        return digest_of(self.indices)
 
     def _shuffled(self, rows: np.ndarray, epoch: int) -> np.ndarray:
         random = generator("order", self.seed, epoch)
@@ -135,7 +140,7 @@ class MixSchedule(ShuffleSchedule):
         rows = np.concatenate(stretches)
         return Order(len(rows), self._shuffled(rows, epoch) if self.shuffle else np.sort(rows))
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> JsonObject:
         return {**super().state(), "weights": self.mixture.weights.tolist()}
 
     @cached_property
@@ -154,7 +159,8 @@ class MixSchedule(ShuffleSchedule):
 
 
 def check_position(steps: Steps, position: int) -> None:
-    if position > (length := steps.count(Sharding(1, 0, 1, even=False, drop_last=False))):
+    length = steps.count(Sharding(1, 0, 1, even=False, drop_last=False))
+    if position > length:
         raise OptionError(
             f"The state's position, {position:,}, lies past the end of an epoch of {length:,}."
         )

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.block_shuffle import distinct
 from dali_pipes.sampling import Blocks
 from dali_pipes.sampling.order import generator
-from dali_pipes.tools.bench.block_shuffle import distinct
 
 
 @given(st.integers(1, 30_000), st.sampled_from([800, 30_000, 110_000, 9e6]), st.integers(0, 99))
