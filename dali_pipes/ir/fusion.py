@@ -38,19 +38,22 @@ class FusedGeometry(ops.Op):
     @property
     def crops_input(self) -> bool:
         """Whether a crop comes before any resize."""
-        return self._sizing[:1] == ["crop"]
+        steps = self._crops_and_resize
+        return bool(steps) and _crops(steps[0])
 
     @property
     def crops_resized(self) -> bool:
         """Whether a crop comes after the resize."""
-        return "resize" in self._sizing[:-1]
+        return any(isinstance(op, ops.Resize) for op in self._crops_and_resize[:-1])
 
     @property
-    def _sizing(self) -> list[str]:
-        sizing = (s.op for s in self.steps if _crops(s.op) or isinstance(s.op, ops.Resize))
-        return ["crop" if _crops(op) else "resize" for op in sizing]
+    def _crops_and_resize(self) -> list[ops.Op]:
+        return [
+            step.op for step in self.steps if _crops(step.op) or isinstance(step.op, ops.Resize)
+        ]
 
     def accepts(self, op: ops.Op) -> bool:
+        """Whether this operation can be the next step."""
         if self.find(ops.Normalize) or not isinstance(op, ops.GeometryOp | ops.Normalize):
             return False
         if isinstance(op, ops.Pad):  # padding after a crop must not bring pixels back
@@ -66,7 +69,10 @@ def fuse(graph: OpGraph, decode_regions: bool) -> OpGraph:
 
 def region_of(nodes: Sequence[Node[ops.Op]]) -> Node[ops.Op] | None:
     """The node whose crop the decoder makes, if there is one."""
-    return next((n for n in nodes if isinstance(n.op, FusedGeometry) and n.op.decodes_region), None)
+    for node in nodes:
+        if isinstance(node.op, FusedGeometry) and node.op.decodes_region:
+            return node
+    return None
 
 
 def _from_decoder(nodes: Sequence[Node[ops.Op]], regions: bool) -> tuple[Node[ops.Op], ...]:

@@ -64,19 +64,23 @@ def _expanded(nodes: Sequence[Node[ops.Op]], before: Nodes) -> Nodes:
 
 def _take_warp(rest: list[Node[ops.Op]]) -> list[Node[ops.Op]]:
     """Remove and give a leading affine warp, with any crop after it that surely fits."""
-    if not (rest and isinstance(op := rest[0].op, ops.Warp) and op.is_affine and op.keeps_size):
+    warp = rest[0].op if rest else None
+    if not (isinstance(warp, ops.Warp) and warp.is_affine and warp.keeps_size):
         return []
     taken = [rest.pop(0)]
-    size = rest[0].op.size if rest and isinstance(rest[0].op, ops.Crop) else None
-    if size and min(np.subtract(taken[0].output.smallest, size)) >= 0:
-        taken.append(rest.pop(0))
+    crop = rest[0].op if rest else None
+    if isinstance(crop, ops.Crop) and crop.size:
+        height, width = taken[0].output.smallest
+        if crop.size[0] <= height and crop.size[1] <= width:
+            taken.append(rest.pop(0))
     return taken
 
 
 def _mosaic(node: Node[ops.Op], op: ops.Mosaic, before: Nodes, after: list[Node[ops.Op]]) -> Nodes:
+    """The nodes in place of a mosaic and of the warp and crop `after` it."""
     layout = lru_cache(1)(partial(_layout, node, op, after))  # six steps ask for each batch's
     resize: Node[ops.Op] = replace(node, op=op.resize, name=f"{node.name}.size")
-    tails = []
+    tails = []  # for each of the four images: its resize, and the crop to what is seen
     for number, quadrant in enumerate(QUADRANTS):
         seen = ops.Crop(
             partial(_seen_part, layout, quadrant),
@@ -94,7 +98,7 @@ def _mosaic(node: Node[ops.Op], op: ops.Mosaic, before: Nodes, after: list[Node[
     assert isinstance(first, ops.Warp)
     draw, size = partial(_from_window, layout, after), after[-1].output.size
     warp = replace(first, draw=draw, keeps_size=False, size=size, draws_from="sample")
-    names = tuple(dict.fromkeys(name for one in after for name in one.transforms))
+    names = tuple(dict.fromkeys(name for later in after for name in later.transforms))
     return *nodes, replace(after[0], op=warp, input=nodes[-1].output, transforms=names)
 
 
@@ -106,11 +110,10 @@ def _warps(after: list[Node[ops.Op]], random: BatchRng) -> tuple[np.ndarray, np.
     matrices, sizes = warp.op.draw(random.stream(warp.name), canvas)
     for crop in crops:
         assert isinstance(crop.op, ops.Crop)
-        corners, extents = (
-            np.broadcast_to(part, sizes.shape)
-            for part in crop.op.draw(random.stream(crop.name), sizes)
-        )
-        matrices, sizes = matrices @ shifts(corners[:, ::-1]), extents
+        corners, extents = crop.op.draw(random.stream(crop.name), sizes)
+        corners = np.broadcast_to(corners, sizes.shape)
+        matrices = matrices @ shifts(corners[:, ::-1])
+        sizes = np.broadcast_to(extents, sizes.shape)
     return matrices, sizes
 
 
@@ -146,5 +149,6 @@ def _from_window(
     random: BatchRng,
     sizes: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    matrices, new = _warps(after, random)
-    return shifts(-layout(random)[1][:, ::-1]) @ matrices, new
+    matrices, new_sizes = _warps(after, random)
+    _, window_corners, _ = layout(random)
+    return shifts(-window_corners[:, ::-1]) @ matrices, new_sizes

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Generic
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from dali_pipes.ir.ops import Op
 from dali_pipes.ir.spec import ImageSpec
 from dali_pipes.sampling import BatchRng
 
-OpType = TypeVar("OpType", bound=Op, covariant=True)
+OpType = TypeVar("OpType", bound=Op, covariant=True, default=Op)
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,8 @@ class Choice(Op):
 
     def output(self, spec: ImageSpec) -> ImageSpec:
         specs = self.outputs(spec)
-        heights, widths = zip(*(one.smallest for one in specs), strict=True)
-        size = specs[0].size if len({one.size for one in specs}) == 1 else None
+        heights, widths = zip(*(result.smallest for result in specs), strict=True)
+        size = specs[0].size if len({result.size for result in specs}) == 1 else None
         smallest = min(heights), min(widths)
         return replace(specs[0], size=size, smallest=smallest, sized_by_batch=False)
 
@@ -69,13 +70,18 @@ class OpGraph:
     trunk: tuple[Node[Op], ...]
     views: tuple[tuple[Node[Op], ...], ...] = ()
 
+    @property
+    def all_views(self) -> tuple[tuple[Node[Op], ...], ...]:
+        """One for each output. Without `views` there is one that does nothing."""
+        return self.views or ((),)
+
     @cached_property
     def trunk_output(self) -> ImageSpec:
         return output_of(self.trunk, self.input)
 
     @cached_property
     def outputs(self) -> list[ImageSpec]:
-        return [output_of(view, self.trunk_output) for view in self.views or [()]]
+        return [output_of(view, self.trunk_output) for view in self.all_views]
 
     @property
     def nodes(self) -> list[Node[Op]]:
@@ -91,8 +97,9 @@ def walk(nodes: Iterable[Node[Op]]) -> Iterator[Node[Op]]:
     """These nodes, and all that are inside their choices."""
     for node in nodes:
         yield node
-        for branch in node.op.branches if isinstance(node.op, Choice) else ():
-            yield from walk(branch)
+        if isinstance(node.op, Choice):
+            for branch in node.op.branches:
+                yield from walk(branch)
 
 
 def rewritten(
@@ -103,7 +110,7 @@ def rewritten(
     for node in nodes:
         op: Op | None
         if isinstance(node.op, Choice):
-            branches = tuple(rewritten(b, spec, change, field) for b in node.op.branches)
+            branches = tuple(rewritten(branch, spec, change, field) for branch in node.op.branches)
             op = replace(node.op, branches=branches) if any(branches) else None
         else:
             op = change(node)

@@ -135,7 +135,7 @@ class Transpose(Op):
 
     def output(self, spec: ImageSpec) -> ImageSpec:
         smallest = spec.smallest[::-1]
-        return replace(spec, size=spec.size and smallest, smallest=smallest)
+        return replace(spec, size=smallest if spec.size else None, smallest=smallest)
 
 
 @dataclass(frozen=True)
@@ -217,8 +217,19 @@ class Gray(Op):
 COLOUR_ADJUSTMENTS = ("saturation", "hue", "gray", "permute_channels")
 WARP_ADJUSTMENTS = ("shear_x", "shear_y", "shift_x", "shift_y", "rotate")
 ADJUSTMENTS = (
-    *("identity", "brightness", "contrast", "sharpness", "blur", "posterize", "solarize"),
-    *("solarize_add", "autocontrast", "equalize", "jpeg", *COLOUR_ADJUSTMENTS, *WARP_ADJUSTMENTS),
+    "identity",
+    "brightness",
+    "contrast",
+    "sharpness",
+    "blur",
+    "posterize",
+    "solarize",
+    "solarize_add",
+    "autocontrast",
+    "equalize",
+    "jpeg",
+    *COLOUR_ADJUSTMENTS,
+    *WARP_ADJUSTMENTS,
 )
 #: The number by which `Adjustments` names each. Identity is 0.
 CODES = {name: code for code, name in enumerate(ADJUSTMENTS)}
@@ -352,8 +363,8 @@ class MovingCustom(Custom):
 
 
 class SampleError(Exception):
-    """An operation cannot handle the sample at this place in the batch."""
+    """An operation cannot handle the sample with this index in the batch."""
 
-    def __init__(self, place: int, reason: str) -> None:
+    def __init__(self, sample: int, reason: str) -> None:
         super().__init__(reason)
-        self.place = place
+        self.sample = sample

@@ -124,7 +124,9 @@ def _all_runs(nodes: Sequence[Node[ops.Op]], fits: Predicate) -> Nodes:
             result.extend(run)
         else:
             # Flips at the start are left out, since a resize makes them for nothing.
-            start = next(i for i, n in enumerate(run) if _is_costly(n) or n.output.is_float)
+            start = next(
+                i for i, node in enumerate(run) if _is_costly(node) or node.output.is_float
+            )
             result.extend([*run[:start], _program_of(run[start:])])
     return tuple(result)
 
