@@ -5,9 +5,7 @@ other one changes only the samples that drew it.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 from nvidia.dali.data_node import DataNode
@@ -16,25 +14,26 @@ from dali_pipes.graph import draws
 from dali_pipes.graph.backends.kernels import Kernel
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.pixel_stages import warp
-from dali_pipes.graph.stage import BatchParams, Stage, narrowed
+from dali_pipes.graph.stage import BatchParams, Plan, Stage, narrowed
 from dali_pipes.ir import ops
 from dali_pipes.ir.ops import CODES, WARP_ADJUSTMENTS
 
 
 class AdjustStage(Stage[ops.Adjust]):
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+    def plan(self, batch: BatchParams) -> Plan:
         """Steps with the same choices are planned as one long batch, which saves NumPy calls."""
         drawn = self.op.draw(batch.random_for(self.node), batch.sizes)
-        inputs: dict[str, Any] = {}
-        for names, steps in self._alike.items():
-            codes, values = (part.T[steps].ravel() for part in (drawn.codes, drawn.values))
+        inputs: Plan = {}
+        for names, steps in self._steps_by_choices.items():
+            codes, values = drawn.codes.T[steps].ravel(), drawn.values.T[steps].ravel()
             sizes = np.tile(batch.sizes, (len(steps), 1))
             planned = self._plan_kernels(names, codes, values, sizes)
             if drawn.filters is not None:
                 planned |= self._plan_warps(codes, values, sizes, drawn.filters.T[steps].ravel())
             for name, rows in planned.items():
                 by_step = narrowed(rows).reshape(len(steps), -1, *rows.shape[1:])
-                inputs |= {f"{step}.{name}": by_step[at] for at, step in enumerate(steps)}
+                for step, step_rows in zip(steps, by_step, strict=True):
+                    inputs[f"{step}.{name}"] = step_rows
         if drawn.weights is not None:
             inputs |= self.backend.blend_inputs(drawn.weights, batch.sizes)
         return inputs
@@ -48,15 +47,18 @@ class AdjustStage(Stage[ops.Adjust]):
         return self.backend.blend([images, *results], inputs) if self.op.chains else results[0]
 
     @cached_property
-    def _alike(self) -> dict[tuple[str, ...], list[int]]:
+    def _steps_by_choices(self) -> dict[tuple[str, ...], list[int]]:
         groups = defaultdict(list)
         for step, names in enumerate(self.op.steps):
             groups[names].append(step)
         return groups
 
     def _kernels(self, names: tuple[str, ...]) -> dict[str, Kernel]:
-        idle = ops.COLOUR_ADJUSTMENTS if self.node.input.channels == 1 else ()
-        return {n: k for n, k in self.backend.kernels.items() if n in names and n not in idle}
+        """The back end's kernels for these adjustments, but for those that gray images ignore."""
+        wanted = set(names)
+        if self.node.input.channels == 1:
+            wanted -= set(ops.COLOUR_ADJUSTMENTS)
+        return {name: kernel for name, kernel in self.backend.kernels.items() if name in wanted}
 
     def _plan_kernels(
         self, names: tuple[str, ...], codes: np.ndarray, values: np.ndarray, sizes: np.ndarray
@@ -81,7 +83,8 @@ class AdjustStage(Stage[ops.Adjust]):
         for name, kernel in self._kernels(names).items():
             run = partial(kernel.emit, inputs=inputs.within(name))
             images = inputs.where(name, images, run) if kernel.neutral is None else run(images)
-        for name in self.op.interpolation if set(names) & set(WARP_ADJUSTMENTS) else ():
-            run = partial(warp, inputs=inputs, interpolation=name, fill=self.op.fill)
-            images = inputs.where(name, images, run)
+        if any(name in WARP_ADJUSTMENTS for name in names):
+            for interpolation in self.op.interpolation:
+                run = partial(warp, inputs=inputs, interpolation=interpolation, fill=self.op.fill)
+                images = inputs.where(interpolation, images, run)
         return images

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from nvidia.dali import fn
@@ -11,15 +11,18 @@ from nvidia.dali.data_node import DataNode
 
 from dali_pipes.graph import dali_internals
 
+if TYPE_CHECKING:
+    from dali_pipes.graph.decoding import MaskDecoder
+    from dali_pipes.graph.stage import Reading
 Branch = Callable[[DataNode], DataNode]
 #: The most numbers that a sample has in an input that is worth copying into a stack.
 _STACKED_SIZE = 64
 
 
 class GraphBuilder:
-    """`device` is where the pixels are: `"cpu"` or `"gpu"`. `reading` is a `stage.Reading`."""
+    """`device` is where the pixels are: `"cpu"` or `"gpu"`."""
 
-    def __init__(self, device: str, reading: Any = None) -> None:
+    def __init__(self, device: str, reading: "Reading | None" = None) -> None:
         self.device, self.reading, self._scope = device, reading, ""
         #: The name of each external source, with the names of the inputs that it stacks, if any.
         self.sources: dict[str, list[str]] = {}
@@ -41,17 +44,17 @@ class GraphBuilder:
         yield
         self._scope = outer
 
-    def input(self, name: str, **options: Any) -> DataNode:
+    def input(self, name: str, **options: object) -> DataNode:
         """What the host plans under this name. `options` are for `fn.external_source`."""
         name = self._scope + name
         if name not in self._nodes:
             stacked = name in self._examples
             self._nodes[name] = self._unstacked(name) if stacked else self._source(name, **options)
         node = self._nodes[name]
-        for condition, side, parts in self._branches:
-            if name not in parts:
-                parts[name] = dali_internals.split(node, condition)[side]
-            node = parts[name]
+        for condition, side, split_inputs in self._branches:
+            if name not in split_inputs:
+                split_inputs[name] = dali_internals.split(node, condition)[side]
+            node = split_inputs[name]
         return node
 
     def where(
@@ -69,7 +72,7 @@ class GraphBuilder:
     def to_device(self, node: DataNode) -> DataNode:
         return node.gpu() if self.device == "gpu" else node
 
-    def _source(self, name: str, **options: Any) -> DataNode:
+    def _source(self, name: str, **options: object) -> DataNode:
         self.sources[name] = []
         return fn.external_source(name=name, no_copy=True, **options)
 
@@ -80,9 +83,9 @@ class GraphBuilder:
         stack += "".join(f"x{side}" for side in example.shape[1:])
         if stack not in self._nodes:
             self._nodes[stack] = self._source(stack)
-        source, parts = self._nodes[stack], self.sources[stack]
-        start = sum(len(np.atleast_1d(self._examples[part])) for part in parts)
-        parts.append(name)
+        source, stacked_names = self._nodes[stack], self.sources[stack]
+        start = sum(len(np.atleast_1d(self._examples[earlier])) for earlier in stacked_names)
+        stacked_names.append(name)
         return source[start : start + len(example)] if example.ndim else source[start]
 
 
@@ -97,7 +100,7 @@ class Inputs:
     #: Their (height, width), where all have the same.
     size: tuple[int, int] | None = None
     #: The decoder of the mask that is passing through in the images' place, if one is.
-    mask: Any = None
+    mask: "MaskDecoder | None" = None
 
     def __getitem__(self, name: str) -> DataNode:
         """On the CPU, where operators take their named arguments from."""

@@ -1,8 +1,7 @@
 """Following a batch through the steps of a `FusedGeometry`, on the host."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dali_pipes.fields.coordinates import axis_maps
 from dali_pipes.graph.stage import BatchParams
@@ -23,43 +22,30 @@ class CropState:
         self.corner = self.offset = np.zeros_like(batch.sizes)
         self.extent = self.size = batch.sizes
         self.scaled: np.ndarray | None = None
-        #: Each sample's filter, as its place among the interpolations.
+        #: Each sample's filter, as its index among the interpolations.
         self.filters = np.zeros(len(batch.sizes), np.int64)
         self.flipped = np.zeros(batch.sizes.shape, bool)
 
     def apply(self, step: Node[ops.Op], random: BatchRng) -> None:
-        op, name = step.op, step.title
+        op = step.op
         if isinstance(op, ops.FilterObjects):
             unwanted, box = op.draw(random, self.size, self.coordinates)
             self.coordinates.drop(unwanted, self.active)
             if op.crops:
-                self._crop(box[0], box[1], name, "")
+                self._crop(box[0], box[1], step.title, advice="")
         elif isinstance(op, ops.Crop):
             corner, size = op.draw(random, self.size)
-            self._crop(corner, size, name, op.advice, op.cuts_targets)
+            self._crop(corner, size, step.title, op.advice, op.cuts_targets)
         elif isinstance(op, ops.Clamp) and op.boxes:
             self.coordinates.clip(self.size, self.active, points=False)
         elif isinstance(op, ops.Clamp):
             self.coordinates.clamp_points(self.size, self.active)
         elif isinstance(op, ops.Pad):
-            before, after = op.draw(random, self.size)
-            size = self.size + before + after
-            self._check(
-                size < self.size, size, f"{name} cannot pad {{had}} to {{wanted}}; resize first"
-            )
-            self._frame(-before, size)
+            self._pad(op, random, step.title)
         elif isinstance(op, ops.Flip):
-            chosen = op.draw(random, self.size)
-            self._flip(chosen[:, None] & (np.arange(2) == op.axis))
-            if op.keypoint_order:
-                self.coordinates.swap(np.array(op.keypoint_order), chosen & self.active)
+            self._flip(op, random)
         elif isinstance(op, ops.Resize):
-            scaled = np.broadcast_to(op.draw(random, self.size), self.size.shape)
-            if self.coordinates:
-                self.coordinates.move(axis_maps(scaled / self.size), self.active)
-            self.scaled = self.size = scaled
-            if len(op.interpolation) > 1:
-                self.filters = random.integers(0, len(op.interpolation))
+            self._resize(op, random)
 
     def matrices(self) -> np.ndarray:
         """`B×3×3` maps from output to input (x, y), where nothing is resized."""
@@ -69,35 +55,64 @@ class CropState:
     def check_limit(self, name: str) -> None:
         """Refuse sizes that no memory holds, before any is allocated."""
         for sizes in (self.extent, self.size):
-            is_huge = sizes[:, :1] * sizes[:, 1:].astype(float) > MOST_PIXELS
+            is_huge = sizes.prod(1, dtype=float, keepdims=True) > MOST_PIXELS
             self._check(is_huge, sizes, f"{name} would make an image of {{wanted}} pixels")
 
-    def _crop(self, corner: Any, size: Any, name: str, advice: str, cuts: bool = True) -> None:
+    def _crop(
+        self, corner: ArrayLike, size: ArrayLike, name: str, advice: str, cuts: bool = True
+    ) -> None:
         size = np.broadcast_to(size, self.size.shape)
         message = f"{name} cannot cut {{wanted}} pixels out of {{had}}; {advice}"
         self._check((size > self.size) | (size < 1), size, message)
-        self._frame(corner, np.maximum(size, 1))  # an inactive sample may not fit
+        self._keep_window(corner, np.maximum(size, 1))  # an inactive sample may not fit
         if self.coordinates and cuts:
             self.coordinates.clip(self.size, self.active)
 
-    def _frame(self, corner: Any, size: np.ndarray) -> None:
+    def _pad(self, op: ops.Pad, random: BatchRng, name: str) -> None:
+        before, after = op.draw(random, self.size)
+        size = self.size + before + after
+        self._check(
+            size < self.size, size, f"{name} cannot pad {{had}} to {{wanted}}; resize first"
+        )
+        self._keep_window(-before, size)
+
+    def _resize(self, op: ops.Resize, random: BatchRng) -> None:
+        scaled = np.broadcast_to(op.draw(random, self.size), self.size.shape)
+        if self.coordinates:
+            self.coordinates.move(axis_maps(scaled / self.size), self.active)
+        self.scaled = self.size = scaled
+        if len(op.interpolation) > 1:
+            self.filters = random.integers(0, len(op.interpolation))
+
+    def _keep_window(self, corner: ArrayLike, size: np.ndarray) -> None:
+        """Crop to this box of the images as they are now. Beyond their edges, that pads."""
+        corner = np.asarray(corner)
         if self.coordinates:
             self.coordinates.shift(-np.broadcast_to(corner, size.shape), self.active)
-        corner = np.where(self.flipped, self.size - corner - size, corner)
+        unflipped_corner = np.where(self.flipped, self.size - corner - size, corner)
         if self.scaled is None:
-            self.corner, self.extent = self.corner + corner, size
+            self.corner, self.extent = self.corner + unflipped_corner, size
         else:
-            self.offset = self.offset + corner
+            self.offset = self.offset + unflipped_corner
         self.size = size
 
-    def _flip(self, axes: np.ndarray) -> None:
-        self.flipped ^= axes
+    def _flip(self, op: ops.Flip, random: BatchRng) -> None:
+        chosen = op.draw(random, self.size)
+        flips = np.zeros_like(self.flipped)
+        flips[:, op.axis] = chosen
+        self.flipped ^= flips
         if self.coordinates:
-            matrices = axis_maps(np.where(axes, -1, 1), axes * self.size)
+            matrices = axis_maps(np.where(flips, -1, 1), flips * self.size)
             self.coordinates.move(matrices, self.active, mirrors=True)
+        if op.keypoint_order:
+            self.coordinates.swap(np.array(op.keypoint_order), chosen & self.active)
 
     def _check(self, unfit: np.ndarray, wanted: np.ndarray, message: str) -> None:
-        if unfit.any() and (failed := unfit.any(1) & self.active).any():
-            place = int(failed.argmax())
-            had, size = ("×".join(map(str, sizes[place])) for sizes in (self.size, wanted))
-            raise ops.SampleError(place, message.format(had=had, wanted=size))
+        """Raise for the first active sample that is `unfit` along some axis."""
+        if not unfit.any():
+            return
+        failed = unfit.any(1) & self.active
+        if failed.any():
+            sample = int(failed.argmax())
+            had, size = ("×".join(map(str, sizes[sample])) for sizes in (self.size, wanted))
+            raise ops.SampleError(sample, message.format(had=had, wanted=size))

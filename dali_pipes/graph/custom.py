@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 from nvidia.dali import Pipeline, fn, types
@@ -14,7 +14,7 @@ from dali_pipes.errors import OptionError
 from dali_pipes.graph import dali_internals
 from dali_pipes.graph.builder import GraphBuilder, Inputs
 from dali_pipes.graph.pixel_stages import WarpStage
-from dali_pipes.graph.stage import BatchParams, Stage
+from dali_pipes.graph.stage import BatchParams, Plan, Stage
 from dali_pipes.ir import Node, ops
 
 _MOVING = re.compile(r"Flip|Rotate|Warp|Remap|Water$|Sphere|Jitter$|Paste$|Transpose|Crop$|^Slice")
@@ -22,10 +22,11 @@ _FAILED_CHECK = re.compile(r"shape check of ([^`]+)`")
 
 
 class CustomStage(Stage[ops.Custom]):
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+    def plan(self, batch: BatchParams) -> Plan:
         inputs = dict(self.op.draw(batch.random_for(self.node), batch.sizes.copy()))
         for name, rows in inputs.items():
-            if not (isinstance(rows, list) and rows and isinstance(rows[0], np.ndarray)):
+            is_ragged = isinstance(rows, list) and len(rows) > 0 and isinstance(rows[0], np.ndarray)
+            if not is_ragged:
                 rows = inputs[name] = np.asarray(rows)
             if getattr(rows, "ndim", 1) == 0 or len(rows) != len(batch.rows):
                 raise OptionError(
@@ -47,9 +48,11 @@ class CustomStage(Stage[ops.Custom]):
 class MovingCustomStage(CustomStage):
     """The user's operators move the image, and a warp moves the masks."""
 
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
-        own = super().plan(batch)
-        return {**own, **{f"warp.{name}": rows for name, rows in self._warp.plan(batch).items()}}
+    def plan(self, batch: BatchParams) -> Plan:
+        inputs = super().plan(batch)
+        for name, rows in self._warp.plan(batch).items():
+            inputs[f"warp.{name}"] = rows
+        return inputs
 
     def emit_mask(self, ids: DataNode, inputs: Inputs, fill: int) -> DataNode:
         return self._warp.emit_mask(ids, inputs.within("warp"), fill)
@@ -57,8 +60,8 @@ class MovingCustomStage(CustomStage):
     @property
     def _warp(self) -> WarpStage:
         assert isinstance(self.op, ops.MovingCustom)
-        node: Any = self.node
-        return WarpStage(replace(node, op=self.op.warp), self.backend, self.packed)
+        node = cast(Node[ops.Warp], replace(self.node, op=cast(ops.Custom, self.op.warp)))
+        return WarpStage(node, self.backend, self.packed)
 
 
 def changed_shape(error: Exception) -> OptionError | None:
@@ -71,7 +74,7 @@ def changed_shape(error: Exception) -> OptionError | None:
     )
 
 
-def check_still(node: Node[Any], device: str) -> None:
+def check_keeps_pixels_in_place(node: Node, device: str) -> None:
     """Refuse a transform that would move the image from under its targets."""
     if type(node.op) is not ops.Custom or node.op.is_still:
         return

@@ -1,22 +1,25 @@
-"""The parts of DALI that have no public interface, or only a slow one. Only this module
-may use them.
-"""
+"""All uses of DALI's private parts. Only the minor versions that are tested may be installed."""
 
 import ctypes
 import os
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from nvidia.dali import Pipeline, fn, ops, types
 from nvidia.dali.data_node import DataNode
-from nvidia.dali.tensors import TensorCPU, TensorListCPU
+from nvidia.dali.tensors import TensorCPU, TensorGPU, TensorListCPU, TensorListGPU
+
+from dali_pipes.aliases import JsonObject
 
 # DALI's public `numba_function` imports numba's CUDA side, and compiles its functions anew for
 # each graph, which takes seconds. This is the operator behind it.
 _NumbaFunction = ops.python_op_factory("NumbaFunction", "NumbaFunction", "NumbaFuncImpl", False)
 _pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
+#: One sample, and one batch, of a pipeline's output.
+DaliTensor: TypeAlias = TensorCPU | TensorGPU
+DaliBatch: TypeAlias = TensorListCPU | TensorListGPU
 
 
 def split(node: DataNode, condition: DataNode) -> Sequence[DataNode]:
@@ -52,14 +55,14 @@ def called(name: str) -> dict[str, str]:
     return {"_display_name": name}
 
 
-def is_broadcast(batch: Any) -> bool:
+def is_broadcast(batch: object) -> bool:
     """Whether all samples are one array in memory, as `np.broadcast_to` makes them."""
     if not (isinstance(batch, np.ndarray) and batch.ndim > 1 and batch.size):
         return False
     return batch.strides[0] == 0 and bool(batch[0].flags.c_contiguous)
 
 
-def feed_input(pipeline: Pipeline, name: str, batch: Any) -> None:
+def feed_input(pipeline: Pipeline, name: str, batch: np.ndarray | Sequence[object]) -> None:
     """Feed a built pipeline, without searching all its operators or checking each sample."""
     if is_broadcast(batch):
         shared = TensorListCPU.broadcast(TensorCPU(batch[0], ""), len(batch))
@@ -94,12 +97,16 @@ def _abandon_inherited() -> None:
 os.register_at_fork(after_in_child=_abandon_inherited)
 
 
-def operators(pipeline: Pipeline) -> Iterator[dict[str, Any]]:
+def operators(pipeline: Pipeline) -> Iterator[JsonObject]:
     """A defined pipeline's operators, each after those whose outputs it takes."""
     pipeline._build_graph()
     for instance in pipeline._ops:
         operator = instance._op
-        constants = {k: _plain(v) for k, v in operator._init_args.items() if k[0] != "_"}
+        constants = {
+            name: _plain(value)
+            for name, value in operator._init_args.items()
+            if not name.startswith("_")
+        }
         if type(operator).__name__ == "ExternalSource":
             constants["name"] = instance.name
         yield {
@@ -127,7 +134,7 @@ def uploads(pipeline: Pipeline) -> list[str]:
     return [name for name in dict.fromkeys(used_on_gpu) if name in made_on_cpu]
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """An argument as JSON can hold it. DALI's enumerations go by their names."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]

@@ -1,86 +1,76 @@
 """The start of every pipeline: reading a batch's images and masks, and decoding them."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.errors import StoreError
-from dali_pipes.fields import Raster
-from dali_pipes.fields.rasters import dense_values
+from dali_pipes.fields import Raster, Size
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.builder import GraphBuilder, Inputs
 from dali_pipes.graph.sizes import PlannedFiles, damaged
-from dali_pipes.graph.stage import BatchParams
+from dali_pipes.graph.stage import BatchParams, Plan
 from dali_pipes.ir import ImageSpec
-from dali_pipes.store import DataSource
+from dali_pipes.store import DataSource, forms
 from dali_pipes.store.videos import clip_places, coded_clip
 from dali_pipes.video import nvdec
 
 
-class ImageDecoder:
-    """Reads the main images, or else those of the field `raster`.
+class ImageDecoder(ABC):
+    """Reads the main images, or else those of the field `raster`. Each stored form has a subclass.
 
-    `spec` describes them as stored, which may be `sideways` or have other channels.
+    `channels` are those that the caller wants. `spec` describes the images as they come, which may
+    be `sideways` or have other channels.
     """
 
     def __init__(
         self,
         source: DataSource,
+        form: forms.Form,
         channels: int,
         backend: Backend,
-        raster: Raster | None = None,
-        use_nvdec: bool = True,
+        raster: Raster | None,
     ) -> None:
-        self.source, self.backend, images = source, backend, source.images
-        self.storage: str = "encoded" if images.storage == "frames" else images.storage
+        images = source.images
+        self.source, self.form, self.backend = source, form, backend
         self.sideways = images.axes == "WHC"
+        self._field_name = raster.name if raster else images.field
+        self._field = source.fields[self._field_name]
+        self._stem = raster.stem if raster else "image"
         #: The name of the pipeline's input.
-        self.input, self._stem, self._field = "images", "image", source.fields[images.field]
-        self._name = raster.name if raster else images.field
-        if raster:
-            self.storage = "dense" if raster.is_dense else "encoded"
-            self.input, self._stem, self._field = f"{raster.stem}:images", raster.stem, raster.field
-        if self.storage == "array":
-            channels = _channels_of_array(source)
-        elif self.storage == "raw" or self.takes_clips:
-            channels = 3
-        elif self.storage == "dense":
-            (channels,) = self._field.shape
-        height, width = (side * self._field.scale for side in images.smallest)
-        smallest, dense = (
-            (width, height) if self.sideways else (height, width),
-            self.storage == "dense",
-        )
+        self.input = f"{raster.stem}:images" if raster else "images"
+        #: Where a video decoder leaves its frames.
+        self.clips_device = self._clips_device()
+
+        smallest = self._at_field_scale(images.smallest)
+        if self.sideways:
+            smallest = smallest[::-1]
         self.spec = ImageSpec(
-            channels,
-            images.size and smallest,
-            smallest,
-            is_float=dense,
-            normalized=dense,
-            dense=dense,
+            self._channels(channels),
+            size=smallest if images.size else None,
+            smallest=smallest,
+            is_float=form.is_dense,
+            normalized=form.is_dense,
+            dense=form.is_dense,
         )
-        if self.storage == "vp9":  # one video that NVDEC refuses moves the whole store to the CPU
-            use_nvdec &= all(nvdec.fits("vp9", w, h) for h, w in (images.smallest, images.largest))
-        #: Where a decoder of clips leaves their frames.
-        self.clips_device = backend.device if use_nvdec else "cpu"
 
     @property
     def takes_clips(self) -> bool:
         """Whether the plan holds `clips`, which become `images` before the pipeline is fed."""
-        return self.storage in ("vp9", "packets")
+        return self.form.is_coded_video
 
     def sizes(self, rows: np.ndarray) -> np.ndarray:
+        """The (height, width) with which these rows' images enter the pipeline."""
         sizes, images = self.source.read_sizes(rows), self.source.images
         if not images.size:  # a wild size would fill the memory before any file is looked at
             is_wild = (sizes < images.smallest) | (sizes > images.largest)
             if is_wild.any():
-                place = is_wild.any(1).argmax()
-                cause = "it is listed as {}×{} pixels".format(*sizes[place])
-                raise damaged(self.source, rows[place], cause)
+                first = is_wild.any(1).argmax()
+                height, width = sizes[first]
+                raise damaged(self.source, rows[first], f"it is listed as {height}×{width} pixels")
         sizes = sizes * self._field.scale
         return sizes[:, ::-1] if self.sideways else sizes
 
@@ -88,49 +78,139 @@ class ImageDecoder:
         """Where the images or the clips lie."""
         if frames is None:
             return self.source.read_column(f"{self._stem}.place", rows)
-        return np.concatenate(list(map(partial(clip_places, self.source), rows, frames)))
+        clips = zip(rows, frames, strict=True)
+        return np.concatenate([clip_places(self.source, row, clip) for row, clip in clips])
 
-    def plan(self, batch: BatchParams) -> dict[str, Any]:
-        source, rows, frames = self.source, batch.sample_rows, batch.frames
-        if self.storage == "array":
-            return {"images": source.read_column("image", rows)}
-        if frames is None:
-            files = source.read_files(self._stem, rows)
-        elif self.takes_clips:
-            return {"clips": list(map(partial(coded_clip, source), rows, frames))}
-        else:
-            files = source.read_bytes(self.places(rows, frames))
-        planned = PlannedFiles(
-            self._name, batch.rows, files, batch.sizes, self.storage == "encoded"
-        )
-        batch.files.append(planned)
-        if self.storage == "encoded":
-            return {self.input: files}
-        images = []
-        for row, file, (height, width) in zip(batch.rows, files, batch.sizes.tolist(), strict=True):
-            try:
-                images.append(self._bare_values(file, height, width))
-            except ValueError:
-                cause = f"its {self._name} is too short for {height}×{width} pixels"
-                raise damaged(source, row, cause) from None
-        return {self.input: images}
-
-    def _bare_values(self, file: np.ndarray, height: int, width: int) -> np.ndarray:
-        if self.storage == "raw":  # a PPM file ends with its pixels
-            return file[-height * width * 3 :].reshape(height, width, 3)
-        values = dense_values(file, height, width, self.spec.channels)
-        return values.astype(np.float32 if self._field.wide else np.uint16, copy=False)
+    @abstractmethod
+    def plan(self, batch: BatchParams) -> Plan:
+        """Read what the pipeline must be fed for a batch."""
 
     def emit(self, builder: GraphBuilder, region: Inputs | None, packed: bool) -> DataNode:
-        if self.storage == "encoded":
-            height, width = (side * self._field.scale for side in self.source.images.largest)
-            options = self.backend.decoder_options(region is not None, (height, width))
-            return decode(builder.input(self.input), region, self.spec.channels, **options)
-        if self.takes_clips and self.clips_device == "gpu":
-            return builder.input("images", layout="HWC", device="gpu")
-        images = builder.to_device(builder.input(self.input, layout="FHWC" if packed else "HWC"))
-        narrow = self.storage == "dense" and not self._field.wide
-        return fn.cast(images, dtype=types.FLOAT) if narrow else images
+        """Add the operators that give the images, on the device. By default they are fed as is."""
+        return builder.to_device(builder.input(self.input, layout="FHWC" if packed else "HWC"))
+
+    @abstractmethod
+    def _channels(self, wanted: int) -> int:
+        """How many channels the images come with."""
+
+    def _clips_device(self) -> str:
+        return "cpu"
+
+    def _at_field_scale(self, size: Size) -> Size:
+        return size[0] * self._field.scale, size[1] * self._field.scale
+
+    def _read_files(self, batch: BatchParams) -> list[np.ndarray]:
+        """The file of each image or frame. They are noted, so that their headers get checked."""
+        if batch.frames is None:
+            files = self.source.read_files(self._stem, batch.rows)
+        else:
+            files = self.source.read_bytes(self.places(batch.sample_rows, batch.frames))
+        batch.files.append(
+            PlannedFiles(self._field_name, batch.rows, files, batch.sizes, self.form.is_encoded)
+        )
+        return files
+
+
+class _ArrayDecoder(ImageDecoder):
+    def plan(self, batch: BatchParams) -> Plan:
+        return {self.input: self.source.read_column("image", batch.rows)}
+
+    def _channels(self, wanted: int) -> int:
+        images = self.source.images
+        shape = self.source.read_column("image", np.zeros(1, np.int64)).shape[1:]
+        size = images.smallest[::-1] if self.sideways else images.smallest
+        if shape not in ((*size, 1), (*size, 3)):
+            raise StoreError(
+                f"{self.source.title} holds images of the shape {shape}, but lists them as {size}, "
+                "so it has been damaged; Store.verify() names the files."
+            )
+        return int(shape[2])
+
+
+class _EncodedDecoder(ImageDecoder):
+    def plan(self, batch: BatchParams) -> Plan:
+        return {self.input: self._read_files(batch)}
+
+    def emit(self, builder: GraphBuilder, region: Inputs | None, packed: bool) -> DataNode:
+        largest = self._at_field_scale(self.source.images.largest)
+        options = self.backend.decoder_options(region is not None, largest)
+        return decode(builder.input(self.input), region, self.spec.channels, **options)
+
+    def _channels(self, wanted: int) -> int:
+        return wanted
+
+
+class _UncompressedDecoder(ImageDecoder):
+    form: forms.UncompressedFiles
+
+    def plan(self, batch: BatchParams) -> Plan:
+        files, images = self._read_files(batch), []
+        for row, file, (height, width) in zip(batch.rows, files, batch.sizes.tolist(), strict=True):
+            try:
+                images.append(self.form.pixels(file, (height, width), self._field))
+            except ValueError:
+                cause = f"its {self._field_name} is too short for {height}×{width} pixels"
+                raise damaged(self.source, row, cause) from None
+        return {self.input: images}
+
+    def emit(self, builder: GraphBuilder, region: Inputs | None, packed: bool) -> DataNode:
+        images = super().emit(builder, region, packed)
+        if self.form.is_dense and not self._field.wide:  # they were uploaded as uint16
+            return fn.cast(images, dtype=types.FLOAT)
+        return images
+
+    def _channels(self, wanted: int) -> int:
+        return self.form.channels(self._field)
+
+
+class _ClipDecoder(ImageDecoder):
+    """It only reads the packets. `wrappers/runtime/video.py` turns them into frames."""
+
+    def plan(self, batch: BatchParams) -> Plan:
+        assert batch.frames is not None
+        clips = zip(batch.sample_rows, batch.frames, strict=True)
+        return {"clips": [coded_clip(self.source, row, frames) for row, frames in clips]}
+
+    def emit(self, builder: GraphBuilder, region: Inputs | None, packed: bool) -> DataNode:
+        if self.clips_device == "gpu":
+            return builder.input(self.input, layout="HWC", device="gpu")
+        return super().emit(builder, region, packed)
+
+    def _channels(self, wanted: int) -> int:
+        return 3
+
+    def _clips_device(self) -> str:
+        return self.backend.device if self.backend.uses_nvdec else "cpu"
+
+
+class _Vp9Decoder(_ClipDecoder):
+    def _clips_device(self) -> str:
+        """One video that NVDEC refuses moves the whole store to the CPU."""
+        extremes = self.source.images.smallest, self.source.images.largest
+        if all(nvdec.fits("vp9", width, height) for height, width in extremes):
+            return super()._clips_device()
+        return "cpu"
+
+
+_DECODERS: dict[type[forms.Form], type[ImageDecoder]] = {
+    forms.PixelArray: _ArrayDecoder,
+    forms.EncodedFiles: _EncodedDecoder,
+    forms.RawFiles: _UncompressedDecoder,
+    forms.DenseFiles: _UncompressedDecoder,
+    forms.JpegFrames: _EncodedDecoder,
+    forms.Vp9Video: _Vp9Decoder,
+    forms.PacketVideo: _ClipDecoder,
+}
+
+
+def decoder_for(
+    source: DataSource, channels: int, backend: Backend, raster: Raster | None = None
+) -> ImageDecoder:
+    """The decoder of the main images, or else of the field `raster`."""
+    form = source.images.form
+    if raster:
+        form = forms.DenseFiles() if raster.is_dense else forms.EncodedFiles()
+    return _DECODERS[type(form)](source, form, channels, backend, raster)
 
 
 @dataclass(frozen=True)
@@ -154,10 +234,10 @@ class MaskDecoder:
     def places(self, source: DataSource, rows: np.ndarray) -> np.ndarray:
         return source.read_column(f"{self.stem}.place", rows)
 
-    def plan(self, source: DataSource, batch: BatchParams) -> dict[str, Any]:
+    def plan(self, source: DataSource, batch: BatchParams) -> Plan:
         files = source.read_files(self.stem, batch.rows)
         batch.files.append(PlannedFiles(self.field, batch.rows, files, batch.sizes))
-        inputs: dict[str, Any] = {f"{self.stem}:files": files}
+        inputs: Plan = {f"{self.stem}:files": files}
         if self.wide:  # the decoder stretches an 8-bit file over 16 bits
             bits = source.read_column(f"{self.stem}.bits", batch.rows)
             inputs[f"{self.stem}:stretch"] = np.where(bits == 8, 257, 1).astype(np.uint16)
@@ -179,7 +259,7 @@ class OnesDecoder(MaskDecoder):
     def places(self, source: DataSource, rows: np.ndarray) -> np.ndarray:
         return np.zeros((0, 3), np.int64)
 
-    def plan(self, source: DataSource, batch: BatchParams) -> dict[str, Any]:
+    def plan(self, source: DataSource, batch: BatchParams) -> Plan:
         sizes = batch.sizes
         ones = np.ones(sizes.prod(1).max(), np.uint8)
         return {f"{self.stem}:ones": [ones[: h * w].reshape(h, w, 1) for h, w in sizes.tolist()]}
@@ -191,7 +271,7 @@ class OnesDecoder(MaskDecoder):
         return fn.slice(ones, start=region["corner"], shape=region["extent"], axes=[0, 1])
 
 
-def decode(files: DataNode, region: Inputs | None, channels: int, **options: Any) -> DataNode:
+def decode(files: DataNode, region: Inputs | None, channels: int, **options: object) -> DataNode:
     """Decode whole files, or only the box that `region` has as `corner` and `extent`."""
     options["output_type"] = types.RGB if channels == 3 else types.GRAY
     options["adjust_orientation"] = False  # conversion has already applied or ignored EXIF
@@ -199,14 +279,3 @@ def decode(files: DataNode, region: Inputs | None, channels: int, **options: Any
         return fn.decoders.image(files, **options)
     box = {"start": region["corner"], "shape": region["extent"], "axes": [0, 1]}
     return fn.decoders.image_slice(files, **box, **options)
-
-
-def _channels_of_array(source: DataSource) -> int:
-    shape, images = source.read_column("image", np.zeros(1, np.int64)).shape[1:], source.images
-    size = images.smallest if images.axes == "HWC" else images.smallest[::-1]
-    if shape not in ((*size, 1), (*size, 3)):
-        raise StoreError(
-            f"{source.title} holds images of the shape {shape}, but lists them as {size}, so it "
-            "has been damaged; Store.verify() names the files."
-        )
-    return shape[2]

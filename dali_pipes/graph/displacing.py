@@ -1,15 +1,14 @@
-"""The stage that takes each pixel from a place of its own."""
+"""The stage that moves each pixel by an offset of its own, for `ElasticTransform`."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from nvidia.dali import fn, newaxis
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.graph.builder import Inputs
-from dali_pipes.graph.stage import BatchParams, Stage
+from dali_pipes.graph.stage import BatchParams, Plan, Stage
 from dali_pipes.ir import ops
 
 
@@ -17,10 +16,10 @@ class DisplaceStage(Stage[ops.Displace]):
     """The image gets a border of the fill, which also stands for all that lies further out.
 
     The host only draws where each sample's two windows of the field lie. DALI cuts them out and
-    turns them into places.
+    adds them to the pixels' coordinates.
     """
 
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+    def plan(self, batch: BatchParams) -> Plan:
         windows = self.op.draw(batch.random_for(self.node), batch.sizes)
         if batch.coordinates:
             move = functools.partial(self._moved_points, batch, windows)
@@ -28,7 +27,7 @@ class DisplaceStage(Stage[ops.Displace]):
                 points.map(move)
             batch.coordinates.clip(batch.sizes, batch.active)
         largest = batch.sizes.max(0)
-        repeats = -(-largest // self.op.field().shape) + 1
+        repeats = np.ceil(largest / self.op.field().shape).astype(int) + 1
         field = _tiled(self.op.field, *repeats.tolist())
         ramp = np.arange(1, largest.max() + 1, dtype=np.float32)
         return {
@@ -64,7 +63,7 @@ class DisplaceStage(Stage[ops.Displace]):
     ) -> DataNode:
         border = {"out_of_bounds_policy": "pad", "fill_values": fill}
         padded = fn.slice(node, start=[-1, -1], shape=inputs["padded"], axes=[0, 1], **border)
-        xs, ys = _places(inputs, "x"), _places(inputs, "y")
+        xs, ys = _source_coordinates(inputs, "x"), _source_coordinates(inputs, "y")
         return self.backend.remap(padded, xs, ys, inputs, nearest)
 
 
@@ -83,8 +82,8 @@ def _window_inputs(windows: ops.Windows, sizes: np.ndarray) -> dict[str, np.ndar
     return inputs
 
 
-def _places(inputs: Inputs, axis: str) -> DataNode:
-    """Each pixel's x or y in the image with its border."""
+def _source_coordinates(inputs: Inputs, axis: str) -> DataNode:
+    """The x or y from which each pixel is taken, in the image with its border."""
     window, to_device = inputs.within(axis), inputs.builder.to_device
     rows, columns = slice(window["top"], window["bottom"]), slice(window["left"], window["right"])
     offsets = to_device(inputs["field"][rows, columns]) * window.on_device("factor")

@@ -1,19 +1,24 @@
 """The stage that pads, crops, resizes, flips and normalizes in as few operators as it can."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
+from dali_pipes.aliases import Keywords
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.crop_state import CropState
 from dali_pipes.graph.pixel_stages import FILTERS, NormalizeStage
-from dali_pipes.graph.stage import BatchParams, Stage
+from dali_pipes.graph.stage import BatchParams, Plan, Stage
 from dali_pipes.ir import FusedGeometry, Node, ops
 
+_VERTICAL, _HORIZONTAL = 0, 1
+#: The input that says which samples are flipped along each axis.
+_FLIP_INPUTS = {_VERTICAL: "flip0", _HORIZONTAL: "flip1"}
+#: DALI's name for each padding mode.
 _BORDERS = {
     "constant": "pad",
     "edge": "clamp",
@@ -31,28 +36,40 @@ class GeometryStage(Stage[FusedGeometry]):
 
     def __init__(self, node: Node[FusedGeometry], backend: Backend, packed: bool) -> None:
         super().__init__(node, backend, packed)
-        op = self.op
-        self._pad, self._resize = op.find(ops.Pad), op.find(ops.Resize)
-        self._crops_input, self._crops_resized = op.crops_input, op.crops_resized
-        last: Any = op.steps[-1]
-        self._normalize = NormalizeStage(last, backend, packed) if op.find(ops.Normalize) else None
-        self._steps = op.steps[:-1] if self._normalize else op.steps
+        self._pad, self._resize = self.op.find(ops.Pad), self.op.find(ops.Resize)
+        #: The steps that move pixels. A `Normalize` can only come after them.
+        self._steps = self.op.steps
+        self._normalize: NormalizeStage | None = None
+        if self.op.find(ops.Normalize):
+            self._steps = self.op.steps[:-1]
+            last_step = cast(Node[ops.Normalize], self.op.steps[-1])
+            self._normalize = NormalizeStage(last_step, backend, packed)
+
+        # Each axis along which samples may be flipped goes to the first operator that can do it.
+        self._flip_axes = {step.op.axis for step in self._steps if isinstance(step.op, ops.Flip)}
+        remaining = set(self._flip_axes)
+        self._normalize_mirrors = self._normalize is not None and _HORIZONTAL in remaining
+        if self._normalize_mirrors:
+            remaining.remove(_HORIZONTAL)
+        self._axes_flipped_by_resize: set[int] = set()
         # With the nearest filter, a flipped box would break ties on the other side.
-        smooth = bool(self._resize and "nearest" not in self._resize.interpolation)
-        self._flips = {step.op.axis for step in op.steps if isinstance(step.op, ops.Flip)}
-        self._mirrors = bool(self._normalize) and 1 in self._flips
-        rest = self._flips - {1} if self._mirrors else self._flips
-        self._resize_flips, self._own_flips = (rest, set()) if smooth else (set(), rest)
+        if self._resize and "nearest" not in self._resize.interpolation:
+            self._axes_flipped_by_resize, remaining = remaining, set()
+        self._axes_left_to_flip = remaining
 
     @classmethod
-    def can_pack(cls, node: Node[Any]) -> bool:
-        pad = node.op.find(ops.Pad)
-        plain = (
-            not pad or pad.mode == "edge" or (pad.mode == "constant" and len(set(pad.fill)) == 1)
-        )
-        return plain and bool(node.output.size) and not node.op.find(ops.Resize)
+    def can_pack(cls, node: Node) -> bool:
+        """A packed stage is one shift by whole pixels, which pads with one value or the edge."""
+        op = node.op
+        assert isinstance(op, FusedGeometry)
+        if op.find(ops.Resize) or not node.output.size:
+            return False
+        pad = op.find(ops.Pad)
+        if pad is None or pad.mode == "edge":
+            return True
+        return pad.mode == "constant" and len(set(pad.fill)) == 1
 
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+    def plan(self, batch: BatchParams) -> Plan:
         state = CropState(batch)
         for step in self._steps:
             if isinstance(step.op, ops.Pad) and step.op.is_margin and batch.unpadded is None:
@@ -62,57 +79,66 @@ class GeometryStage(Stage[FusedGeometry]):
         state.check_limit(self.node.title)
         if self.packed:
             return self.backend.shift_inputs(state.matrices())
-        inputs: dict[str, Any] = {f"flip{i}": state.flipped[:, i].astype("i4") for i in self._flips}
-        inputs |= {"corner": state.corner, "extent": state.extent}
+        inputs: Plan = {"corner": state.corner, "extent": state.extent}
+        for axis in self._flip_axes:
+            inputs[_FLIP_INPUTS[axis]] = state.flipped[:, axis].astype(np.int32)
         return inputs | self._plan_resize(state)
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
         if self.packed:
-            fill = self._pad.fill[0] if self._pad and self._pad.mode == "constant" else None
-            assert self.node.output.size
-            images = self.backend.shift_frames(images, inputs, self.node.output.size, fill)
+            images = self._emit_shift(images, inputs)
         else:
             images = self._emit_crop(images, inputs, self._pad.fill if self._pad else ())
             if self._resize:
                 images = self._emit_resize(images, inputs, self._resize)
-            images = _flip(images, inputs, self._own_flips)
+            images = _flip(images, inputs, self._axes_left_to_flip)
         if not self._normalize:
             return images
-        mirror = inputs["flip1"] if self._mirrors and not self.packed else None
-        return self._normalize.emit(images, inputs, mirror)
+        if self._normalize_mirrors and not self.packed:  # a shift has made its own flips
+            return self._normalize.emit(images, inputs, mirror=inputs[_FLIP_INPUTS[_HORIZONTAL]])
+        return self._normalize.emit(images, inputs)
 
     def emit_mask(self, ids: DataNode, inputs: Inputs, fill: int) -> DataNode:
         ids = self._emit_crop(ids, inputs, [fill])
         if self._resize:
             box = {"roi_start": inputs["start"], "roi_end": inputs["end"], "size": inputs["size"]}
             ids = fn.resize(ids, interp_type=types.INTERP_NN, antialias=False, **box)
-        return _flip(ids, inputs, self._flips)
+        return _flip(ids, inputs, self._flip_axes)
 
     def stackable(self) -> Mapping[str, np.ndarray]:
         """The crop, the flip and the filter stay apart: usual recipes have nothing to stack on."""
         box = np.zeros((1, 2))
         return {"roi_start": box, "roi_end": box}
 
-    def _plan_resize(self, state: CropState) -> dict[str, Any]:
+    def _plan_resize(self, state: CropState) -> Plan:
         if not self._resize:
             return {}
         inputs = self._plan_source_box(state, self._resize)
-        start, end = self._flipped_box(state, inputs, self._resize_flips)
-        kinds = np.array([int(FILTERS[name][0]) for name in self._resize.interpolation])
-        return inputs | {"roi_start": start, "roi_end": end, "filter": kinds[state.filters]}
+        start, end = self._flipped_box(state, inputs, self._axes_flipped_by_resize)
+        filter_codes = np.array(
+            [int(FILTERS[name].dali_type) for name in self._resize.interpolation]
+        )
+        return inputs | {"roi_start": start, "roi_end": end, "filter": filter_codes[state.filters]}
 
-    def _plan_source_box(self, state: CropState, resize: ops.Resize) -> dict[str, Any]:
+    def _plan_source_box(self, state: CropState, resize: ops.Resize) -> Plan:
         """The `start` and `end` of what is resized, and the `size` that it gets."""
-        scale, inputs = state.extent / (state.extent if state.scaled is None else state.scaled), {}
-        start, end = state.offset * scale, (state.offset + state.size) * scale
-        if self.op.decodes_region and self._crops_resized:  # also decode what the filter reaches
-            radius = max(FILTERS[name][1] for name in resize.interpolation)
-            rim = radius * (np.maximum(scale, 1) if resize.antialias else 1) + 1
-            low = np.maximum(np.floor(start - rim), 0).astype(np.int64)
-            high = np.minimum(np.ceil(end + rim), state.extent).astype(np.int64)
-            inputs = {"corner": state.corner + low, "extent": high - low}
-            start, end = start - low, end - low
-        return inputs | {"start": start, "end": end, "size": state.size.astype(np.float32)}
+        scaled = state.extent if state.scaled is None else state.scaled
+        source_pixels_per_pixel = state.extent / scaled
+        start = state.offset * source_pixels_per_pixel
+        end = (state.offset + state.size) * source_pixels_per_pixel
+        inputs: Plan = {"size": state.size.astype(np.float32)}
+
+        if self.op.decodes_region and self.op.crops_resized:
+            # Decode only what the last crop keeps, with the margin that the filter reads around it.
+            radius = max(FILTERS[name].radius for name in resize.interpolation)
+            stretch = np.maximum(source_pixels_per_pixel, 1) if resize.antialias else 1
+            margin = radius * stretch + 1
+            decoded_start = np.maximum(np.floor(start - margin), 0).astype(np.int64)
+            decoded_end = np.minimum(np.ceil(end + margin), state.extent).astype(np.int64)
+            inputs["corner"] = state.corner + decoded_start
+            inputs["extent"] = decoded_end - decoded_start
+            start, end = start - decoded_start, end - decoded_start
+        return inputs | {"start": start, "end": end}
 
     @staticmethod
     def _flipped_box(
@@ -122,32 +148,47 @@ class GeometryStage(Stage[FusedGeometry]):
         start, end = box["start"], box["end"]
         if not axes:
             return start, end
-        swapped = state.flipped & [axis in axes for axis in (0, 1)]
+        swapped = state.flipped & [_VERTICAL in axes, _HORIZONTAL in axes]
         return np.where(swapped, end, start), np.where(swapped, start, end)
 
+    def _emit_shift(self, frames: DataNode, inputs: Inputs) -> DataNode:
+        """All padding, cropping and flipping of packed images."""
+        fill = self._pad.fill[0] if self._pad and self._pad.mode == "constant" else None
+        assert self.node.output.size
+        return self.backend.shift_frames(frames, inputs, self.node.output.size, fill)
+
     def _emit_crop(self, images: DataNode, inputs: Inputs, fill: Sequence[float]) -> DataNode:
-        if self.op.decodes_region or not (self._pad or self._crops_input):
+        """One slice pads and crops the input, unless the decoder has cut out that box."""
+        if self.op.decodes_region:
             return images
-        border: dict[str, Any] = {}
+        if not self._pad and not self.op.crops_input:
+            return images
+        options: Keywords = {"start": inputs["corner"], "shape": inputs["extent"], "axes": [0, 1]}
         if self._pad:
-            mode = "constant" if inputs.mask and not inputs.mask.repeats else self._pad.mode
-            border["out_of_bounds_policy"] = _BORDERS[mode]
+            mode = self._pad.mode
+            if inputs.mask and not inputs.mask.repeats:
+                mode = "constant"
+            options["out_of_bounds_policy"] = _BORDERS[mode]
             if mode == "constant":
-                border["fill_values"] = fill
-        return fn.slice(
-            images, start=inputs["corner"], shape=inputs["extent"], axes=[0, 1], **border
-        )
+                options["fill_values"] = fill
+        return fn.slice(images, **options)
 
     def _emit_resize(self, images: DataNode, inputs: Inputs, resize: ops.Resize) -> DataNode:
-        kind, _ = FILTERS[resize.interpolation[0]]
         if len(resize.interpolation) > 1:
-            kind = fn.reinterpret(inputs["filter"], dtype=types.DALIDataType.INTERP_TYPE)
-        boxed = self._crops_resized or self._resize_flips
-        box = {bound: inputs[bound] for bound in ("roi_start", "roi_end") if boxed}
+            interp_type = fn.reinterpret(inputs["filter"], dtype=types.DALIDataType.INTERP_TYPE)
+        else:
+            interp_type = FILTERS[resize.interpolation[0]].dali_type
+        box = {}
+        if self.op.crops_resized or self._axes_flipped_by_resize:
+            box = {"roi_start": inputs["roi_start"], "roi_end": inputs["roi_end"]}
         size = self.node.output.size or inputs["size"]
-        return fn.resize(images, size=size, interp_type=kind, antialias=resize.antialias, **box)
+        return fn.resize(
+            images, size=size, interp_type=interp_type, antialias=resize.antialias, **box
+        )
 
 
 def _flip(images: DataNode, inputs: Inputs, axes: set[int]) -> DataNode:
-    down, across = (inputs[f"flip{axis}"] if axis in axes else 0 for axis in (0, 1))
-    return fn.flip(images, vertical=down, horizontal=across) if axes else images
+    if not axes:
+        return images
+    flips = {axis: inputs[_FLIP_INPUTS[axis]] for axis in sorted(axes)}
+    return fn.flip(images, vertical=flips.get(_VERTICAL, 0), horizontal=flips.get(_HORIZONTAL, 0))

@@ -1,7 +1,7 @@
 """Putting a sample and its partners together, as a mosaic or as a blend."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from nvidia.dali import fn, types
@@ -9,7 +9,7 @@ from nvidia.dali.data_node import DataNode
 
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.builder import Inputs
-from dali_pipes.graph.stage import BatchParams
+from dali_pipes.graph.stage import BatchParams, Plan
 from dali_pipes.ir import Joined, Node, ops
 from dali_pipes.ir.joins import QUADRANTS
 
@@ -30,10 +30,10 @@ def plan_mosaic(
     assert joined.layout
     centres, low, high = joined.layout(batch.random)
     coordinates, active, corners = batch.coordinates, batch.active, []
-    for number, part in enumerate([batch, *partners]):
-        corners.append(np.where(QUADRANTS[number], centres, centres - part.sizes))
-        part.coordinates.shift(corners[-1], active)
-        part.coordinates.number_ids(number, len(QUADRANTS), active)
+    for number, member in enumerate([batch, *partners]):
+        corners.append(np.where(QUADRANTS[number], centres, centres - member.sizes))
+        member.coordinates.shift(corners[-1], active)
+        member.coordinates.number_ids(number, len(QUADRANTS), active)
     for partner in partners:
         coordinates.join(partner.coordinates, active)
     coordinates.clip(np.broadcast_to(op.size, centres.shape), active)
@@ -52,34 +52,36 @@ def mosaic_inputs(layout: MosaicLayout, sizes: np.ndarray) -> dict[str, np.ndarr
     return inputs
 
 
-def mosaic(parts: Sequence[DataNode], inputs: Inputs, fill: Sequence[float]) -> DataNode:
+def mosaic(images: Sequence[DataNode], inputs: Inputs, fill: Sequence[float]) -> DataNode:
     """Each image is padded to its quadrant, and those are laid side by side."""
     border = {"axes": [0, 1], "out_of_bounds_policy": "pad", "fill_values": fill}
     quadrants = [
-        fn.slice(part, start=inputs[f"start{number}"], shape=inputs[f"size{number}"], **border)
-        for number, part in enumerate(parts)
+        fn.slice(image, start=inputs[f"start{number}"], shape=inputs[f"size{number}"], **border)
+        for number, image in enumerate(images)
     ]
     return fn.cat(fn.cat(*quadrants[:2], axis=1), fn.cat(*quadrants[2:], axis=1), axis=0)
 
 
 def numbered(masks: Sequence[DataNode]) -> list[DataNode]:
     """Ids that differ between the masks, as `Coordinates.number_ids` notes them."""
-    count, *places = (types.Constant(n, types.INT16) for n in (len(masks), *range(len(masks))))
-    return [ids * count + place for ids, place in zip(masks, places, strict=True)]
+    count = types.Constant(len(masks), types.INT16)
+    return [ids * count + types.Constant(number, types.INT16) for number, ids in enumerate(masks)]
 
 
 def plan_blend(
     node: Node[Joined], backend: Backend, batch: BatchParams, partner: BatchParams
-) -> dict[str, Any]:
+) -> Plan:
     assert isinstance(node.op.op, ops.Blend)
     share = node.op.op.draw(batch.random_for(node), batch.sizes)
     batch.coordinates.join(partner.coordinates, batch.active)
     if node.input.is_float:
-        return {"own": share, "other": 1 - share}
+        return {"share": share, "partners_share": 1 - share}
     return backend.blend_inputs(np.stack([share, 1 - share], 1), batch.sizes)
 
 
-def blend(parts: Sequence[DataNode], inputs: Inputs, backend: Backend, floats: bool) -> DataNode:
+def blend(images: Sequence[DataNode], inputs: Inputs, backend: Backend, floats: bool) -> DataNode:
     if floats:
-        return parts[0] * inputs.on_device("own") + parts[1] * inputs.on_device("other")
-    return backend.blend(parts, inputs)
+        return images[0] * inputs.on_device("share") + images[1] * inputs.on_device(
+            "partners_share"
+        )
+    return backend.blend(images, inputs)

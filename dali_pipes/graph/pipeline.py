@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from nvidia.dali import Pipeline
@@ -20,7 +20,16 @@ from dali_pipes.sampling import BatchRng, Clips, Parts, Step, Tiling
 #: How many batches are inside a DALI pipeline at once.
 DEPTH = 2
 #: Wraps a named piece of work, for profilers.
-Trace = Callable[[str], AbstractContextManager[Any]]
+Trace = Callable[[str], AbstractContextManager[object]]
+
+
+class PipelineSize(NamedTuple):
+    """The first arguments of DALI's `Pipeline`. Its samples may be frames, or packs of images."""
+
+    batch_size: int
+    num_threads: int
+    #: None on the CPU.
+    device_id: int | None
 
 
 class CompiledPipeline:
@@ -46,9 +55,9 @@ class CompiledPipeline:
         self._tiling = parts if isinstance(parts, Tiling) else None
         self.parts, self._seed, self.rasters = parts, seed, rasters or {}
         packable = (self.backend.stage_type(node, True).can_pack(node) for node in graph.nodes)
-        self.packed = decoder.storage == "array" and not masks and all(packable)
+        self.packed = decoder.form.is_array and not masks and all(packable)
         self.trunk = self.backend.stages(graph.trunk, self.packed)
-        self.views = [self.backend.stages(view, self.packed) for view in graph.views or [()]]
+        self.views = [self.backend.stages(view, self.packed) for view in graph.all_views]
         last_stages = [[*self.trunk, *view][-1] for view in self.views]
         #: By the view's number, the stages whose programs must still run on DALI's output.
         self.kernel_stages = {
@@ -75,7 +84,9 @@ class CompiledPipeline:
 
     def packs(self, num_threads: int) -> int:
         """The most DALI samples into which a batch is packed: one a CPU thread. 0 if unpacked."""
-        return self.packed * (num_threads if self.backend.device == "cpu" else 1)
+        if not self.packed:
+            return 0
+        return num_threads if self.backend.device == "cpu" else 1
 
     def check_sizes(self, rows: np.ndarray | None) -> None:
         """Plan the lowest and the narrowest image now, so that a crop cannot fail in mid-epoch."""
@@ -84,10 +95,8 @@ class CompiledPipeline:
             extremes = self.source.read_sizes(rows).argmin(0)
         frames = np.zeros((len(extremes), 1), np.int64) if self.clips else None
         random = BatchRng.at(0, 0, extremes)
-        rows, corners = (
-            extremes if rows is None else rows[extremes],
-            np.zeros((len(extremes), 2), int),
-        )
+        rows = extremes if rows is None else rows[extremes]
+        corners = np.zeros((len(extremes), 2), int)
         self.plan_rows(rows, random, nullcontext, frames, corners=corners, is_trial=True)
 
     def define(
@@ -149,16 +158,16 @@ class CompiledPipeline:
                     plan_stage(stage, batch)
             # All views mix alike, so only the first one notes its shares for the labels.
             copies = [replace(batch, mix_shares=[]) for _ in self.views[1:]]
-            for view, own in zip(self.views, [batch, *copies], strict=True):
+            for view, view_batch in zip(self.views, [batch, *copies], strict=True):
                 for stage in view:
                     with trace(stage.node.title):
-                        plan_stage(stage, own)
+                        plan_stage(stage, view_batch)
         except ops.SampleError as error:
             raise self.reading.refusal(batch, error) from None
         for raster in self.rasters.values():
-            own = raster.plan_rows(rows, random, nullcontext, None, **more)
-            batch.inputs |= own.inputs
-            batch.files += own.files
+            raster_batch = raster.plan_rows(rows, random, nullcontext, None, **more)
+            batch.inputs |= raster_batch.inputs
+            batch.files += raster_batch.files
         return batch
 
     def _samples(
@@ -168,6 +177,9 @@ class CompiledPipeline:
         rows = np.concatenate([step.rows for step in steps])
         positions = np.concatenate([step.positions for step in steps])
         random = BatchRng.at(self._seed, steps[0].epoch, positions)
-        rows, frames = self.clips.cut(rows, random) if self.clips else (rows, None)
-        rows, corners = self._tiling.cut(rows) if self._tiling else (rows, None)
+        frames = corners = None
+        if self.clips:
+            rows, frames = self.clips.cut(rows, random)
+        if self._tiling:
+            rows, corners = self._tiling.cut(rows)
         return rows, random, frames, corners

@@ -1,8 +1,8 @@
 """The stages that are a few operators, the same on both devices."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from nvidia.dali import fn, math, types
@@ -12,27 +12,33 @@ from dali_pipes.graph import draws
 from dali_pipes.graph.backends import kernels
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.programs import steps
-from dali_pipes.graph.stage import BatchParams, Stage
+from dali_pipes.graph.stage import BatchParams, Plan, Stage
 from dali_pipes.ir import Node, OpType, ops
 
-#: DALI's constant for each filter, and how many pixels it reaches on each side.
+
+class Filter(NamedTuple):
+    dali_type: types.DALIInterpType
+    #: How many pixels it reaches on each side.
+    radius: int
+
+
 FILTERS = {
-    "nearest": (types.INTERP_NN, 1),
-    "bilinear": (types.INTERP_LINEAR, 1),
-    "bicubic": (types.INTERP_CUBIC, 2),
-    "lanczos": (types.INTERP_LANCZOS3, 3),
+    "nearest": Filter(types.INTERP_NN, 1),
+    "bilinear": Filter(types.INTERP_LINEAR, 1),
+    "bicubic": Filter(types.INTERP_CUBIC, 2),
+    "lanczos": Filter(types.INTERP_LANCZOS3, 3),
 }
 _TYPES = {"float32": types.FLOAT, "float16": types.FLOAT16, "uint8": types.UINT8}
 
 
 class _Packable(Stage[OpType]):
     @classmethod
-    def can_pack(cls, node: Node[Any]) -> bool:
+    def can_pack(cls, node: Node) -> bool:
         return True
 
 
 class TransposeStage(_Packable[ops.Transpose]):
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+    def plan(self, batch: BatchParams) -> Plan:
         batch.sizes = batch.sizes[:, ::-1]
         if batch.coordinates:
             batch.coordinates.move(np.eye(3)[[1, 0, 2]], batch.active)
@@ -54,20 +60,22 @@ class GrayStage(_Packable[ops.Gray]):
 class NormalizeStage(_Packable[ops.Normalize]):
     def emit(self, images: DataNode, inputs: Inputs, mirror: DataNode | None = None) -> DataNode:
         mean, std = draws.mean_and_std(self.node).tolist()
-        layout = "F" * self.packed + ("HWC" if self.op.channels_last else "CHW")
+        layout = "HWC" if self.op.channels_last else "CHW"
+        if self.packed:
+            layout = "F" + layout
         output = {"dtype": _TYPES[self.op.dtype], "output_layout": layout}
         return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=mirror, **output)
 
 
 class WarpStage(Stage[ops.Warp]):
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+    def plan(self, batch: BatchParams) -> Plan:
         matrices, batch.sizes = self.op.draw(batch.random_for(self.node), batch.sizes)
         if batch.coordinates:
             batch.coordinates.move(np.linalg.inv(matrices), batch.active)
             batch.coordinates.clip(batch.sizes, batch.active)
         return self._inputs(matrices, batch.sizes)
 
-    def _inputs(self, matrices: np.ndarray, sizes: np.ndarray) -> dict[str, Any]:
+    def _inputs(self, matrices: np.ndarray, sizes: np.ndarray) -> Plan:
         rows = 2 if self.node.input.dense else 3
         return {"matrix": draws.warp_matrices(matrices)[:, :rows], "size": sizes.astype(np.float32)}
 
@@ -77,7 +85,7 @@ class WarpStage(Stage[ops.Warp]):
                 images,
                 matrix=inputs["matrix"],
                 size=inputs["size"],
-                interp_type=FILTERS[self.op.interpolation][0],
+                interp_type=FILTERS[self.op.interpolation].dali_type,
                 fill_value=self.op.fill[0],
             )
         return warp(images, inputs, self.op.interpolation, self.op.fill, inputs["size"])
@@ -87,7 +95,7 @@ class WarpStage(Stage[ops.Warp]):
 
 
 class BlurStage(Stage[ops.Blur]):
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+    def plan(self, batch: BatchParams) -> Plan:
         return kernels.separable_inputs(*self.op.draw(batch.random_for(self.node), batch.sizes))
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
@@ -95,23 +103,23 @@ class BlurStage(Stage[ops.Blur]):
 
 
 class EraseStage(Stage[ops.Erase]):
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
-        inputs: dict[str, Any] = {}
+    def plan(self, batch: BatchParams) -> Plan:
+        inputs: Plan = {}
         drawn = self.op.draw(batch.random_for(self.node), batch.sizes)
         for number, (chosen, corners, sizes, fills) in enumerate(drawn):
             if self.op.fill == "random":
-                own = _noise_inputs(fills, sizes, self.node.input.channels)
-                own |= kernels.paste_inputs(corners, sizes, batch.sizes)
+                box = _noise_inputs(fills, sizes, self.node.input.channels)
+                box |= kernels.paste_inputs(corners, sizes, batch.sizes)
             else:
-                own = {"corner": corners.astype("f4"), "extent": sizes.astype("f4"), "fill": fills}
-            inputs |= {
-                f"{number}.{name}": rows for name, rows in (own | {"chosen": chosen}).items()
-            }
+                box = {"corner": corners.astype("f4"), "extent": sizes.astype("f4"), "fill": fills}
+            box["chosen"] = chosen
+            inputs |= {f"{number}.{name}": rows for name, rows in box.items()}
         return inputs
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
-        for own in map(inputs.within, range(self.op.count)):
-            images = own.where("chosen", images, functools.partial(self._erase, own))
+        for number in range(self.op.count):
+            box_inputs = inputs.within(number)
+            images = box_inputs.where("chosen", images, functools.partial(self._erase, box_inputs))
         return images
 
     def _erase(self, inputs: Inputs, images: DataNode) -> DataNode:
@@ -123,17 +131,21 @@ class EraseStage(Stage[ops.Erase]):
 
 
 class MixUpStage(Stage[ops.MixUp]):
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+    def plan(self, batch: BatchParams) -> Plan:
         share = draws.mixup_shares(self.node, batch)
-        return {"partner": draws.mixing_partners(batch), "own": share, "other": 1 - share}
+        return {
+            "partner": draws.mixing_partners(batch),
+            "share": share,
+            "partners_share": 1 - share,
+        }
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
         partners = fn.permute_batch(images, indices=inputs["partner"])
-        return images * inputs.on_device("own") + partners * inputs.on_device("other")
+        return images * inputs.on_device("share") + partners * inputs.on_device("partners_share")
 
 
 class CutMixStage(Stage[ops.CutMix]):
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+    def plan(self, batch: BatchParams) -> Plan:
         corners, sizes = draws.cutmix_boxes(self.node, batch)
         return {
             **kernels.paste_inputs(corners, sizes, batch.sizes),
@@ -153,7 +165,7 @@ class CutMixStage(Stage[ops.CutMix]):
 
 
 class NoiseStage(Stage[ops.Noise]):
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+    def plan(self, batch: BatchParams) -> Plan:
         starts = self.op.draw(batch.random_for(self.node), batch.sizes)
         return _noise_inputs(starts, batch.sizes, self.node.input.channels)
 
@@ -174,9 +186,9 @@ def warp(
 ) -> DataNode:
     # Unlike `warp_affine`, this has bicubic filtering and a fill for each channel, and on the
     # CPU its bilinear filtering is ten times as fast.
-    kind, _ = FILTERS[interpolation]
+    interp_type = FILTERS[interpolation].dali_type
     return fn.experimental.warp_perspective(
-        images, matrix=inputs["matrix"], interp_type=kind, fill_value=fill, size=size
+        images, matrix=inputs["matrix"], interp_type=interp_type, fill_value=fill, size=size
     )
 
 

@@ -45,9 +45,9 @@ class StoreReading:
     def partners_of(self, batch: BatchParams, name: str) -> BatchParams:
         """A sample that needs no partner is its own, so that nothing more is read for it."""
         random, draw = batch.random.stream(name), batch.draw_partners
-        rows = (
-            np.where(batch.active, draw(random.stream("row")), batch.rows) if draw else batch.rows
-        )
+        rows = batch.rows
+        if draw:
+            rows = np.where(batch.active, draw(random.stream("row")), rows)
         partners = self.begin(rows, random, draw_partners=draw, parent_random=batch.random)
         partners.active, partners.is_trial = batch.active, batch.is_trial
         partners.files = batch.files
@@ -55,11 +55,15 @@ class StoreReading:
         return partners
 
     def emit(
-        self, builder: GraphBuilder, nodes: Sequence[Node[Any]], mask: Any, packed: bool = False
+        self,
+        builder: GraphBuilder,
+        nodes: Sequence[Node],
+        mask: MaskDecoder | None,
+        packed: bool = False,
     ) -> DataNode:
         node = region_of(nodes)
         region = Inputs(builder, node.prefix, self.decoder.spec.channels) if node else None
         return mask.emit(builder, region) if mask else self.decoder.emit(builder, region, packed)
 
     def refusal(self, batch: BatchParams, error: ops.SampleError) -> Exception:
-        return OptionError(f"{self.decoder.source.filename(batch.rows[error.place])}: {error}.")
+        return OptionError(f"{self.decoder.source.filename(batch.rows[error.sample])}: {error}.")

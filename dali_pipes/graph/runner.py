@@ -2,15 +2,15 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from nvidia.dali import Pipeline, fn
 
 from dali_pipes.errors import DaliPipesError, OptionError
 from dali_pipes.graph import custom, dali_internals, sizes
+from dali_pipes.graph.dali_internals import DaliBatch
 from dali_pipes.graph.decoding import decode
-from dali_pipes.graph.pipeline import DEPTH, CompiledPipeline
+from dali_pipes.graph.pipeline import DEPTH, CompiledPipeline, PipelineSize
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.store import DataSource
 
@@ -22,12 +22,14 @@ class Runner:
     each other after every operator, which would idle a tenth of the time or more.
     """
 
-    def __init__(
-        self, compiled: CompiledPipeline, batch_size: int, num_threads: int, device_id: int | None
-    ) -> None:
-        halves = [(num_threads + 1) // 2, num_threads // 2]
-        shares = filter(None, halves) if device_id is None else [num_threads]
-        self._lanes = deque(_Lane(compiled, batch_size, threads, device_id) for threads in shares)
+    def __init__(self, compiled: CompiledPipeline, size: PipelineSize) -> None:
+        thread_counts = [size.num_threads]
+        if size.device_id is None and size.num_threads > 1:
+            half = size.num_threads // 2
+            thread_counts = [size.num_threads - half, half]
+        self._lanes = deque(
+            _Lane(compiled, size._replace(num_threads=count)) for count in thread_counts
+        )
         self._submitted: deque[_Lane] = deque()
         self.capacity = DEPTH * len(self._lanes)
 
@@ -36,7 +38,7 @@ class Runner:
         self._submitted.append(self._lanes[0])
         self._lanes.rotate()
 
-    def collect(self) -> tuple[Any, ...]:
+    def collect(self) -> tuple[DaliBatch, ...]:
         """The outputs of the oldest submitted batch. On a GPU, too, they are complete."""
         return self._submitted.popleft().collect()
 
@@ -48,13 +50,11 @@ class Runner:
 class _Lane:
     """One pipeline. Each batch is fed before it is scheduled, so DALI never waits for an input."""
 
-    def __init__(
-        self, compiled: CompiledPipeline, batch_size: int, num_threads: int, device_id: int | None
-    ) -> None:
+    def __init__(self, compiled: CompiledPipeline, size: PipelineSize) -> None:
         self._compiled = compiled
-        self._pipeline, self._sources = compiled.define(batch_size, num_threads, device_id)
+        self._pipeline, self._sources = compiled.define(*size)
         dali_internals.fork_safe(self._pipeline).build()
-        self._packs = compiled.packs(num_threads)
+        self._packs = compiled.packs(size.num_threads)
         self._in_flight: deque[tuple[BatchParams, bool]] = deque()
         self._started = False
 
@@ -65,7 +65,7 @@ class _Lane:
             self._started = True
             self._pipeline.schedule_run()
 
-    def collect(self) -> tuple[Any, ...]:
+    def collect(self) -> tuple[DaliBatch, ...]:
         while not self._started:  # too few batches came to start DALI, so repeat the first
             self.submit(self._in_flight[0][0], wanted=False)
         while True:
@@ -93,19 +93,23 @@ def feed(
     A packed pipeline gets the images as at most `packs` samples. For any other, `packs` is 0.
     """
     count = len(batch.rows)
-    packs = max((n for n in range(1, packs + 1) if count % n == 0), default=0)
-    value: Any
-    for name, stacked in sources.items():
-        if stacked:
-            parts = (batch.inputs[part] for part in stacked)
-            value = np.concatenate([rows if rows.ndim > 1 else rows[:, None] for rows in parts], 1)
-        elif (value := batch.inputs.get(name)) is None:
+    if packs:  # all packs must be of one length
+        packs = max(n for n in range(1, packs + 1) if count % n == 0)
+    for name, stacked_names in sources.items():
+        value = _stacked(batch, stacked_names) if stacked_names else batch.inputs.get(name)
+        if value is None:
             raise OptionError(f"{name} is used by a transform's apply, but its draw lacks it.")
         if isinstance(value, np.ndarray) and (packs or not dali_internals.is_broadcast(value)):
             value = batch.inputs[name] = np.ascontiguousarray(value)
         if packs:
             value = value.reshape(packs, count // packs, *value.shape[1:])
         dali_internals.feed_input(pipeline, name, value)
+
+
+def _stacked(batch: BatchParams, names: Sequence[str]) -> np.ndarray:
+    """Several inputs as one, joined along each sample's first axis."""
+    inputs = [batch.inputs[name] for name in names]
+    return np.concatenate([rows if rows.ndim > 1 else rows[:, None] for rows in inputs], axis=1)
 
 
 def _diagnosed(source: DataSource, batch: BatchParams, error: Exception) -> DaliPipesError:
@@ -116,7 +120,8 @@ def _diagnosed(source: DataSource, batch: BatchParams, error: Exception) -> Dali
         probe.set_outputs(decode(fn.external_source(name="file"), None, 3, device="cpu"))
     for planned in batch.files:
         sizes.check_headers(source, planned)
-    for planned in (planned for planned in batch.files if planned.are_encoded):
+    encoded = [planned for planned in batch.files if planned.are_encoded]
+    for planned in encoded:
         for row, file in zip(planned.rows, planned.files, strict=True):
             try:
                 probe.run(file=[file])

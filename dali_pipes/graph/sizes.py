@@ -7,7 +7,7 @@ differ only in a damaged store.
 import re
 import struct
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,15 +38,19 @@ def check_headers(source: DataSource, planned: PlannedFiles) -> None:
 
 
 def check_sizes(
-    source: DataSource, field: str, rows: np.ndarray, found: Iterable[Any], planned: np.ndarray
+    source: DataSource,
+    field: str,
+    rows: np.ndarray,
+    found: Iterable[Sequence[int] | None],
+    planned: np.ndarray,
 ) -> None:
     """`found` has each row's real (height, width), or None where that is unknown."""
-    for place, (size, (height, width)) in enumerate(zip(found, planned.tolist(), strict=True)):
+    for row, size, (height, width) in zip(rows.tolist(), found, planned.tolist(), strict=True):
         if size is None:
-            raise damaged(source, rows[place], f"its {field} cannot be decoded")
+            raise damaged(source, row, f"its {field} cannot be decoded")
         if size != (height, width):
             cause = f"its {field} has {size[0]}×{size[1]} pixels, but is listed as {height}×{width}"
-            raise damaged(source, rows[place], cause)
+            raise damaged(source, row, cause)
 
 
 def damaged(source: DataSource, row: int, cause: str) -> StoreError:
@@ -73,12 +77,12 @@ def _size_in(file: np.ndarray) -> Size | None:
 
 
 def _jpeg_size(data: memoryview) -> Size | None:
-    at = 2
+    offset = 2
     while True:
-        start, marker, length = _SEGMENT.unpack_from(data, at)
+        start, marker, length = _SEGMENT.unpack_from(data, offset)
         if start != 0xFF:
             return None
         if marker in _JPEG_FRAMES:
-            height, width = _JPEG_SIZE.unpack_from(data, at + 5)
+            height, width = _JPEG_SIZE.unpack_from(data, offset + 5)
             return height, width
-        at += 2 + length
+        offset += 2 + length

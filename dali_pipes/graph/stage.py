@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol
+from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 import numpy as np
 from nvidia.dali.data_node import DataNode
@@ -15,7 +15,12 @@ from dali_pipes.graph.sizes import PlannedFiles
 from dali_pipes.ir import Node, OpType, ops
 from dali_pipes.sampling import BatchRng
 
+if TYPE_CHECKING:
+    from dali_pipes.graph.decoding import MaskDecoder
 _NARROWER = {np.dtype(np.float64): np.float32, np.dtype(np.int64): np.int32}
+#: A pipeline's inputs for one batch, by name. Most are arrays with a row for each sample. Files and
+#: images of different sizes are lists of arrays, and clips are lists until they have been decoded.
+Plan = dict[str, Any]
 
 
 class Reading(Protocol):
@@ -24,7 +29,9 @@ class Reading(Protocol):
     def partners_of(self, batch: "BatchParams", name: str) -> "BatchParams":
         """A batch with a partner for each sample, as it comes from the store."""
 
-    def emit(self, builder: GraphBuilder, nodes: Sequence[Node[Any]], mask: Any) -> DataNode:
+    def emit(
+        self, builder: GraphBuilder, nodes: Sequence[Node], mask: "MaskDecoder | None"
+    ) -> DataNode:
         """The decoded images, or this mask, as these nodes need them."""
 
     def refusal(self, batch: "BatchParams", error: ops.SampleError) -> Exception:
@@ -45,7 +52,7 @@ class BatchParams:
     #: For video, each clip's frame numbers.
     frames: np.ndarray | None = None
     #: What the pipeline is fed, by name.
-    inputs: dict[str, Any] = field(default_factory=dict)
+    inputs: Plan = field(default_factory=dict)
     #: All files that the pipeline reads, those of partners and further fields included.
     files: list[PlannedFiles] = field(default_factory=list)
     #: For each MixUp or CutMix that acts on the batch: the share of itself that an image keeps.
@@ -71,7 +78,7 @@ class BatchParams:
         """One row for each image or clip."""
         return self.rows[:: self.clip_length]
 
-    def random_for(self, node: Node[Any]) -> Any:
+    def random_for(self, node: Node) -> Any:
         """What the node's `draw` takes; see `ops.DrawsFrom`."""
         others = {"sample": self.random, "parent": self.parent_random, "tiles": self.corners}
         if node.op.draws_from in others:
@@ -92,10 +99,10 @@ class Stage(ABC, Generic[OpType]):
         self.node, self.op, self.backend, self.packed = node, node.op, backend, packed
 
     @classmethod
-    def can_pack(cls, node: Node[Any]) -> bool:
+    def can_pack(cls, node: Node) -> bool:
         return False
 
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+    def plan(self, batch: BatchParams) -> Plan:
         """This stage's inputs for a batch. It also updates the batch's sizes and coordinates."""
         return {}
 
@@ -117,12 +124,15 @@ class Stage(ABC, Generic[OpType]):
         return BatchParams(rows, BatchRng.at(0, 0, rows), sizes, np.zeros(1, bool))
 
 
-def plan_stage(stage: Stage[Any], batch: BatchParams) -> None:
+def plan_stage(stage: Stage, batch: BatchParams) -> None:
     batch.inputs |= named_inputs(stage, stage.plan(batch))
 
 
 def emit_stages(
-    stages: Sequence[Stage[Any]], builder: GraphBuilder, node: DataNode, mask: Any = None
+    stages: Sequence[Stage],
+    builder: GraphBuilder,
+    node: DataNode,
+    mask: "MaskDecoder | None" = None,
 ) -> DataNode:
     """Pass images through the stages or, given its decoder, a mask."""
     for stage in stages:
@@ -140,6 +150,6 @@ def narrowed(values: Any) -> Any:
     return values.astype(kind) if kind else values
 
 
-def named_inputs(stage: Stage[Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
+def named_inputs(stage: Stage, inputs: Mapping[str, object]) -> Plan:
     """A stage's inputs as the pipeline is fed them."""
     return {stage.node.prefix + name: narrowed(values) for name, values in inputs.items()}

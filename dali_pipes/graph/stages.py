@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 from nvidia.dali.data_node import DataNode
@@ -12,7 +11,7 @@ from dali_pipes.graph import custom, displacing, draws, joining, pixel_stages
 from dali_pipes.graph.adjust import AdjustStage
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.geometry import GeometryStage
-from dali_pipes.graph.stage import BatchParams, Stage, emit_stages, plan_stage
+from dali_pipes.graph.stage import BatchParams, Plan, Stage, emit_stages, plan_stage
 from dali_pipes.ir import Choice, FusedGeometry, Joined, ops
 
 
@@ -20,10 +19,10 @@ class ChoiceStage(Stage[Choice]):
     """Each sample passes through one of the branches, and costs nothing in the others."""
 
     @cached_property
-    def _branches(self) -> list[list[Stage[Any]]]:
+    def _branches(self) -> list[list[Stage]]:
         return [self.backend.stages(nodes, self.packed) for nodes in self.op.branches]
 
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+    def plan(self, batch: BatchParams) -> Plan:
         picks, sizes, inputs = draws.branches(self.node, batch), batch.sizes, {}
         for number, stages in enumerate(self._branches):
             chosen = inputs[str(number)] = picks == number
@@ -55,18 +54,19 @@ class JoinStage(Stage[Joined]):
     """Runs each partner from the store up to here, and hands the results to `joining`."""
 
     @cached_property
-    def _partners(self) -> dict[str, list[Stage[Any]]]:
+    def _partners(self) -> dict[str, list[Stage]]:
         """By what the names of their inputs start with."""
         return {
             f"{self.node.name}.{number}/": self.backend.stages(nodes, packed=False)
             for number, nodes in enumerate(self.op.partners, 1)
         }
 
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+    def plan(self, batch: BatchParams) -> Plan:
         assert batch.reading
         partners = []
         for scope, stages in self._partners.items():
-            partners.append(partner := batch.reading.partners_of(batch, scope))
+            partner = batch.reading.partners_of(batch, scope)
+            partners.append(partner)
             try:
                 for stage in stages:
                     plan_stage(stage, partner)
@@ -79,16 +79,16 @@ class JoinStage(Stage[Joined]):
         return joining.plan_blend(self.node, self.backend, batch, *partners)
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
-        parts = [images, *self._emit_partners(inputs)]
+        all_images = [images, *self._emit_partners(inputs)]
         if isinstance(self.op.op, ops.Mosaic):
-            return self._emit_mosaic(parts, inputs, self.op.op)
-        return joining.blend(parts, inputs, self.backend, self.node.input.is_float)
+            return self._emit_mosaic(all_images, inputs, self.op.op)
+        return joining.blend(all_images, inputs, self.backend, self.node.input.is_float)
 
     def emit_mask(self, ids: DataNode, inputs: Inputs, fill: int) -> DataNode:
-        parts = [ids, *self._emit_partners(inputs)]
-        return joining.mosaic(
-            joining.numbered(parts) if inputs.mask.is_regions else parts, inputs, [fill]
-        )
+        masks = [ids, *self._emit_partners(inputs)]
+        if inputs.mask and inputs.mask.is_regions:
+            masks = joining.numbered(masks)
+        return joining.mosaic(masks, inputs, [fill])
 
     def stackable(self) -> Mapping[str, np.ndarray]:
         corners = np.zeros((1, 4, 2), np.int64)
@@ -96,14 +96,15 @@ class JoinStage(Stage[Joined]):
 
     def _mosaic_inputs(
         self, layout: joining.MosaicLayout, op: ops.Mosaic, batch: BatchParams
-    ) -> Mapping[str, Any]:
+    ) -> Plan:
         return joining.mosaic_inputs(layout, batch.sizes)
 
-    def _emit_mosaic(self, parts: Sequence[DataNode], inputs: Inputs, op: ops.Mosaic) -> DataNode:
-        return joining.mosaic(parts, inputs, op.fill)
+    def _emit_mosaic(self, images: Sequence[DataNode], inputs: Inputs, op: ops.Mosaic) -> DataNode:
+        return joining.mosaic(images, inputs, op.fill)
 
     def _emit_partners(self, inputs: Inputs) -> Iterator[DataNode]:
         builder = inputs.builder
+        assert builder.reading
         for scope, stages in self._partners.items():
             with builder.scope(scope):
                 node = builder.reading.emit(builder, [stage.node for stage in stages], inputs.mask)
@@ -112,7 +113,7 @@ class JoinStage(Stage[Joined]):
 
 
 #: Each back end starts from these, and puts its own in place of some.
-DALI_STAGES: dict[type[ops.Op], type[Stage[Any]]] = {
+DALI_STAGES: dict[type[ops.Op], type[Stage]] = {
     FusedGeometry: GeometryStage,
     Choice: ChoiceStage,
     ops.Adjust: AdjustStage,

@@ -5,12 +5,12 @@ a batch, so the frames are fed on to the image graph, on their device.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from nvidia.dali import Pipeline, fn
 
 from dali_pipes.fields import Size
 from dali_pipes.graph import dali_internals
+from dali_pipes.graph.dali_internals import DaliTensor
 from dali_pipes.video.nvdec import Excerpt
 
 #: On a GPU, DALI holds this many RGB frames for every excerpt of a run, all at once.
@@ -44,14 +44,14 @@ class VideoPipeline:
             clips = fn.decoders.video(files, frames=frames, device="mixed" if gpu else "cpu")
             self.pipeline.set_outputs(clips)
 
-    def decode(self, excerpts: Sequence[Excerpt]) -> list[Any]:
+    def decode(self, excerpts: Sequence[Excerpt]) -> list[DaliTensor]:
         """A `T×H×W×3` tensor for each, from as many runs as DALI's buffers need."""
         decoded, size = [], self.pipeline.max_batch_size
         for start in range(0, len(excerpts), size):
             some = excerpts[start : start + size]
-            files, frames = [one.file for one in some], [one.frames for one in some]
+            files, frames = [excerpt.file for excerpt in some], [excerpt.frames for excerpt in some]
             (clips,) = self.pipeline.run(files=files, frames=frames)
-            decoded += [clips[at] for at in range(len(clips))]
+            decoded += [clips[index] for index in range(len(clips))]
         return decoded
 
     def close(self) -> None:

@@ -36,9 +36,10 @@ def misfit(random, channels):
     return noise(*size, 4)[..., : random.choice(channels)].copy()
 
 
-def run(config, random, channels):
+def run(made, random, channels):
     """One batch, without the loader's checks. DALI's own operators may refuse it."""
-    compiled, builder = config.pipeline, GraphBuilder("cpu", config.pipeline.reading)
+    config, compiled = made.frozen_config, made.compiled_recipe.pipeline
+    builder = GraphBuilder("cpu", compiled.reading)
     steps, cursor = config.schedule.begin(Cursor(int(random.integers(1000))))
     batch = compiled.plan([next(steps.steps(config.sharding(), cursor))])
     names = [name for name in batch.inputs if name.endswith("images")]
@@ -61,10 +62,10 @@ def main(rounds=25):
     store, random = dp.convert(samples, encoding="raw"), np.random.default_rng(0)
     for name, recipe in RECIPES.items():
         target = "index" if name == "mosaic" else "label"
-        config = loader(store, 2, transforms=recipe, target=target).frozen_config
+        made = loader(store, 2, transforms=recipe, target=target)
         # DALI's own slice corrupts the heap where it pads other channels than its fill has.
         channels = [3] if name == "elastic" else [1, 2, 3, 3, 3, 4]
-        finished = sum(run(config, random, channels) is not None for _ in range(rounds))
+        finished = sum(run(made, random, channels) is not None for _ in range(rounds))
         print(name, finished)
 
 

@@ -35,7 +35,7 @@ def test_each_recipe_matches_the_cpus(photos, tiny, scenes, monkeypatch, name):
     joint = JOINT.get(name.removeprefix("joint ")) if name.startswith("joint") else None
     options = {"train": True, "transforms": joint or (RECIPES | MIXING)[name]}
     runs = [(scenes, "RGB")] if joint else [(photos, "RGB"), (tiny, "L")]
-    _, std = loader(runs[0][0], **options).frozen_config.pipeline.normalization(0)
+    _, std = loader(runs[0][0], **options).compiled_recipe.pipeline.normalization(0)
     expected = [epoch(store, 6, mode=mode, **options) for store, mode in runs]
     simulate(monkeypatch)
     found = [epoch(store, 6, mode=mode, **options) for store, mode in runs]

@@ -8,9 +8,9 @@ import torch
 from nvidia.dali import Pipeline, backend, fn
 
 import dali_pipes as dp
+from benchmarks.host_ceiling import RECIPES as USUAL
 from dali_pipes import transforms as T
 from dali_pipes.graph import dali_internals
-from dali_pipes.tools.bench.host_ceiling import RECIPES as USUAL
 from dali_pipes.transforms.compat.from_torchvision import translated
 from tests import clips, native
 from tests.helpers import for_gpu, loader, noise, python

@@ -10,7 +10,7 @@ import dali_pipes as dp
 from dali_pipes import transforms as T
 from dali_pipes.graph.backends.gpu import GpuBackend
 from dali_pipes.wrappers import config
-from dali_pipes.wrappers.runtime import prefetcher
+from dali_pipes.wrappers.runtime import producer
 from tests.helpers import epoch, loader, noise, tensors
 from tests.kernel import oracle
 from tests.parity import CASES, Case, Only, differences
@@ -129,7 +129,7 @@ PIXEL_CASES = [
 @pytest.mark.parametrize("name", PIXEL_CASES)
 def test_the_kernel_matches_torchvision_and_timm_on_photos(pictures, monkeypatch, name):
     rehearse(monkeypatch)
-    monkeypatch.setattr(prefetcher, "check_first_batch", lambda *_: None)
+    monkeypatch.setattr(producer, "check_first_batch", lambda *_: None)
     case, crop = CASES[name], CASES["CenterCrop, padding"]
     ours = [*crop.ours.transforms, *getattr(case.ours, "transforms", [case.ours])]
     both = Case(ours, lambda image: case.theirs(crop.theirs(image)), case.limit)
@@ -148,7 +148,7 @@ def test_a_flip_in_a_program_moves_masks_boxes_and_points(scenes, monkeypatch, o
     expected = epoch(scenes, transforms=[crop, *flips, *ending], **options)
     device = gpu_or_rehearsal(monkeypatch) if on_gpu else "cpu"
     with loader(scenes, transforms=[crop, idle, *flips, *ending], device=device, **options) as made:
-        assert "SanitizeBoundingBoxes" in made.frozen_config.pipeline.trunk[-1].node.transforms
+        assert "SanitizeBoundingBoxes" in made.compiled_recipe.pipeline.trunk[-1].node.transforms
         torch.testing.assert_close(tensors(list(made)), tensors(expected), check_device=False)
 
 
@@ -170,5 +170,5 @@ def test_pasting_by_operators_is_exact_at_the_widths_that_multi_paste_misreads(
     store = dp.convert([(noise(9, width, channels, seed), seed % 2) for seed in range(6)])
     recipe = [Only("sharpness", 1), T.CutMix(), T.RandomErasing(1, value="random")]
     expected = epoch(store, train=True, transforms=recipe)
-    monkeypatch.setattr(config, "CpuBackend", lambda: GpuBackend(device="cpu"))
+    monkeypatch.setattr(config, "CpuBackend", lambda **_: GpuBackend(device="cpu"))
     torch.testing.assert_close(epoch(store, train=True, transforms=recipe), expected)

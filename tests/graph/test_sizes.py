@@ -1,5 +1,6 @@
 """An image that is not as planned gives an error that names it, and never a crash."""
 
+import os
 import shutil
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ import dali_pipes as dp
 from dali_pipes import transforms as T
 from tests import native
 from tests.graph import misfits
-from tests.helpers import encoded, epoch, loader, noise, python, tensors
+from tests.helpers import REPO, encoded, epoch, loader, noise, python, tensors
 from tests.rehearsal import rehearse
 
 FLIP = misfits.FLIP
@@ -43,9 +44,12 @@ class Changes(T.Custom):
         return CHANGES[self.how](images)
 
 
-def test_the_operators_survive_any_shape():
+def test_the_operators_stay_within_their_arrays_for_any_shape(tmp_path):
     """In a process of its own, since the fault would be a crash."""
-    done = python("-m", "tests.graph.misfits")
+    # numba's cache does not tell code with bounds checks from code without.
+    checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    environment = {**os.environ, "PYTHONPATH": str(REPO), **checked}
+    done = python("-m", "tests.graph.misfits", env=environment, timeout=400)
     finished = dict(line.split() for line in done.stdout.splitlines())
     assert finished.keys() == misfits.RECIPES.keys() and "0" not in finished.values()
     assert "IndexError" not in done.stderr

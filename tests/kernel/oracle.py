@@ -10,7 +10,7 @@ from timm.data import auto_augment as timm_ops
 from torchvision.transforms.v2 import functional as F
 
 from dali_pipes.graph.programs import steps
-from dali_pipes.graph.programs.launches import Form
+from dali_pipes.graph.programs.launches import ProgramForm
 from dali_pipes.graph.programs.steps import Code, Programs
 
 ENHANCERS = {
@@ -93,7 +93,7 @@ def random_programs(codes, shape, random):
 
 def form_of(programs, channels, channels_last=False):
     gives_floats = programs.steps_on_levels < programs.table.shape[1]
-    return Form(channels, channels, gives_floats, channels_last)
+    return ProgramForm(channels, channels, gives_floats, channels_last)
 
 
 def expected(images, programs):
@@ -120,8 +120,7 @@ def expected(images, programs):
 
 
 def _step(image, partner, code, numbers):
-    channels = len(image)
-    first, (top, left, rows, columns) = numbers[0], map(int, numbers[:4])
+    first = numbers[0]
     if code == Code.FLIP:
         return image.flip([axis for axis in (1, 2) if numbers[axis - 1]])
     if code in EXACT:
@@ -132,6 +131,12 @@ def _step(image, partner, code, numbers):
         return _sampled(image, code.name[5:].lower(), numbers).clamp(0, 255)
     if code in (Code.BLUR_ACROSS, Code.BLUR_DOWN):
         return _blurred(image, 2 if code == Code.BLUR_ACROSS else 1, numbers)
+    return _step_on_values(image, partner, code, numbers)
+
+
+def _step_on_values(image, partner, code, numbers):
+    channels = len(image)
+    first, (top, left, rows, columns) = numbers[0], map(int, numbers[:4])
     if code in (Code.NOISE_ON_LEVELS, Code.NOISE_ON_FLOATS):
         noisy = image + _noise(first, image.shape) * numbers[2] + numbers[3]
         if code == Code.NOISE_ON_LEVELS:

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from nvidia.dali.data_node import DataNode
 
+from dali_pipes.aliases import Keywords
 from dali_pipes.fields import Size
 from dali_pipes.graph.backends.kernels import Kernel
 from dali_pipes.graph.builder import Inputs
@@ -23,20 +24,24 @@ class Backend(ABC):
     kernels: ClassVar[Mapping[str, Kernel]]
     #: Whether small inputs are fed together.
     stacks_inputs: ClassVar[bool]
+    #: Whether the image decoder may skip what a first crop leaves out.
+    decodes_regions: bool = True
+    #: Whether videos are decoded on the device where that is possible.
+    uses_nvdec: bool = True
 
     @abstractmethod
     def optimize(self, graph: OpGraph, decode_regions: bool) -> OpGraph:
         """Run this device's passes. `decode_regions` lets a first crop move into the decoder."""
 
     @abstractmethod
-    def stage_type(self, node: Node[ops.Op], packed: bool) -> "type[Stage[Any]]":
+    def stage_type(self, node: Node[ops.Op], packed: bool) -> "type[Stage]":
         """The stage that runs a node of an optimized graph."""
 
-    def stages(self, nodes: Sequence[Node[ops.Op]], packed: bool) -> "list[Stage[Any]]":
+    def stages(self, nodes: Sequence[Node[ops.Op]], packed: bool) -> "list[Stage]":
         return [self.stage_type(node, packed)(node, self, packed) for node in nodes]
 
     @abstractmethod
-    def decoder_options(self, region: bool, largest: Size) -> dict[str, Any]:
+    def decoder_options(self, region: bool, largest: Size) -> Keywords:
         """Arguments for DALI's image decoder, which decodes a region or the whole image.
 
         No image is higher or wider than `largest`.

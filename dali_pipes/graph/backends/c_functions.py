@@ -9,29 +9,46 @@ a misfit it only clears its output. `graph.sizes` and `graph.custom` raise for t
 
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import numpy as np
+from llvmlite import ir
 from numba import carray, cfunc, njit, types
+from numba.core.base import BaseContext
+from numba.core.ccallback import CFunc
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from dali_pipes.errors import warn
 
+#: What an intrinsic gives numba: its signature, and a function that emits its LLVM code.
+Intrinsic = tuple[Signature, Callable[..., object]]
+
+
+class Addresses(Protocol):
+    """A C array with an address for each of an operator's tensors, or for each one's shape."""
+
+    def __getitem__(self, index: int) -> int: ...
+
+
 _TABLE, _COUNT = types.CPointer(types.int64), types.int32
-_RUN = types.void(*[_TABLE, _TABLE, _TABLE, _COUNT] * 2)
-_SET_UP = types.void(*[_TABLE, _TABLE, _COUNT] * 2, _COUNT)
+# For the outputs and then the inputs: their addresses, shapes, ranks and number.
+_RUN = types.void(_TABLE, _TABLE, _TABLE, _COUNT, _TABLE, _TABLE, _TABLE, _COUNT)
+# For the outputs and then the inputs: their shapes, ranks and number. Last, the batch's size.
+_SET_UP = types.void(_TABLE, _TABLE, _COUNT, _TABLE, _TABLE, _COUNT, _COUNT)
 #: The files from which compiled code calls functions or takes constants, within `graph`.
 _CALLED_FILES = (
     "backends/c_functions.py",
+    "backends/fused_resize.py",
     "backends/simd.py",
     "programs/cpu_*.py",
     "programs/steps.py",
 )
 
 
-def c_functions(run: Callable[..., None], set_up: Callable[..., None]) -> tuple[Any, Any]:
+def c_functions(run: Callable[..., None], set_up: Callable[..., None]) -> tuple[CFunc, CFunc]:
     """The operator's `run_fn` and `setup_fn`.
 
     numba caches them beside their files or, where those are read-only, in the user's cache folder.
@@ -40,7 +57,7 @@ def c_functions(run: Callable[..., None], set_up: Callable[..., None]) -> tuple[
 
 
 @functools.cache
-def _compiled(function: Callable[..., None], signature: Any) -> Any:
+def _compiled(function: Callable[..., None], signature: Signature) -> CFunc:
     # numba renews its cache only when the function's own file or its name changes.
     function.__qualname__ += f"_{_digest_of_called_files()}"
     try:
@@ -62,24 +79,29 @@ def _digest_of_called_files() -> str:
 
 
 @intrinsic
-def at_address(typing: Any, address: Any) -> Any:
+def at_address(typing: Context, address: types.Type) -> Intrinsic:
     """An integer as a pointer."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         return builder.inttoptr(values[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(types.int64), emit
 
 
 @njit
-def shape_of(shapes: Any, number: int) -> tuple[int, int, int]:
+def shape_of(shapes: Addresses, number: int) -> tuple[int, int, int]:
     """The first three sides of one of a run function's tensors."""
     first, second, third = carray(at_address(shapes[number]), 3, np.int64)
     return first, second, third
 
 
 @njit
-def length_of(shapes: Any, number: int) -> int:
+def length_of(shapes: Addresses, number: int) -> int:
     """The first side of one of a run function's tensors."""
     return int(carray(at_address(shapes[number]), 1, np.int64)[0])
 
@@ -92,7 +114,7 @@ def copy_values(out: np.ndarray, values: np.ndarray) -> None:
 
 
 @njit
-def clear_output(outputs: Any, output_shapes: Any, value_size: int) -> None:
+def clear_output(outputs: Addresses, output_shapes: Addresses, value_size: int) -> None:
     """All that a run function does with tensors that it was not made for."""
     first, second, third = shape_of(output_shapes, 0)
     out = carray(at_address(outputs[0]), first * second * third * value_size, np.uint8)
@@ -101,7 +123,13 @@ def clear_output(outputs: Any, output_shapes: Any, value_size: int) -> None:
 
 
 def same_shape(
-    outputs: Any, _ranks: Any, _count: int, inputs: Any, _r: Any, _c: int, samples: int
+    outputs: Addresses,
+    _ranks: Addresses,
+    _count: int,
+    inputs: Addresses,
+    _input_ranks: Addresses,
+    _input_count: int,
+    samples: int,
 ) -> None:
     """The output has the shape of the first input."""
     for sample in range(samples):
@@ -111,7 +139,13 @@ def same_shape(
 
 
 def third_shape(
-    outputs: Any, _ranks: Any, _count: int, inputs: Any, _r: Any, _c: int, samples: int
+    outputs: Addresses,
+    _ranks: Addresses,
+    _count: int,
+    inputs: Addresses,
+    _input_ranks: Addresses,
+    _input_count: int,
+    samples: int,
 ) -> None:
     """DALI asks for the outputs' shapes, and shows only the inputs' shapes. The third one tells."""
     for sample in range(samples):

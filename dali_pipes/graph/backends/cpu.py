@@ -1,6 +1,7 @@
 """The CPU's passes, stages and operators. What DALI does slowly here, numba does."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 from nvidia.dali.ops import Reshape
 
+from dali_pipes.aliases import Keywords
 from dali_pipes.fields import Size
 from dali_pipes.graph.backends import cpu_stages, in_numba, kernels
 from dali_pipes.graph.backends.base import Backend
@@ -58,7 +60,10 @@ def _blend_inputs(weights: np.ndarray, sizes: np.ndarray) -> KernelInputs:
     return {"weights": weights[:, :, None], "shape": np.insert(sizes, 2, -1, axis=1)}
 
 
+@dataclass(frozen=True)
 class CpuBackend(Backend):
+    decodes_regions: bool = True
+
     device, stacks_inputs = "cpu", False
     kernels = {"jpeg": kernels.SHARED["jpeg"]}  # noqa: RUF012 (the base declares it a ClassVar)
     blend, blend_inputs = staticmethod(_blend), staticmethod(_blend_inputs)
@@ -66,13 +71,13 @@ class CpuBackend(Backend):
     def optimize(self, graph: OpGraph, decode_regions: bool) -> OpGraph:
         return fuse(with_programs(graph, _fits_interpreter), decode_regions)
 
-    def stage_type(self, node: Node[ops.Op], packed: bool) -> type[Stage[Any]]:
+    def stage_type(self, node: Node[ops.Op], packed: bool) -> type[Stage]:
         numba_stage = _NUMBA_STAGES.get(type(node.op))
         if numba_stage and not packed and numba_stage.takes(node):
             return numba_stage
         return _STAGES[type(node.op)]
 
-    def decoder_options(self, region: bool, largest: Size) -> dict[str, Any]:
+    def decoder_options(self, region: bool, largest: Size) -> Keywords:
         return {"device": "cpu"}
 
     def shift_frames(

@@ -1,8 +1,7 @@
 """The CPU's own stages, which run uint8 images through numba's operators in place of DALI's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from nvidia.dali.data_node import DataNode
@@ -13,7 +12,7 @@ from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.crop_state import CropState
 from dali_pipes.graph.geometry import GeometryStage
 from dali_pipes.graph.pixel_stages import FILTERS, WarpStage
-from dali_pipes.graph.stage import BatchParams
+from dali_pipes.graph.stage import BatchParams, Plan
 from dali_pipes.graph.stages import JoinStage
 from dali_pipes.ir import FusedGeometry, Joined, Node, ops
 
@@ -48,11 +47,11 @@ class NumbaGeometryStage(GeometryStage):
         mean, std = draws.mean_and_std(self._normalize.node)
         return fused_resize.Output(op.dtype == "float32", not op.channels_last, mean, 1 / std)
 
-    def _plan_resize(self, state: CropState) -> dict[str, Any]:
+    def _plan_resize(self, state: CropState) -> Plan:
         resize = self._resize or _COPY
         inputs = self._plan_source_box(state, resize)
-        boxes = np.hstack(self._flipped_box(state, inputs, self._flips))
-        radii = np.array([FILTERS[name][1] for name in resize.interpolation])[state.filters]
+        boxes = np.hstack(self._flipped_box(state, inputs, self._flip_axes))
+        radii = np.array([FILTERS[name].radius for name in resize.interpolation])[state.filters]
         shapes = np.insert(state.size, 2, self.node.input.channels, 1)
         return inputs | fused_resize.plan(boxes, radii, resize.antialias, shapes, self._output)
 
@@ -69,7 +68,7 @@ class NumbaWarpStage(WarpStage):
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
         return in_numba.sized("warp_bilinear", [images], inputs)
 
-    def _inputs(self, matrices: np.ndarray, sizes: np.ndarray) -> dict[str, Any]:
+    def _inputs(self, matrices: np.ndarray, sizes: np.ndarray) -> Plan:
         settings = in_numba.plan_sized(matrices[:, :2], self.op.fill, sizes)
         return super()._inputs(matrices, sizes) | settings
 
@@ -83,9 +82,9 @@ class NumbaMosaicStage(JoinStage):
 
     def _mosaic_inputs(
         self, layout: joining.MosaicLayout, op: ops.Mosaic, batch: BatchParams
-    ) -> Mapping[str, Any]:
+    ) -> Plan:
         settings = in_numba.plan_sized(layout.corners, op.fill, batch.sizes)
         return {**super()._mosaic_inputs(layout, op, batch), **settings}
 
-    def _emit_mosaic(self, parts: Sequence[DataNode], inputs: Inputs, op: ops.Mosaic) -> DataNode:
-        return in_numba.sized("paste_four", parts, inputs)
+    def _emit_mosaic(self, images: Sequence[DataNode], inputs: Inputs, op: ops.Mosaic) -> DataNode:
+        return in_numba.sized("paste_four", images, inputs)

@@ -10,13 +10,13 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from nvidia.dali import Pipeline, fn, math, types
 from nvidia.dali.data_node import DataNode
 from nvidia.dali.ops import Stack
 
+from dali_pipes.aliases import Keywords
 from dali_pipes.fields import Size
 from dali_pipes.graph.backends import kernels
 from dali_pipes.graph.backends.base import Backend
@@ -54,17 +54,17 @@ def _contrast(images: DataNode, inputs: Inputs) -> DataNode:
 
 
 def _hue_inputs(values: np.ndarray, sizes: np.ndarray) -> KernelInputs:
-    """From a hue in sectors to each channel's place in the table of dips."""
+    """From a hue in sectors to each channel's index in the table of dips."""
     # The turn, plus where each channel's dip starts; one more lap keeps the sums positive.
     sectors = values[:, None] * 6 + np.array([5, 3, 1]) + 6
     return {"offsets": np.rint(sectors * _SECTOR).astype(np.float32)}
 
 
-def _hue_dips(places: DataNode) -> DataNode:
-    """How far below the brightest a channel lies at these places on the circle, from 0 to 1."""
+def _hue_dips(positions: DataNode) -> DataNode:
+    """How far below the brightest a channel lies at these positions on the circle, from 0 to 1."""
     sectors = np.arange(20 * _SECTOR) / _SECTOR % 6
     dips = np.minimum(sectors, 4 - sectors).clip(0, 1).tolist()
-    return fn.lookup_table(places, keys=list(range(len(dips))), values=dips)
+    return fn.lookup_table(positions, keys=list(range(len(dips))), values=dips)
 
 
 def _hue(images: DataNode, inputs: Inputs) -> DataNode:
@@ -75,8 +75,8 @@ def _hue(images: DataNode, inputs: Inputs) -> DataNode:
     distance = fn.coord_transform(images, M=[-1.0, 1.0, 1.0]) + chroma - low
     sign = math.clamp(fn.coord_transform(images, M=[0.0, 2.0, -2.0], T=[1.0]), -1.0, 1.0)
     hue = sign * distance / math.max(chroma, 1)
-    places = fn.coord_transform(hue, M=[float(_SECTOR)] * 3, T=inputs["offsets"])
-    dips = _hue_dips(fn.cast(places, dtype=types.INT16))
+    positions = fn.coord_transform(hue, M=[float(_SECTOR)] * 3, T=inputs["offsets"])
+    dips = _hue_dips(fn.cast(positions, dtype=types.INT16))
     return fn.cast(top - chroma * dips, dtype=types.UINT8)
 
 
@@ -101,6 +101,8 @@ class GpuBackend(Backend):
     hw_decoder_load: float | None = None
     device: str = "gpu"
     uses_kernel: bool = False
+    decodes_regions: bool = True
+    uses_nvdec: bool = True
 
     # Each input costs the Python thread the same time whatever it holds, and that thread can be
     # what limits a GPU.
@@ -120,10 +122,10 @@ class GpuBackend(Backend):
             graph = with_last_programs(graph)
         return fuse(graph, decode_regions)
 
-    def stage_type(self, node: Node[ops.Op], packed: bool) -> type[Stage[Any]]:
+    def stage_type(self, node: Node[ops.Op], packed: bool) -> type[Stage]:
         return _STAGES[type(node.op)]
 
-    def decoder_options(self, region: bool, largest: Size) -> dict[str, Any]:
+    def decoder_options(self, region: bool, largest: Size) -> Keywords:
         if self.device == "cpu":
             return {"device": "cpu"}
         # Fancy upsampling interpolates chroma as the CPU does. Before nvJPEG 13.2, asking for it
@@ -164,7 +166,7 @@ class GpuBackend(Backend):
             return CpuBackend().remap(images, xs, ys, inputs, nearest)
         # NPP wants maps of the image's own size, so they get a border too, which is cut off again.
         border = {"start": [-1, -1], "shape": inputs["padded"], "out_of_bounds_policy": "pad"}
-        maps = [fn.slice(places, axes=[0, 1], **border) for places in (xs, ys)]
+        maps = [fn.slice(coordinates, axes=[0, 1], **border) for coordinates in (xs, ys)]
         interp = types.INTERP_NN if nearest else types.INTERP_LINEAR
         options = {"interp": interp, "pixel_origin": "center"}
         return fn.experimental.remap(images, *maps, **options)[1:-1, 1:-1]

@@ -1,7 +1,6 @@
 """Planning and emitting the CPU's `pixel_kernels`, which take uint8 images."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from nvidia.dali import fn, types
@@ -10,6 +9,7 @@ from nvidia.dali.data_node import DataNode
 from dali_pipes.graph.backends.fused_resize import empty_arrays
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.dali_internals import numba_function
+from dali_pipes.graph.stage import Plan
 
 
 def same_shape(kernel: str, images: DataNode, settings: DataNode, rank: int) -> DataNode:
@@ -17,7 +17,7 @@ def same_shape(kernel: str, images: DataNode, settings: DataNode, rank: int) -> 
     return _emit(kernel, [(images, types.UINT8, 3), (settings, types.FLOAT, rank)])
 
 
-def plan_sized(numbers: np.ndarray, fill: Sequence[float], sizes: np.ndarray) -> dict[str, Any]:
+def plan_sized(numbers: np.ndarray, fill: Sequence[float], sizes: np.ndarray) -> Plan:
     """For `sized`: each sample's numbers and then the fill, which has one for each channel."""
     settings = np.hstack([numbers.reshape(len(sizes), -1), np.tile(fill, (len(sizes), 1))])
     shapes = np.insert(sizes, 2, len(fill), 1)
@@ -31,10 +31,11 @@ def sized(kernel: str, images: Sequence[DataNode], inputs: Inputs) -> DataNode:
     return _emit(kernel, [first, *planned, *rest])
 
 
-def _emit(kernel: str, tensors: list[Any]) -> DataNode:
+def _emit(kernel: str, tensors: list[tuple[DataNode, types.DALIDataType, int]]) -> DataNode:
     # These import numba, which takes a while.
     from dali_pipes.graph.backends import c_functions, pixel_kernels
 
     set_up = c_functions.third_shape if len(tensors) > 2 else c_functions.same_shape
-    addresses = (f.address for f in c_functions.c_functions(getattr(pixel_kernels, kernel), set_up))
+    functions = c_functions.c_functions(getattr(pixel_kernels, kernel), set_up)
+    addresses = (function.address for function in functions)
     return fn.reshape(numba_function(tensors, (types.UINT8, 3), *addresses), layout="HWC")

@@ -4,9 +4,10 @@ DALI's own colour operators compute other formulas, and crash on one channel.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 from nvidia.dali import fn, math, types
 from nvidia.dali.data_node import DataNode
 
@@ -82,7 +83,7 @@ def _nothing(values: np.ndarray, sizes: np.ndarray) -> KernelInputs:
     return {}
 
 
-def value_as(dtype: Any) -> Callable[[np.ndarray, np.ndarray], KernelInputs]:
+def value_as(dtype: DTypeLike) -> Callable[[np.ndarray, np.ndarray], KernelInputs]:
     return lambda values, sizes: {"value": values.astype(dtype)}
 
 

@@ -5,14 +5,18 @@ The first inputs are the image and some floats. The output has the image's shape
 third, empty input.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from llvmlite import ir
 from numba import carray, njit, types
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from dali_pipes.graph.backends.c_functions import (
+    Addresses,
+    Intrinsic,
     at_address,
     clear_output,
     copy_values,
@@ -22,12 +26,14 @@ from dali_pipes.graph.backends.c_functions import (
 
 _compiled = njit(error_model="numpy", fastmath=True)
 _f, _u = np.float32, np.uint64
-#: The places of a mosaic's images among the inputs.
+#: The indices of a mosaic's images among the inputs.
 _FOUR_IMAGES = (0, 3, 4, 5)
 
 
 @_compiled
-def _images(outputs: Any, inputs: Any, shapes: Any) -> tuple[np.ndarray, np.ndarray]:
+def _images(
+    outputs: Addresses, inputs: Addresses, shapes: Addresses
+) -> tuple[np.ndarray, np.ndarray]:
     out = carray(at_address(outputs[0]), shape_of(shapes, 0), np.uint8)
     return out, carray(at_address(inputs[0]), out.shape, np.uint8)
 
@@ -38,18 +44,18 @@ def _between(one: np.float32, other: np.float32, share: np.float32) -> np.float3
 
 
 @_compiled
-def _remap(outputs: Any, inputs: Any, shapes: Any, nearest: bool) -> None:
+def _remap(outputs: Addresses, inputs: Addresses, shapes: Addresses, nearest: bool) -> None:
     """The output's border is left unwritten."""
     out, image = _images(outputs, inputs, shapes)
     height, width = image.shape[0] - 2, image.shape[1] - 2
     if shape_of(shapes, 1) != (2, height, width):
         clear_output(outputs, shapes, 1)
         return
-    places = carray(at_address(inputs[1]), (2, height, width), np.float32)
+    sources = carray(at_address(inputs[1]), (2, height, width), np.float32)
     for row in range(height):
         for column in range(width):
-            x = min(max(places[0, row, column], _f(0)), _f(width + 1))
-            y = min(max(places[1, row, column], _f(0)), _f(height + 1))
+            x = min(max(sources[0, row, column], _f(0)), _f(width + 1))
+            y = min(max(sources[1, row, column], _f(0)), _f(height + 1))
             x, y = (np.rint(x), np.rint(y)) if nearest else (x, y)
             left, top = min(max(int(x), 0), width), min(max(int(y), 0), height)
             across, down = x - _f(left), y - _f(top)
@@ -61,45 +67,76 @@ def _remap(outputs: Any, inputs: Any, shapes: Any, nearest: bool) -> None:
 
 
 def remap_nearest(
-    outputs: Any, _shapes: Any, _ranks: Any, _count: int, inputs: Any, shapes: Any, _r: Any, _c: int
+    outputs: Addresses,
+    _shapes: Addresses,
+    _ranks: Addresses,
+    _count: int,
+    inputs: Addresses,
+    shapes: Addresses,
+    _input_ranks: Addresses,
+    _input_count: int,
 ) -> None:
     _remap(outputs, inputs, shapes, True)
 
 
 def remap_bilinear(
-    outputs: Any, _shapes: Any, _ranks: Any, _count: int, inputs: Any, shapes: Any, _r: Any, _c: int
+    outputs: Addresses,
+    _shapes: Addresses,
+    _ranks: Addresses,
+    _count: int,
+    inputs: Addresses,
+    shapes: Addresses,
+    _input_ranks: Addresses,
+    _input_count: int,
 ) -> None:
     _remap(outputs, inputs, shapes, False)
 
 
 @intrinsic
-def _load(typing: Any, address: Any) -> Any:
+def _load(typing: Context, address: types.Type) -> Intrinsic:
     """The eight bytes at any address."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         return builder.load(builder.inttoptr(values[0], ir.IntType(64).as_pointer()), align=1)
 
     return types.uint64(types.int64), emit
 
 
 @intrinsic
-def _store_blend(typing: Any, address: Any, upper: Any, lower: Any, x: Any, y: Any) -> Any:
+def _store_blend(
+    typing: Context,
+    address: types.Type,
+    upper: types.Type,
+    lower: types.Type,
+    x: types.Type,
+    y: types.Type,
+) -> Intrinsic:
     """Blend two rows of two RGB pixels in one SIMD register, and store the pixel and a spare byte.
 
-    The places have 24 bits after the point, of which the first 8 are used.
+    `x` and `y` have 24 bits after the point, of which the first 8 are used.
     """
     words = ir.VectorType(ir.IntType(16), 8)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def spread(number: Any) -> Any:
+    def emit(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
+        def spread(number: ir.Value) -> ir.Value:
             return builder.zext(builder.bitcast(number, ir.VectorType(ir.IntType(8), 8)), words)
 
-        def picked(vector: Any, lanes: list[int]) -> Any:
+        def picked(vector: ir.Value, lanes: list[int]) -> ir.Value:
             order = ir.VectorType(ir.IntType(32), len(lanes))(lanes)
             return builder.shuffle_vector(vector, vector, order)
 
-        def between(one: Any, other: Any, place: Any) -> Any:
-            step = builder.mul(builder.sub(other, one), picked(spread(place), [2] * 8))
+        def between(one: ir.Value, other: ir.Value, coordinate: ir.Value) -> ir.Value:
+            step = builder.mul(builder.sub(other, one), picked(spread(coordinate), [2] * 8))
             total = builder.add(builder.shl(one, words(8)), words(128))
             return builder.lshr(builder.add(total, step), words(8))
 
@@ -116,9 +153,9 @@ def _store_blend(typing: Any, address: Any, upper: Any, lower: Any, x: Any, y: A
 def _two_pixels(image: np.ndarray, fill: np.ndarray, row: int, column: int) -> np.uint64:
     pair = _u(0)
     for byte in range(6):
-        at = column + byte // 3
-        inside = 0 <= row < image.shape[0] and 0 <= at < image.shape[1]
-        pair |= _u(image[row, at, byte % 3] if inside else fill[byte % 3]) << _u(8 * byte)
+        x = column + byte // 3
+        inside = 0 <= row < image.shape[0] and 0 <= x < image.shape[1]
+        pair |= _u(image[row, x, byte % 3] if inside else fill[byte % 3]) << _u(8 * byte)
     return pair
 
 
@@ -129,8 +166,8 @@ def _inner_pixels(
     """Write pixels from the address `out` on while they lie well inside. Gives their number."""
     first, columns, rows = out, _u(max(width - 2, 0)), _u(height - 1)
     while out < stop and _u(x >> 24) < columns and _u(y >> 24) < rows:
-        at = image + 3 * ((y >> 24) * width + (x >> 24))
-        _store_blend(out, _load(at), _load(at + 3 * width), x, y)
+        address = image + 3 * ((y >> 24) * width + (x >> 24))
+        _store_blend(out, _load(address), _load(address + 3 * width), x, y)
         out, x, y = out + 3, x + across, y + down
     return (out - first) // 3
 
@@ -152,14 +189,14 @@ def _unturned_pixels(
 
 
 def warp_bilinear(
-    outputs: Any,
-    output_shapes: Any,
-    _ranks: Any,
+    outputs: Addresses,
+    output_shapes: Addresses,
+    _ranks: Addresses,
     _count: int,
-    inputs: Any,
-    shapes: Any,
-    _r: Any,
-    _c: int,
+    inputs: Addresses,
+    shapes: Addresses,
+    _input_ranks: Addresses,
+    _input_count: int,
 ) -> None:
     """The floats are the top two rows of an affine matrix, and an RGB fill."""
     image = carray(at_address(inputs[0]), shape_of(shapes, 0), np.uint8)
@@ -177,37 +214,37 @@ def warp_bilinear(
     for row in range(rows):
         x = int((a * 0.5 + b * (row + 0.5) + c - 0.5) * unit) + (1 << 15)
         y = int((d * 0.5 + e * (row + 0.5) + f - 0.5) * unit) + (1 << 15)
-        at, stop = start, start + 3 * columns
-        while at < stop:
+        address, stop = start, start + 3 * columns
+        while address < stop:
             left, top, count = x >> 24, y >> 24, 1
             if not (-1 <= left < width and -1 <= top < height):
-                _store_blend(at, background, background, 0, 0)
+                _store_blend(address, background, background, 0, 0)
             elif 0 <= left < width - 2 and 0 <= top < height - 1 and down == 0:
-                count = _unturned_pixels(at, stop, image[top:], blended, x, y, across)
+                count = _unturned_pixels(address, stop, image[top:], blended, x, y, across)
             elif 0 <= left < width - 2 and 0 <= top < height - 1:
-                count = _inner_pixels(at, stop, inputs[0], height, width, x, y, across, down)
+                count = _inner_pixels(address, stop, inputs[0], height, width, x, y, across, down)
             else:
                 upper = _two_pixels(image, fill, top, left)
-                _store_blend(at, upper, _two_pixels(image, fill, top + 1, left), x, y)
-            at, x, y = at + 3 * count, x + count * across, y + count * down
+                _store_blend(address, upper, _two_pixels(image, fill, top + 1, left), x, y)
+            address, x, y = address + 3 * count, x + count * across, y + count * down
         copy_values(out[row], line)
 
 
 def paste_four(
-    outputs: Any,
-    output_shapes: Any,
-    _ranks: Any,
+    outputs: Addresses,
+    output_shapes: Addresses,
+    _ranks: Addresses,
     _count: int,
-    inputs: Any,
-    shapes: Any,
-    _r: Any,
-    _c: int,
+    inputs: Addresses,
+    shapes: Addresses,
+    _input_ranks: Addresses,
+    _input_count: int,
 ) -> None:
     """Three more images follow the empty input. The floats are each (top, left), and a fill."""
     height, width, channels = shape_of(output_shapes, 0)
     fits = length_of(shapes, 1) == 8 + channels
-    for place in _FOUR_IMAGES:
-        fits &= shape_of(shapes, place)[2] == channels
+    for tensor in _FOUR_IMAGES:
+        fits &= shape_of(shapes, tensor)[2] == channels
     if not fits:
         clear_output(outputs, output_shapes, 1)
         return
@@ -218,9 +255,9 @@ def paste_four(
         fill[i] = settings[8 + i % channels]
     for row in range(height):  # row by row, so that each goes to memory once
         copy_values(out[row], fill)
-        for number, place in enumerate(_FOUR_IMAGES):
-            rows, columns, _ = shape_of(shapes, place)
+        for number, tensor in enumerate(_FOUR_IMAGES):
+            rows, columns, _ = shape_of(shapes, tensor)
             top, left = int(settings[2 * number]), int(settings[2 * number + 1]) * channels
             if top <= row < top + rows:
-                image = carray(at_address(inputs[place]), (rows, columns * channels), np.uint8)
+                image = carray(at_address(inputs[tensor]), (rows, columns * channels), np.uint8)
                 copy_values(out[row, left : left + columns * channels], image[row - top])

@@ -6,13 +6,15 @@ levels, scaled and written in the output's layout. So no image-sized temporary e
 """
 
 import math
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 from numba import carray, njit
+from numba.core.ccallback import CFunc
 
 from dali_pipes.graph.backends import simd
 from dali_pipes.graph.backends.c_functions import (
+    Addresses,
     at_address,
     c_functions,
     clear_output,
@@ -25,6 +27,22 @@ from dali_pipes.graph.backends.fused_resize import SETTINGS
 _compiled = njit(error_model="numpy", fastmath={"contract", "nnan", "ninf", "nsz"})
 _inlined = njit(error_model="numpy", inline="always")
 _ROWS = 4
+_SETTINGS_BYTES = SETTINGS.itemsize
+
+
+class _Settings(Protocol):
+    """One record of `fused_resize.SETTINGS`."""
+
+    top: float
+    left: float
+    bottom: float
+    right: float
+    filter_radius: int
+    antialias: bool
+    floats: bool
+    channels_first: bool
+    mean: np.ndarray
+    scale: np.ndarray
 
 
 @_compiled
@@ -88,11 +106,11 @@ def _horizontal(
     for x in range(len(firsts)):
         a = b = c = d = simd.black()
         for k in range(weights.shape[1]):
-            weight, at = weights[x, k], (firsts[x] + k) * channels
-            a = simd.plus(a, weight, rows, at)
-            b = simd.plus(b, weight, rows, at + pitch)
-            c = simd.plus(c, weight, rows, at + 2 * pitch)
-            d = simd.plus(d, weight, rows, at + 3 * pitch)
+            weight, start = weights[x, k], (firsts[x] + k) * channels
+            a = simd.plus(a, weight, rows, start)
+            b = simd.plus(b, weight, rows, start + pitch)
+            c = simd.plus(c, weight, rows, start + 2 * pitch)
+            d = simd.plus(d, weight, rows, start + 3 * pitch)
         simd.store(a, out, x * channels)
         simd.store(b, out, x * channels + out_pitch)
         simd.store(c, out, x * channels + 2 * out_pitch)
@@ -145,40 +163,62 @@ def _copy_bytes(out: np.ndarray, row: np.ndarray, mirrored: bool) -> None:
 
 
 @_compiled
-def _copy(
-    target: Any, image: np.ndarray, channels: int, height: int, width: int, settings: np.ndarray
+def _per_value(per_channel: np.ndarray, channels: int, width: int) -> np.ndarray:
+    """A number for each channel, repeated for each pixel of a row."""
+    repeated = np.empty(width * channels, np.float32)
+    for x in range(width):
+        for c in range(channels):
+            repeated[x * channels + c] = per_channel[c]
+    return repeated
+
+
+@_inlined
+def _source_row(image: np.ndarray, y: int, channels: int, settings: _Settings) -> np.ndarray:
+    """The image's bytes for output row `y` of a copy, from the box's left edge on."""
+    top, bottom = int(settings.top), int(settings.bottom)
+    first_column = int(min(settings.left, settings.right))
+    return image[top + y if top < bottom else top - 1 - y, first_column * channels :]
+
+
+@_compiled
+def _copy_to_planes(
+    target: object, image: np.ndarray, channels: int, height: int, width: int, settings: _Settings
 ) -> None:
-    """`_resize` where the box has the output's size, so that only flips and layout are left."""
-    top, left, bottom, right = [int(side) for side in settings[:4]]
-    floats, planar, mirrored = settings[6] != 0, settings[7] != 0 or channels == 1, right < left
-    length = width * channels
-    planes, flipped = np.empty((3, width), np.uint8), np.empty(length, np.uint8)
-    scales, means = np.empty(length, np.float32), np.empty(length, np.float32)
-    for i in range(length):
-        scales[i], means[i] = settings[8 + i % channels], settings[11 + i % channels]
+    """`_resize` to `C×H×W` where the box has the output's size, so that nothing is filtered."""
+    mirrored, shape = settings.right < settings.left, (channels, height, width)
+    planes, flipped = np.empty((3, width), np.uint8), np.empty(width, np.uint8)
+    red, green, blue = planes[0], planes[1], planes[2]
     for y in range(height):
-        row = image[top + y if top < bottom else top - 1 - y, min(left, right) * channels :]
-        if planar:
-            red, green, blue = planes[0], planes[1], planes[2]
-            for x in range(width if channels == 3 else 0):
+        row = _source_row(image, y, channels, settings)
+        if channels == 3:
+            for x in range(width):
                 red[x], green[x], blue[x] = row[3 * x], row[3 * x + 1], row[3 * x + 2]
-            for c in range(channels):
-                own = planes[c] if channels == 3 else row
-                if floats:
-                    _copy_bytes(flipped[:width], own, mirrored)
-                    out = carray(target, (channels, height, width), np.float32)[c, y]
-                    _copy_values(out, flipped, scales[c], means[c])
-                else:
-                    _copy_bytes(
-                        carray(target, (channels, height, width), np.uint8)[c, y], own, mirrored
-                    )
-            continue
-        if mirrored:
+        for c in range(channels):
+            plane = planes[c] if channels == 3 else row
+            if settings.floats:
+                _copy_bytes(flipped, plane, mirrored)
+                out = carray(target, shape, np.float32)[c, y]
+                _copy_values(out, flipped, settings.scale[c], settings.mean[c])
+            else:
+                _copy_bytes(carray(target, shape, np.uint8)[c, y], plane, mirrored)
+
+
+@_compiled
+def _copy_to_pixels(
+    target: object, image: np.ndarray, height: int, width: int, settings: _Settings
+) -> None:
+    """The same to `H×W×3`."""
+    length = 3 * width
+    flipped = np.empty(length, np.uint8)
+    scales, means = _per_value(settings.scale, 3, width), _per_value(settings.mean, 3, width)
+    for y in range(height):
+        row = _source_row(image, y, 3, settings)
+        if settings.right < settings.left:
             for x in range(width):
                 for c in range(3):
                     flipped[3 * x + c] = row[np.uint64(3 * (width - 1 - x) + c)]
             row = flipped
-        if floats:
+        if settings.floats:
             out = carray(target, (height, length), np.float32)[y]
             for i in range(length):
                 out[i] = (np.float32(row[i]) - means[i]) * scales[i]
@@ -187,30 +227,32 @@ def _copy(
 
 
 @_compiled
+def _is_plain_copy(start: float, end: float, length: int, size: int) -> bool:
+    """Whether a span is `size` whole pixels of an axis of this length."""
+    is_inside = min(start, end) >= 0 and max(start, end) <= length
+    return is_inside and start % 1 == 0 and abs(end - start) == size
+
+
+@_compiled
 def _resize(
-    target: Any, image: np.ndarray, channels: int, height: int, width: int, settings: np.ndarray
+    target: object, image: np.ndarray, channels: int, height: int, width: int, settings: _Settings
 ) -> None:
-    """`image` has one row of bytes a row of pixels. `fused_resize.plan` makes the settings."""
-    top, left, bottom, right = settings[0], settings[1], settings[2], settings[3]
-    radius, antialias = int(settings[4]), settings[5] != 0
-    floats, planar = settings[6] != 0, settings[7] != 0 and channels == 3
-    whole = top % 1 == 0 and left % 1 == 0
-    inside = min(top, bottom) >= 0 and max(top, bottom) <= image.shape[0]
-    inside &= min(left, right) >= 0 and max(left, right) <= image.shape[1] // channels
-    if whole and inside and abs(bottom - top) == height and abs(right - left) == width:
-        return _copy(target, image, channels, height, width, settings)
-    tops, down = _taps(image.shape[0], top, bottom, height, radius, antialias)
-    lefts, across = _taps(image.shape[1] // channels, left, right, width, radius, antialias)
+    """`target` points to the output. `image` has one row of bytes for each row of pixels."""
+    radius, antialias = int(settings.filter_radius), settings.antialias
+    floats, planar = settings.floats, settings.channels_first and channels == 3
+    old_height, old_width = image.shape[0], image.shape[1] // channels
+    tops, down = _taps(old_height, settings.top, settings.bottom, height, radius, antialias)
+    lefts, across = _taps(old_width, settings.left, settings.right, width, radius, antialias)
+
+    # Only the columns that the horizontal pass reads go through the vertical one.
     skipped = min(lefts[0], lefts[-1])
     for x in range(width):
         lefts[x] -= skipped
     used, length = (max(lefts[0], lefts[-1]) + across.shape[1]) * channels, width * channels
     rows = np.zeros((_ROWS, used + 4), np.float32)
     resized = np.empty((_ROWS, length + 4), np.float32)
-    scales, means = np.empty(length, np.float32), np.empty(length, np.float32)
-    for x in range(width):
-        for c in range(channels):
-            scales[x * channels + c], means[x * channels + c] = settings[8 + c], settings[11 + c]
+    scales = _per_value(settings.scale, channels, width)
+    means = _per_value(settings.mean, channels, width)
     planes = (3, height, width)
     for block in range(0, height, _ROWS):
         stop = min(block + _ROWS, height)
@@ -230,32 +272,41 @@ def _resize(
 
 
 def _run(
-    outputs: Any,
-    output_shapes: Any,
-    _ranks: Any,
+    outputs: Addresses,
+    output_shapes: Addresses,
+    _ranks: Addresses,
     _count: int,
-    inputs: Any,
-    shapes: Any,
-    _r: Any,
-    _c: int,
+    inputs: Addresses,
+    shapes: Addresses,
+    _input_ranks: Addresses,
+    _input_count: int,
 ) -> None:
     """DALI calls this for each sample, with the addresses of its tensors and of their shapes."""
-    if length_of(shapes, 1) != SETTINGS:
+    if length_of(shapes, 1) != _SETTINGS_BYTES:
         clear_output(outputs, output_shapes, 1)
         return
-    settings = carray(at_address(inputs[1]), SETTINGS, np.float32)
+    settings = carray(at_address(inputs[1]), 1, SETTINGS)[0]
     height, width, channels = shape_of(shapes, 0)
-    if settings[7]:
+    if settings.channels_first:
         new_channels, new_height, new_width = shape_of(output_shapes, 0)
     else:
         new_height, new_width, new_channels = shape_of(output_shapes, 0)
     is_empty = min(height, width, new_height, new_width) < 1
     if is_empty or channels not in (1, 3) or channels != new_channels:
-        clear_output(outputs, output_shapes, 4 if settings[6] else 1)
+        clear_output(outputs, output_shapes, 4 if settings.floats else 1)
         return
+
     image = carray(at_address(inputs[0]), (height, width * channels), np.uint8)
-    _resize(at_address(outputs[0]), image, channels, new_height, new_width, settings)
+    target = at_address(outputs[0])
+    copies_rows = _is_plain_copy(settings.top, settings.bottom, height, new_height)
+    copies_columns = _is_plain_copy(settings.left, settings.right, width, new_width)
+    if not (copies_rows and copies_columns):
+        _resize(target, image, channels, new_height, new_width, settings)
+    elif settings.channels_first or channels == 1:
+        _copy_to_planes(target, image, channels, new_height, new_width, settings)
+    else:
+        _copy_to_pixels(target, image, new_height, new_width, settings)
 
 
-def callbacks() -> tuple[Any, Any]:
+def callbacks() -> tuple[CFunc, CFunc]:
     return c_functions(_run, third_shape)

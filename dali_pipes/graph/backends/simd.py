@@ -3,11 +3,15 @@
 A pixel is four adjacent floats, of which those past the last channel are ignored.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, models, register_model
+
+from dali_pipes.graph.backends.c_functions import Intrinsic
 
 _VECTOR = ir.VectorType(ir.FloatType(), 4)
 _Pixel = type("Pixel", (types.Type,), {})
@@ -15,18 +19,22 @@ _pixel = _Pixel("pixel")
 register_model(_Pixel)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+def _pointer(
+    context: BaseContext, builder: ir.IRBuilder, kind: types.Array, array: ir.Value, index: ir.Value
+) -> ir.Value:
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
 
 
 @intrinsic
-def black(typing: Any) -> Any:
+def black(typing: Context) -> Intrinsic:
     """A pixel of zeros."""
     return _pixel(), lambda *_: ir.Constant(_VECTOR, None)
 
 
-def _multiply_add(builder: Any, total: Any, weight: Any, pixel: Any) -> Any:
+def _multiply_add(
+    builder: ir.IRBuilder, total: ir.Value, weight: ir.Value, pixel: ir.Value
+) -> ir.Value:
     weights = ir.Constant(_VECTOR, None)
     for lane in range(4):
         weights = builder.insert_element(weights, weight, ir.IntType(32)(lane))
@@ -35,10 +43,17 @@ def _multiply_add(builder: Any, total: Any, weight: Any, pixel: Any) -> Any:
 
 
 @intrinsic
-def plus(typing: Any, total: Any, weight: Any, array: Any, index: Any) -> Any:
+def plus(
+    typing: Context, total: types.Type, weight: types.Type, array: types.Type, index: types.Type
+) -> Intrinsic:
     """`total + weight * array[index : index + 4]`, where `index` counts the flattened array."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         pixel = builder.load(_pointer(context, builder, array, *values[2:]), align=4)
         return _multiply_add(builder, values[0], values[1], pixel)
 
@@ -46,20 +61,32 @@ def plus(typing: Any, total: Any, weight: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def plus_pixel(typing: Any, total: Any, weight: Any, pixel: Any) -> Any:
+def plus_pixel(
+    typing: Context, total: types.Type, weight: types.Type, pixel: types.Type
+) -> Intrinsic:
     """`total + weight * pixel`."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         return _multiply_add(builder, *values)
 
     return _pixel(_pixel, types.float32, _pixel), emit
 
 
 @intrinsic
-def store(typing: Any, pixel: Any, array: Any, index: Any) -> Any:
+def store(typing: Context, pixel: types.Type, array: types.Type, index: types.Type) -> Intrinsic:
     """`array[index : index + 4] = pixel`, where `index` counts the flattened array."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         builder.store(values[0], _pointer(context, builder, array, *values[1:]), align=4)
 
     return types.void(_pixel, array, types.intp), emit

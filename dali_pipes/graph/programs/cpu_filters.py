@@ -191,26 +191,26 @@ def _warp_nearest(image: np.ndarray, matrix: np.ndarray, fill: np.ndarray) -> np
 
 
 @_fused
-def _taps(firsts: np.ndarray, weights: np.ndarray, places: np.ndarray) -> None:
-    """Along one axis: each place's first pixel, and the two or four weights from there on.
+def _taps(firsts: np.ndarray, weights: np.ndarray, coordinates: np.ndarray) -> None:
+    """Along one axis: each coordinate's first pixel, and the two or four weights from there on.
 
     Two are the bilinear filter, and four the bicubic one with a = -0.75.
     """
     radius, fractions = len(weights) // 2, weights[1]
-    for i in range(len(places)):
-        before = np.floor(places[i] - f32(0.5))
+    for i in range(len(coordinates)):
+        before = np.floor(coordinates[i] - f32(0.5))
         firsts[i] = np.int32(before) + 1 - radius + _BORDER
-        fractions[i] = places[i] - f32(0.5) - before
+        fractions[i] = coordinates[i] - f32(0.5) - before
     if radius == 1:
-        for i in range(len(places)):
+        for i in range(len(coordinates)):
             weights[0, i] = f32(1) - fractions[i]
         return
-    for i in range(len(places)):
+    for i in range(len(coordinates)):
         near, far = fractions[i], f32(1) - fractions[i]
         weights[0, i] = f32(-0.75) * near * far * far
         weights[3, i] = f32(-0.75) * near * near * far
         weights[2, i] = (f32(1.25) * far - f32(2.25)) * far * far + f32(1)
-    for i in range(len(places)):
+    for i in range(len(coordinates)):
         fractions[i] = f32(1) - weights[0, i] - weights[2, i] - weights[3, i]
 
 

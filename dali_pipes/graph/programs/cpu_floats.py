@@ -130,7 +130,7 @@ def mixup(values: np.ndarray, partners_values: np.ndarray, share: np.float32) ->
 
 
 @compiled
-def swap_rows(image: np.ndarray) -> None:
+def _swap_rows(image: np.ndarray) -> None:
     """Turn the image upside down. On a transposed view, that swaps left and right."""
     height, width, channels = image.shape
     for y in range(height // 2):
@@ -138,3 +138,11 @@ def swap_rows(image: np.ndarray) -> None:
         for channel in range(channels):
             for x in range(width):
                 upper[x, channel], lower[x, channel] = lower[x, channel], upper[x, channel]
+
+
+@compiled
+def flip(image: np.ndarray, down: bool, across: bool) -> None:
+    if down:
+        _swap_rows(image)
+    if across:
+        _swap_rows(image.transpose(1, 0, 2))

@@ -1,17 +1,17 @@
 """Runs one sample's pixel program on the CPU, as a function that DALI's numba operator calls.
 
 The inputs are the image, its partner for a mixing step, the steps and the noise. The steps' first
-row is a `header`. All sizes come from the tensors that DALI really gives.
+row is a header. All sizes come from the tensors that DALI really gives.
 """
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numba import carray
 
 from dali_pipes.graph.backends.c_functions import (
+    Addresses,
     at_address,
     clear_output,
     copy_values,
@@ -28,21 +28,22 @@ _IMAGE, _PARTNER, _STEPS, _NOISE = range(4)
 
 
 @compiled
-def _changed_colours(image: np.ndarray, code: int, number: np.float32) -> np.ndarray:
+def _changed_levels(image: np.ndarray, code: int, number: np.float32) -> np.ndarray:
+    """The steps that treat each value by itself."""
     if code == Code.BRIGHTNESS:
         return colours.enhance(image, f32(0), number)
-    if code == Code.CONTRAST:
-        return colours.enhance(image, colours.mean_gray(image), number)
     if code == Code.POSTERIZE:
         return colours.posterize(image, number)
     if code == Code.SOLARIZE:
         return colours.solarize(image, number)
     if code == Code.SOLARIZE_ADD:
         return colours.solarize_add(image, number)
-    if code == Code.AUTOCONTRAST:
-        return colours.autocontrast(image)
-    if code == Code.EQUALIZE:
-        return colours.equalize(image)
+    return image
+
+
+@compiled
+def _changed_colours(image: np.ndarray, code: int, number: np.float32) -> np.ndarray:
+    """The steps that mix a pixel's channels."""
     if image.shape[2] == 1:
         return image
     if code == Code.SATURATION:
@@ -51,9 +52,16 @@ def _changed_colours(image: np.ndarray, code: int, number: np.float32) -> np.nda
         return colours.saturate(image, f32(0))
     if code == Code.HUE:
         return colours.turn_hue(image, number)
-    if code == Code.PERMUTE_CHANNELS:
-        return colours.permute_channels(image, int(number))
-    return image
+    return colours.permute_channels(image, int(number))
+
+
+@compiled
+def _changed_by_histogram(image: np.ndarray, code: int, number: np.float32) -> np.ndarray:
+    if code == Code.CONTRAST:
+        return colours.enhance(image, colours.mean_gray(image), number)
+    if code == Code.AUTOCONTRAST:
+        return colours.autocontrast(image)
+    return colours.equalize(image)
 
 
 @compiled
@@ -109,8 +117,12 @@ def _run_on_levels(
             floats.cutmix(image, colours.with_channels(partner, image.shape[2]), numbers)
         elif Code.FLIP.value <= code <= Code.BLUR_DOWN.value:
             image = _filtered(image, code, numbers)
-        else:
+        elif Code.SATURATION.value <= code <= Code.PERMUTE_CHANNELS.value:
             image = _changed_colours(image, code, numbers[0])
+        elif code >= Code.CONTRAST.value:
+            image = _changed_by_histogram(image, code, numbers[0])
+        else:
+            image = _changed_levels(image, code, numbers[0])
     return image
 
 
@@ -140,20 +152,17 @@ def _run_on_floats(
         elif code == Code.CUTMIX:
             floats.cutmix(image, floats.as_image(partners_values, shape, planar), numbers)
         elif code == Code.FLIP:
-            if numbers[0]:
-                floats.swap_rows(image)
-            if numbers[1]:
-                floats.swap_rows(image.transpose(1, 0, 2))
+            floats.flip(image, numbers[0] != 0, numbers[1] != 0)
 
 
 def run(
-    outputs: Any,
-    output_shapes: Any,
-    _output_ranks: Any,
+    outputs: Addresses,
+    output_shapes: Addresses,
+    _output_ranks: Addresses,
     _output_count: int,
-    inputs: Any,
-    shapes: Any,
-    _ranks: Any,
+    inputs: Addresses,
+    shapes: Addresses,
+    _ranks: Addresses,
     _count: int,
 ) -> None:
     rows, step_size = carray(at_address(shapes[_STEPS]), 2, np.int64)
@@ -196,7 +205,13 @@ def output_shape(channels: int, planar: bool) -> Callable[..., None]:
     """The set-up function for an output of the input's height and width."""
 
     def set_up(
-        outputs: Any, _ranks: Any, _count: int, inputs: Any, _r: Any, _c: int, samples: int
+        outputs: Addresses,
+        _ranks: Addresses,
+        _count: int,
+        inputs: Addresses,
+        _input_ranks: Addresses,
+        _input_count: int,
+        samples: int,
     ) -> None:
         for sample in range(samples):
             height, width, _ = shape_of(inputs, sample)

@@ -5,6 +5,7 @@ Nothing here touches a GPU, so the tests hand the very same bytes to a build for
 
 import ctypes
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -64,7 +65,7 @@ class Launch(ctypes.Structure):
         return int(self.samples * self.tiles)
 
 
-class Form(NamedTuple):
+class ProgramForm(NamedTuple):
     """What the programs of one output take and give. It is the same for every batch."""
 
     #: How many channels the images have where they have the most, and at the end.
@@ -85,7 +86,7 @@ class Memory(NamedTuple):
 
 
 def launches_for(
-    programs: Programs, shape: tuple[int, ...], form: Form, memory: Memory
+    programs: Programs, shape: tuple[int, ...], form: ProgramForm, memory: Memory
 ) -> Iterator[Launch]:
     """The launches for contiguous uint8 images of this `N×H×W×C` shape, in their order."""
     samples, height, width, channels = shape
@@ -106,7 +107,7 @@ def launches_for(
         samples=samples,
         height=height,
         width=width,
-        tiles=-(-pixels // TILE_PIXELS),
+        tiles=math.ceil(pixels / TILE_PIXELS),
         tile_pixels=TILE_PIXELS,
         steps=steps,
         step_size=step_size,
@@ -148,7 +149,7 @@ def _interleaved(address: int, is_float: bool, channels: int) -> Images:
     return Images(address, is_float, channels, pixel_stride=channels, channel_stride=1)
 
 
-def _output(address: int, form: Form, pixels: int) -> Images:
+def _output(address: int, form: ProgramForm, pixels: int) -> Images:
     if form.channels_last:
         return _interleaved(address, form.gives_floats, form.output_channels)
     channels = form.output_channels

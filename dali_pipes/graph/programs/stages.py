@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from nvidia.dali import fn, types
@@ -12,19 +12,19 @@ from nvidia.dali.data_node import DataNode
 from dali_pipes.graph import dali_internals, draws
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.programs import steps
-from dali_pipes.graph.programs.launches import Form
+from dali_pipes.graph.programs.launches import ProgramForm
 from dali_pipes.graph.programs.planning import plan_programs
 from dali_pipes.graph.programs.steps import Code, Programs
-from dali_pipes.graph.stage import BatchParams, Stage
+from dali_pipes.graph.stage import BatchParams, Plan, Stage
 from dali_pipes.ir import Node, PixelProgram, ops
 
 
 class _ProgramStage(Stage[PixelProgram]):
     """A mask takes no program. It is only flipped, where its image is."""
 
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+    def plan(self, batch: BatchParams) -> Plan:
         programs = plan_programs(self.op, batch)
-        inputs: dict[str, Any] = {"programs": programs}
+        inputs: Plan = {"programs": programs}
         if self.op.has(ops.Flip):
             are_flips = programs.codes == Code.FLIP
             for axis, name in enumerate(("down", "across")):
@@ -45,9 +45,9 @@ class KernelStage(_ProgramStage):
     """It adds no operator. DALI gives the uint8 images, and the CUDA kernel runs on those."""
 
     @classmethod
-    def can_pack(cls, node: Node[Any]) -> bool:
+    def can_pack(cls, node: Node) -> bool:
         """Packed batches run in groups, and a sample must not be mixed with another batch's."""
-        return not node.op.has(ops.Mix)
+        return isinstance(node.op, PixelProgram) and not node.op.has(ops.Mix)
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
         return images
@@ -62,9 +62,9 @@ class KernelStage(_ProgramStage):
         return programs
 
     @cached_property
-    def form(self) -> Form:
+    def form(self) -> ProgramForm:
         ending = self.op.ending
-        return Form(
+        return ProgramForm(
             self.op.most_channels,
             self.node.output.channels,
             gives_floats=ending.dtype != "uint8",
@@ -72,7 +72,7 @@ class KernelStage(_ProgramStage):
         )
 
 
-class _Part(NamedTuple):
+class _Segment(NamedTuple):
     """The steps from `first` up to `stop`, which one numba operator runs."""
 
     first: int
@@ -89,7 +89,7 @@ class InterpreterStage(_ProgramStage):
     CutMix needs the partner as it is by then, a further operator takes over.
     """
 
-    def plan(self, batch: BatchParams) -> Mapping[str, Any]:
+    def plan(self, batch: BatchParams) -> Plan:
         inputs = super().plan(batch)
         return {**inputs, **self.operator_inputs(inputs["programs"], batch, batch.sizes)}
 
@@ -102,8 +102,8 @@ class InterpreterStage(_ProgramStage):
         inputs = {"noise": np.broadcast_to(noise, (len(batch.rows), len(noise)))}
         if programs.mixing_steps:
             inputs["partner"] = draws.mixing_partners(batch)
-        for part in self._parts:
-            inputs[f"steps{part.first}"] = self._with_header(programs, part)
+        for segment in self._segments:
+            inputs[f"steps{segment.first}"] = self._with_header(programs, segment)
         return inputs
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
@@ -111,33 +111,35 @@ class InterpreterStage(_ProgramStage):
         from dali_pipes.graph.backends.c_functions import c_functions, same_shape
         from dali_pipes.graph.programs import interpreter
 
-        for part in self._parts:
-            partners = fn.permute_batch(images, indices=inputs["partner"]) if part.mixes else images
-            input_type = types.FLOAT if part.takes_floats else types.UINT8
-            output_type = types.FLOAT if part.gives_floats else types.UINT8
+        for segment in self._segments:
+            partners = (
+                fn.permute_batch(images, indices=inputs["partner"]) if segment.mixes else images
+            )
+            input_type = types.FLOAT if segment.takes_floats else types.UINT8
+            output_type = types.FLOAT if segment.gives_floats else types.UINT8
             tensors = [
                 (images, input_type, 3),
                 (partners, input_type, 3),
-                (inputs[f"steps{part.first}"], types.FLOAT, 2),
+                (inputs[f"steps{segment.first}"], types.FLOAT, 2),
                 (inputs["noise"], types.FLOAT, 1),
             ]
-            set_up = interpreter.output_shape(part.channels, part.planar)
-            functions = c_functions(interpreter.run, same_shape if part.takes_floats else set_up)
+            set_up = interpreter.output_shape(segment.channels, segment.planar)
+            functions = c_functions(interpreter.run, same_shape if segment.takes_floats else set_up)
             addresses = (function.address for function in functions)
             images = dali_internals.numba_function(tensors, (output_type, 3), *addresses)
-        return fn.reshape(images, layout="CHW" if self._parts[-1].planar else "HWC")
+        return fn.reshape(images, layout="CHW" if self._segments[-1].planar else "HWC")
 
     @cached_property
-    def _parts(self) -> list[_Part]:
+    def _segments(self) -> list[_Segment]:
         """Every batch's programs have the same length, and mix in the same steps."""
         example = plan_programs(self.op, self.example_batch())
         length, steps_on_levels = example.table.shape[1], example.steps_on_levels
         bounds = sorted({0, *example.mixing_steps, length})
-        parts = []
+        segments = []
         for first, stop in itertools.pairwise(bounds):
             gives_floats = stop > steps_on_levels
             has_final_form = gives_floats or stop == length
-            part = _Part(
+            segment = _Segment(
                 first,
                 stop,
                 mixes=first in example.mixing_steps,
@@ -146,13 +148,18 @@ class InterpreterStage(_ProgramStage):
                 planar=has_final_form and not self.op.ending.channels_last,
                 channels=self.node.output.channels if has_final_form else self.op.most_channels,
             )
-            parts.append(part)
-        return parts
+            segments.append(segment)
+        return segments
 
-    def _with_header(self, programs: Programs, part: _Part) -> np.ndarray:
-        """The part's steps, after the row that `interpreter.run` reads its settings from."""
+    def _with_header(self, programs: Programs, segment: _Segment) -> np.ndarray:
+        """The segment's steps, after the row that `interpreter.run` reads its settings from."""
         samples, _, step_size = programs.table.shape
-        steps_on_levels = min(programs.steps_on_levels, part.stop) - part.first
+        steps_on_levels = min(programs.steps_on_levels, segment.stop) - segment.first
         header = np.zeros((samples, 1, step_size), np.float32)
-        header[..., :4] = part.takes_floats, part.planar, self.op.most_channels, steps_on_levels
-        return np.concatenate([header, programs.table[:, part.first : part.stop]], 1)
+        header[..., :4] = (
+            segment.takes_floats,
+            segment.planar,
+            self.op.most_channels,
+            steps_on_levels,
+        )
+        return np.concatenate([header, programs.table[:, segment.first : segment.stop]], 1)
