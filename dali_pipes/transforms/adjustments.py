@@ -144,9 +144,10 @@ class RandomChannelPermutation(Transform):
     """Shuffle the channels."""
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        return [
-            _always("permute_channels", lambda own: own.uniform(shape=(3,)).argsort(1) @ [9, 3, 1])
-        ]
+        def orders(random: BatchRng) -> np.ndarray:
+            return random.uniform(shape=(3,)).argsort(1) @ [9, 3, 1]  # three digits in base 3
+
+        return [_always("permute_channels", orders)]
 
 
 @dataclass(frozen=True)

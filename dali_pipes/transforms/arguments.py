@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from enum import Enum
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeAlias
 
 from dali_pipes.errors import OptionError
 from dali_pipes.fields import Size
@@ -11,10 +12,14 @@ from dali_pipes.ir import ImageSpec
 from dali_pipes.ir.spec import MOST_PIXELS
 from dali_pipes.transforms.base import Transform
 
+#: A filter's name or the constant of torchvision or Pillow, or several to choose from at random.
+Interpolation: TypeAlias = str | int | Enum | Sequence[str | int | Enum]
+#: One level, or one for each channel. None is black.
+Fill: TypeAlias = float | Sequence[float] | None
 FILTERS = ("nearest", "bilinear", "bicubic", "lanczos")
 #: The longest side that an argument may name.
 _LONGEST = 2**20
-_PILLOW_FILTERS: dict[Any, str] = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_PILLOW_FILTERS: dict[object, str] = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
 
 def refusal(transform: Transform, name: str, wanted: str) -> OptionError:
@@ -23,13 +28,17 @@ def refusal(transform: Transform, name: str, wanted: str) -> OptionError:
     return OptionError(f"{type(transform).__name__}'s {name} is {value!r}; use {wanted}.")
 
 
-def numbers(value: Any) -> tuple[float, ...]:
+def numbers(value: object) -> tuple[float, ...]:
     """One finite number or a sequence of them, as a tuple; empty for anything else."""
-    value = value.tolist() if hasattr(value, "tolist") else value
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     items = value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
-    if all(isinstance(item, Real) and math.isfinite(item) for item in items):
-        return tuple(int(item) if isinstance(item, Integral) else float(item) for item in items)
-    return ()
+    found: list[float] = []
+    for item in items:
+        if not isinstance(item, Real) or not math.isfinite(item):
+            return ()
+        found.append(int(item) if isinstance(item, Integral) else float(item))
+    return tuple(found)
 
 
 def whole_numbers(
@@ -89,7 +98,7 @@ def ratios(transform: Transform) -> tuple[float, float]:
     return interval(transform, "ratio", 1e-6)
 
 
-def choice(transform: Transform, name: str, choices: Sequence[Any]) -> Any:
+def choice(transform: Transform, name: str, choices: Sequence[object]) -> Any:
     value = getattr(transform, name)
     value = getattr(value, "value", value)  # torchvision's enums
     if value not in choices:
@@ -97,11 +106,12 @@ def choice(transform: Transform, name: str, choices: Sequence[Any]) -> Any:
     return value
 
 
-def filters(transform: Any, allowed: Sequence[str] = FILTERS) -> tuple[str, ...]:
-    """The `interpolation`: a name, a torchvision or Pillow constant, or a sequence of those."""
-    given = transform.interpolation
+def filters(transform: Transform, allowed: Sequence[str] = FILTERS) -> tuple[str, ...]:
+    """The names of the filters in the transform's `interpolation`."""
+    given = vars(transform)["interpolation"]
+    items = given if isinstance(given, list | tuple) else [given]
     names = []
-    for item in given if isinstance(given, list | tuple) else [given]:
+    for item in items:
         value = getattr(item, "value", item)
         names.append(_PILLOW_FILTERS.get(value, str(value).lower().removesuffix("-exact")))
     if not names or not set(names) <= set(allowed):
@@ -109,8 +119,16 @@ def filters(transform: Any, allowed: Sequence[str] = FILTERS) -> tuple[str, ...]
     return tuple(names)
 
 
-def fill(transform: Any) -> tuple[float, ...]:
-    values = numbers(0 if transform.fill is None else transform.fill)
+def one_filter(transform: Transform, allowed: Sequence[str] = FILTERS) -> str:
+    names = filters(transform, allowed)
+    if len(names) != 1:
+        raise refusal(transform, "interpolation", "one filter")
+    return names[0]
+
+
+def fill(transform: Transform) -> tuple[float, ...]:
+    given = vars(transform)["fill"]
+    values = numbers(0 if given is None else given)
     if not values:
         raise refusal(transform, "fill", "one number, or one for each channel")
     return values
@@ -122,7 +140,7 @@ def levels(values: Sequence[float]) -> list[float]:
     return [round(value * 255, 4) if shares else value for value in values]
 
 
-def fill_for(transform: Any, spec: ImageSpec) -> list[float]:
+def fill_for(transform: Transform, spec: ImageSpec) -> list[float]:
     """The `fill` for each channel, in the units that the images have at that point."""
     values: Sequence[float] = fill(transform)
     if not spec.normalized:
@@ -135,12 +153,12 @@ def fill_for(transform: Any, spec: ImageSpec) -> list[float]:
 def per_channel(
     transform: Transform, name: str, values: Sequence[float], channels: int
 ) -> list[float]:
-    if len(values) != channels and len(set(values)) != 1:
-        raise OptionError(
-            f"{type(transform).__name__}'s {name} has {len(values)} values, but the images have "
-            f"{channels} channel{'s' * (channels > 1)} there; give one value, or change the "
-            "Loader's mode."
-        )
-    return [
-        float(value) for value in (values if len(values) == channels else [values[0]] * channels)
-    ]
+    if len(values) == channels:
+        return [float(value) for value in values]
+    if len(set(values)) == 1:
+        return [float(values[0])] * channels
+    noun = "channel" if channels == 1 else "channels"
+    raise OptionError(
+        f"{type(transform).__name__}'s {name} has {len(values)} values, but the images have "
+        f"{channels} {noun} there; give one value, or change the Loader's mode."
+    )

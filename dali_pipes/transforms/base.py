@@ -1,7 +1,7 @@
 """The base of all transforms."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from dali_pipes.ir import ImageSpec
 from dali_pipes.ir.ops import Op
@@ -14,6 +14,10 @@ class Transform:
         """The operations that do it to such images. Raises `OptionError` if it cannot be done."""
         raise NotImplementedError
 
-    def _set(self, **values: Any) -> None:
+    def _set(self, **values: object) -> None:
         """Store checked arguments on a frozen dataclass."""
         vars(self).update(values)
+
+
+#: Transforms as a user gives them: ours or torchvision's, alone, in lists or in a `Compose`.
+Transforms: TypeAlias = Any

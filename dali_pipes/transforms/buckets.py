@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from dali_pipes.ir import ImageSpec, ops
 from dali_pipes.sampling import BatchRng
 from dali_pipes.sampling.batch_samplers import checked_buckets, nearest_bucket
 from dali_pipes.transforms import arguments
+from dali_pipes.transforms.arguments import Interpolation
 from dali_pipes.transforms.base import Transform
 
 
@@ -29,7 +29,7 @@ class BucketCrop(Transform):
 
     sizes: Sequence[Sequence[int]]
     random: bool = True
-    interpolation: Any = "bilinear"
+    interpolation: Interpolation = "bilinear"
     antialias: bool = True
 
     def __post_init__(self) -> None:
@@ -38,8 +38,8 @@ class BucketCrop(Transform):
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         height, width = np.min(self.sizes, 0).tolist()
-        filters = self.interpolation, self.antialias
-        resize = ops.Resize(self._size, *filters, smallest=(height, width), to_batch=True)
+        filters, smallest = arguments.filters(self), (height, width)
+        resize = ops.Resize(self._size, filters, self.antialias, smallest=smallest, to_batch=True)
         return [ops.Crop(self._boxes), resize]
 
     def _size(self, random: BatchRng, sizes: np.ndarray) -> np.ndarray:
@@ -51,4 +51,5 @@ class BucketCrop(Transform):
         bucket = self._size(random, sizes)
         extents = np.rint(bucket * (sizes / bucket).min(1, keepdims=True)).astype(np.int64).clip(1)
         room = sizes - extents
-        return random.integers(0, room + 1, (2,)) if self.random else room // 2, extents
+        corners = random.integers(0, room + 1, (2,)) if self.random else room // 2
+        return corners, extents

@@ -114,8 +114,9 @@ class GaussianBlur(Transform):
         self._set(kernel_size=arguments.size(self, "kernel_size"))
         if not all(side % 2 for side in arguments.size(self, "kernel_size")):
             raise arguments.refusal(self, "kernel_size", "odd numbers")
-        if len(sigma := arguments.numbers(self.sigma)) == 1:
-            self._set(sigma=sigma * 2)
+        sigmas = arguments.numbers(self.sigma)
+        if len(sigmas) == 1:
+            self._set(sigma=(sigmas[0], sigmas[0]))
         self._set(sigma=arguments.interval(self, "sigma", 1e-6))
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from dali_pipes.errors import OptionError
 from dali_pipes.ir import ImageSpec, ops
 from dali_pipes.transforms import arguments
-from dali_pipes.transforms.base import Transform
+from dali_pipes.transforms.base import Transform, Transforms
 
 
 class RandomBranch(Transform):
@@ -27,7 +26,7 @@ class RandomApply(RandomBranch):
         p: The probability for each sample, or for each batch if the list has MixUp or CutMix.
     """
 
-    transforms: Any
+    transforms: Transforms
     p: float = 0.5
 
     def __post_init__(self) -> None:
@@ -46,7 +45,7 @@ class RandomChoice(RandomBranch):
         p: Their weights. By default they are equal.
     """
 
-    transforms: Any
+    transforms: Transforms
     p: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
@@ -69,7 +68,7 @@ class RandomOrder(Transform):
         transforms: A list. Each may itself be a list, which stays together.
     """
 
-    transforms: Any
+    transforms: Transforms
 
     def __post_init__(self) -> None:
         if not isinstance(self.transforms, Sequence) or not self.transforms:
@@ -89,9 +88,9 @@ class Views(Transform):
         >>> [T.RandomResizedCrop(224), T.Views([], [T.AugMix()], [T.AugMix()])]
     """
 
-    views: tuple[Any, ...]
+    views: tuple[Transforms, ...]
 
-    def __init__(self, *views: Any) -> None:
+    def __init__(self, *views: Transforms) -> None:
         if not views:
             raise OptionError("Views needs at least one list of transforms, which may be empty.")
         self._set(views=views)

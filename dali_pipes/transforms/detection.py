@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from dali_pipes.fields import Coordinates
 from dali_pipes.ir import ImageSpec, ops
 from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms import arguments
+from dali_pipes.transforms.arguments import Fill, Interpolation
 from dali_pipes.transforms.base import Transform
 
 #: torchvision tries for ever; a sample that no crop suits is left whole after this many rounds.
@@ -47,20 +47,27 @@ class RandomIoUCrop(Transform):
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         return [ops.FilterObjects(self._choose, crops=True)]
 
-    def _choose(self, random: BatchRng, sizes: np.ndarray, coordinates: Coordinates) -> Any:
-        windows = np.stack([np.zeros_like(sizes), sizes[:, ::-1]], 1)
+    def _choose(
+        self, random: BatchRng, sizes: np.ndarray, coordinates: Coordinates
+    ) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+        """The objects to drop, and each crop's corner and size."""
+        corners, extents = np.zeros_like(sizes), sizes.copy()
         unwanted = np.zeros_like(coordinates.kept)
         for sample, size in enumerate(sizes):
-            own = np.flatnonzero((coordinates.boxes.samples == sample) & coordinates.kept)
-            if own.size and (
-                found := self._search(
-                    random.subset(np.array([sample])), size, coordinates.boxes.xy[own]
-                )
-            ):
-                windows[sample], unwanted[own] = found[0], ~found[1]
-        return unwanted, (windows[:, 0, ::-1], (windows[:, 1] - windows[:, 0])[:, ::-1])
+            objects = np.flatnonzero((coordinates.boxes.samples == sample) & coordinates.kept)
+            if not objects.size:
+                continue
+            sample_random = random.subset(np.array([sample]))
+            found = self._search(sample_random, size, coordinates.boxes.xy[objects])
+            if found:
+                (top_left, bottom_right), is_centred = found
+                corners[sample], extents[sample] = top_left[::-1], (bottom_right - top_left)[::-1]
+                unwanted[objects] = ~is_centred
+        return unwanted, (corners, extents)
 
-    def _search(self, random: BatchRng, size: np.ndarray, boxes: np.ndarray) -> Any:
+    def _search(
+        self, random: BatchRng, size: np.ndarray, boxes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray] | None:
         """One sample's window as two (x, y) corners, and the boxes that are centred in it."""
         options = self.sampler_options or (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
         whole, centres = size[::-1], boxes.mean(1)
@@ -95,7 +102,7 @@ class RandomZoomOut(Transform):
         p: The probability for each sample.
     """
 
-    fill: Any = 0
+    fill: Fill = 0
     side_range: Sequence[float] = (1.0, 4.0)
     p: float = 0.5
 
@@ -114,7 +121,7 @@ class RandomZoomOut(Transform):
 
 
 class _Rescaling(Transform):
-    interpolation: Any
+    interpolation: Interpolation
     antialias: bool | None
 
     def _factors(self, random: BatchRng, sizes: np.ndarray) -> np.ndarray:
@@ -124,7 +131,7 @@ class _Rescaling(Transform):
         return np.maximum((sizes * self._factors(random, sizes)[:, None]).astype(np.int64), 1)
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        return [ops.Resize(self._sizes, self.interpolation, self.antialias is not False)]
+        return [ops.Resize(self._sizes, arguments.filters(self), self.antialias is not False)]
 
 
 @dataclass(frozen=True)
@@ -141,7 +148,7 @@ class RandomShortestSize(_Rescaling):
 
     min_size: int | Sequence[int]
     max_size: int | None = None
-    interpolation: Any = "bilinear"
+    interpolation: Interpolation = "bilinear"
     antialias: bool | None = True
 
     def __post_init__(self) -> None:
@@ -171,7 +178,7 @@ class RandomResize(_Rescaling):
 
     min_size: int
     max_size: int
-    interpolation: Any = "bilinear"
+    interpolation: Interpolation = "bilinear"
     antialias: bool | None = True
 
     def __post_init__(self) -> None:
@@ -196,7 +203,7 @@ class FixedSizeCrop(Transform):
     """
 
     size: int | Sequence[int]
-    fill: Any = 0
+    fill: Fill = 0
 
     def __post_init__(self) -> None:
         self._set(size=arguments.size(self), fill=arguments.fill(self))
@@ -228,7 +235,7 @@ class ScaleJitter(_Rescaling):
 
     target_size: Sequence[int]
     scale_range: tuple[float, float] = (0.1, 2.0)
-    interpolation: Any = "bilinear"
+    interpolation: Interpolation = "bilinear"
     antialias: bool | None = True
 
     def __post_init__(self) -> None:
@@ -257,7 +264,7 @@ class PadToBatch(Transform):
 
     multiple: int = 1
     size: int | Sequence[int] | None = None
-    fill: Any = 0
+    fill: Fill = 0
 
     def __post_init__(self) -> None:
         arguments.count(self, "multiple", 1)
@@ -269,7 +276,8 @@ class PadToBatch(Transform):
         size = None if self.size is None else arguments.size(self)
 
         def margins(random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            common = size or -(-sizes.max(0) // self.multiple) * self.multiple
+            largest = np.ceil(sizes.max(0) / self.multiple).astype(np.int64) * self.multiple
+            common = largest if size is None else np.array(size)
             return np.zeros_like(sizes), common - sizes
 
         fill = arguments.fill_for(self, spec)

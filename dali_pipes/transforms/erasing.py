@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -33,7 +32,7 @@ class RandomErasing(Transform):
     p: float = 0.5
     scale: tuple[float, float] = (0.02, 0.33)
     ratio: tuple[float, float] = (0.3, 3.3)
-    value: Any = 0.0
+    value: float | Sequence[float] | str = 0.0
     inplace: bool = False
     max_count: int = 1
 
@@ -47,13 +46,17 @@ class RandomErasing(Transform):
             self._set(value=arguments.numbers(self.value))
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        fill = self.value
-        if not isinstance(fill, str):
-            values = arguments.per_channel(self, "value", fill, spec.channels)
+        fill: Sequence[float] | str
+        if not isinstance(self.value, str):
+            values = arguments.per_channel(
+                self, "value", arguments.numbers(self.value), spec.channels
+            )
             fill = [value / spec.white for value in values]
-        elif spec.white != 1:
+        elif spec.white == 1:
+            fill = self.value
+        else:
             raise OptionError(
-                f"RandomErasing(value={fill!r}) draws normal noise, which dtype=torch.uint8 "
+                f"RandomErasing(value={self.value!r}) draws normal noise, which dtype=torch.uint8 "
                 "cannot hold; use a float dtype, or a number."
             )
         return [ops.Erase(functools.partial(self._boxes, spec.channels), self.max_count, fill)]
@@ -77,7 +80,7 @@ class RandomErasing(Transform):
             corners = random.integers(0, sizes - extents + 1, (2,))
             if self.value == "random":
                 fills = random.integers(0, ops.NOISE_STARTS)
-            else:
-                fills = random.normal(shape=(channels * (self.value == "colour"),))
+            else:  # a fixed value needs no numbers
+                fills = random.normal(shape=(channels if self.value == "colour" else 0,))
             boxes.append(ops.ErasedBoxes(*map(for_all, (chosen, corners, extents, fills))))
         return boxes

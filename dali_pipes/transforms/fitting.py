@@ -1,7 +1,6 @@
 """Checking that a loader's targets still fit the image after its transforms."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from dali_pipes.errors import OptionError, warn
 from dali_pipes.fields import Field, Kind
@@ -28,12 +27,7 @@ def check_targets(graph: OpGraph, kinds: Sequence[Kind], whole_images: bool) -> 
         if isinstance(op, ops.Displace) and any(kind.needs_matrices for kind in kinds):
             raise OptionError(f"No matrix describes {node.title}, as geometry and flow need one.")
         if isinstance(op, ops.Flip) and op.keypoint_order:
-            counts = [count for kind in kinds for count in _point_counts(kind.field)]
-            if counts and max(counts) < len(op.keypoint_order):
-                raise OptionError(
-                    f"{node.title}'s flip_pairs name {len(op.keypoint_order)} keypoints, but the "
-                    f"store has {max(counts)}."
-                )
+            _check_flip_pairs(node.title, op.keypoint_order, kinds)
     for node in walk(graph.nodes[len(graph.trunk) :]):
         if spatial and (node.op.moves_pixels or isinstance(node.op, ops.Join)):
             raise OptionError(f"Views share one target, so {node.title} must come before Views.")
@@ -64,7 +58,15 @@ def box_format_of(graph: OpGraph, given: str | None) -> str | None:
     return names[-1] if names else given
 
 
-def _check_join(node: Node[Any], kinds: Sequence[Kind], whole_images: bool) -> None:
+def _check_flip_pairs(title: str, order: Sequence[int], kinds: Sequence[Kind]) -> None:
+    counts = [count for kind in kinds for count in _point_counts(kind.field)]
+    if counts and max(counts) < len(order):
+        raise OptionError(
+            f"{title}'s flip_pairs name {len(order)} keypoints, but the store has {max(counts)}."
+        )
+
+
+def _check_join(node: Node, kinds: Sequence[Kind], whole_images: bool) -> None:
     if not whole_images:
         raise OptionError(f"{node.title} joins whole images, not clips or tiles.")
     blends = isinstance(node.op, ops.Blend)
@@ -85,5 +87,8 @@ def _delivered_point_counts(kind: Kind) -> list[int]:
 
 
 def _point_counts(field: Field) -> list[int]:
-    own = [field.shape[0]] if field.kind == "points" and len(field.shape) == 2 else []
-    return own + [count for key in field.keys.values() for count in _point_counts(key)]
+    """The number of keypoints in each set of them that the field has."""
+    counts = [count for key in field.keys.values() for count in _point_counts(key)]
+    if field.kind == "points" and len(field.shape) == 2:
+        counts.append(field.shape[0])
+    return counts

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from dali_pipes.fields import Size
 from dali_pipes.ir import ImageSpec, ops
 from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms import arguments
+from dali_pipes.transforms.arguments import Fill, Interpolation
 from dali_pipes.transforms.base import Transform
 
 ATTEMPTS = 10
@@ -34,7 +35,7 @@ class Resize(Transform):
     """
 
     size: int | Sequence[int] | None
-    interpolation: Any = "bilinear"
+    interpolation: Interpolation = "bilinear"
     max_size: int | None = None
     antialias: bool | None = True
 
@@ -50,14 +51,14 @@ class Resize(Transform):
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         if isinstance(self.size, Sequence):
-            return [_resize_to(arguments.size(self), self.interpolation, self.antialias)]
+            return [_resize_to(arguments.size(self), arguments.filters(self), self.antialias)]
         least = self.size if self.size and self.max_size is None else 1
         known = None
         if spec.size:
             height, width = self._sizes(None, np.array([spec.size]))[0].tolist()
             known = (height, width)
         antialias = self.antialias is not False
-        return [ops.Resize(self._sizes, self.interpolation, antialias, known, (least, least))]
+        return [ops.Resize(self._sizes, arguments.filters(self), antialias, known, (least, least))]
 
     def _sizes(self, random: BatchRng | None, sizes: np.ndarray) -> np.ndarray:
         short, long = sizes.min(1, keepdims=True), sizes.max(1, keepdims=True)
@@ -100,7 +101,7 @@ class Pad(Transform):
     """
 
     padding: int | Sequence[int]
-    fill: Any = 0
+    fill: Fill = 0
     padding_mode: str = "constant"
 
     def __post_init__(self) -> None:
@@ -113,7 +114,9 @@ class Pad(Transform):
         cut, added = np.maximum(-sides, 0), np.maximum(sides, 0)
 
         def grown(change: np.ndarray) -> Size | None:
-            return spec.size and (int(spec.size[0] + change[0]), int(spec.size[1] + change[1]))
+            if spec.size is None:
+                return None
+            return int(spec.size[0] + change[0]), int(spec.size[1] + change[1])
 
         steps: list[ops.Op] = []
         if cut.any():
@@ -150,7 +153,7 @@ class RandomCrop(Transform):
     size: int | Sequence[int]
     padding: int | Sequence[int] | None = None
     pad_if_needed: bool = False
-    fill: Any = 0
+    fill: Fill = 0
     padding_mode: str = "constant"
 
     def __post_init__(self) -> None:
@@ -164,7 +167,9 @@ class RandomCrop(Transform):
         before, after = _sides(self.padding or 0)
 
         def pad(random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            lack = np.maximum(size - (sizes + before + after), 0) * bool(self.pad_if_needed)
+            lack = np.maximum(size - (sizes + before + after), 0)
+            if not self.pad_if_needed:
+                lack = np.zeros_like(lack)
             return before + lack, after + lack
 
         def crop(random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, Size]:
@@ -195,7 +200,7 @@ class RandomResizedCrop(Transform):
     size: int | Sequence[int]
     scale: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
-    interpolation: Any = "bilinear"
+    interpolation: Interpolation = "bilinear"
     antialias: bool | None = True
 
     def __post_init__(self) -> None:
@@ -207,7 +212,7 @@ class RandomResizedCrop(Transform):
         )
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        resize = _resize_to(arguments.size(self), self.interpolation, self.antialias)
+        resize = _resize_to(arguments.size(self), arguments.filters(self), self.antialias)
         return [ops.Crop(self._boxes), resize]
 
     def _boxes(self, random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -225,7 +230,7 @@ class RandomResizedCrop(Transform):
 @dataclass(frozen=True)
 class _RandomFlip(Transform):
     p: float = 0.5
-    flip_pairs: Any = None
+    flip_pairs: str | Sequence[int] | Sequence[Sequence[int]] | None = None
 
     def __post_init__(self) -> None:
         arguments.number(self, "p", 0, 1)
@@ -239,18 +244,19 @@ class _RandomFlip(Transform):
         """The order of the keypoints in a flipped image, if the user has given one."""
         if self.flip_pairs is None:
             return None
-        if isinstance(self.flip_pairs, str) and self.flip_pairs.lower() == "none":
+        name = self.flip_pairs.lower() if isinstance(self.flip_pairs, str) else None
+        if name == "none":
             return ()
-        is_coco = isinstance(self.flip_pairs, str) and self.flip_pairs.lower() == "coco"
-        try:
-            given = np.arange(1, 17).reshape(8, 2) if is_coco else np.array(self.flip_pairs)
-            order: Any = given if given.ndim == 1 else np.arange(given.max() + 1)
-            if given.ndim != 1:
+        with suppress(IndexError, TypeError, ValueError):
+            # COCO has the nose first, and then each left keypoint before its right one.
+            given = np.arange(1, 17).reshape(8, 2) if name == "coco" else np.array(self.flip_pairs)
+            order: np.ndarray = given
+            if given.ndim != 1:  # pairs
+                order = np.arange(given.max() + 1)
                 order[given] = given.reshape(len(given), 2)[:, ::-1]
-            if given.min() >= 0 and (order[order] == np.arange(len(order))).all():
+            undoes_itself = (order[order] == np.arange(len(order))).all()
+            if given.min() >= 0 and undoes_itself:
                 return tuple(order.tolist())
-        except (IndexError, TypeError, ValueError):
-            pass
         raise arguments.refusal(
             self, "flip_pairs", "'coco', 'none', pairs of keypoints, or YOLO's flip_idx"
         )

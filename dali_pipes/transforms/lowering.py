@@ -3,14 +3,14 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from dali_pipes.errors import OptionError
+from dali_pipes.fields import Size
 from dali_pipes.ir import Choice, ImageSpec, Node, OpGraph, ops, output_of, walk
 from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms.base import Transform
@@ -31,8 +31,8 @@ def lower(
     if stored.channels != channels and not stored.dense:
         trunk.add(ops.Gray(channels), "mode", "to RGB" if channels == 3 else "to gray")
     views = next((transform for transform in transforms if isinstance(transform, Views)), None)
-    at = transforms.index(views) if views else len(transforms)
-    trunk.extend(transforms[:at])
+    views_index = transforms.index(views) if views else len(transforms)
+    trunk.extend(transforms[:views_index])
     if views is None:
         return _checked(OpGraph(stored, trunk.finished(output)))
     branches = []
@@ -44,7 +44,7 @@ def lower(
                 "Views share one target, so put MixUp and CutMix before or after Views."
             )
         branch.scope += "then."
-        branch.extend(transforms[at + 1 :])
+        branch.extend(transforms[views_index + 1 :])
         branches.append(branch.finished(output))
     return _checked(OpGraph(stored, trunk.nodes, tuple(branches)))
 
@@ -96,7 +96,8 @@ class _Sequence:
 
     def finished(self, output: ops.Normalize) -> tuple[Node[ops.Op], ...]:
         """The nodes, ending in the output's type and order. A last Normalize writes those too."""
-        if self.nodes and isinstance(last := self.nodes[-1].op, ops.Normalize):
+        last = self.nodes[-1].op if self.nodes else None
+        if isinstance(last, ops.Normalize):
             op = replace(output, mean=last.mean, std=last.std)
             return *self.nodes[:-1], replace(self.nodes[-1], op=op)
         self.add(output, self._name("output"), f"to {output.dtype}")
@@ -110,7 +111,7 @@ class _Sequence:
     def _add_orders(self, recipes: Sequence[Sequence[Transform]], name: str, title: str) -> None:
         """As many rounds as recipes. In each, a sample takes the next one of its own order."""
 
-        def size_after(order: Iterable[Sequence[Transform]]) -> Any:
+        def size_after(order: Iterable[Sequence[Transform]]) -> Size | None:
             trial = _Sequence("", start)
             trial.extend(itertools.chain(*order))
             if _mixes(trial.nodes):
@@ -119,23 +120,32 @@ class _Sequence:
 
         start, count = self.spec, len(recipes)
         # The size is known if all orders give one. Only so many can be tried.
-        orders: Any = (
+        orders: Iterable[Iterable[Sequence[Transform]]] = (
             itertools.permutations(recipes) if count < 6 else [[recipe] for recipe in recipes]
         )
         sizes = set(map(size_after, orders))
         for turn in range(count):
             pick = partial(_turn_of, name, count, turn)
             self._add_choice(RandomChoice(list(recipes)), f"{name}.{turn}", title, pick)
-        if len(sizes) == 1 and (size := sizes.pop()) != self.spec.size:
-            self.add(ops.Crop(lambda random, own: (0, own), size), f"{name}.size", title)
+        if len(sizes) == 1 and self.spec.size not in sizes:
+            # This crop changes nothing, but tells later transforms the size.
+            whole = ops.Crop(lambda random, sizes: (0, sizes), sizes.pop())
+            self.add(whole, f"{name}.size", title)
 
-    def _add_choice(self, transform: RandomBranch, name: str, title: str, pick: Any = None) -> None:
+    def _add_choice(
+        self,
+        transform: RandomBranch,
+        name: str,
+        title: str,
+        pick: Callable[[BatchRng], np.ndarray] | None = None,
+    ) -> None:
         weights, recipes = zip(*transform.branches(), strict=True)
         branches = [_Sequence(f"{name}.{number}.", self.spec) for number in range(len(recipes))]
         for branch, recipe in zip(branches, recipes, strict=True):
             branch.extend(recipe)
-        for branch in branches if any(branch.spec.is_float for branch in branches) else ():
-            branch.to_float()
+        if any(branch.spec.is_float for branch in branches):
+            for branch in branches:
+                branch.to_float()
         if len({(branch.spec.channels, branch.spec.normalized) for branch in branches}) > 1:
             raise OptionError(
                 f"{title} would give some images other channels or units than the rest; "
@@ -187,7 +197,7 @@ def _mixes(nodes: Iterable[Node[ops.Op]]) -> list[ops.Mix]:
 def _checked(graph: OpGraph) -> OpGraph:
     if _mixes(graph.nodes[len(graph.trunk) :]) and len({spec.size for spec in graph.outputs}) > 1:
         raise OptionError("MixUp and CutMix after Views need views of one size; put them before.")
-    if len({(m.num_classes, m.label_smoothing, m.fields) for m in _mixes(graph.nodes)}) > 1:
+    if len({(mix.num_classes, mix.label_smoothing, mix.fields) for mix in _mixes(graph.nodes)}) > 1:
         raise OptionError(
             "Give MixUp and CutMix the same num_classes and label_smoothing, and fields."
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from dali_pipes.errors import OptionError
 from dali_pipes.ir import ImageSpec, ops
 from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms import arguments
+from dali_pipes.transforms.arguments import Fill, Interpolation
 from dali_pipes.transforms.base import Transform
 
 
@@ -38,8 +38,8 @@ class Mosaic(Transform):
     size: int | Sequence[int]
     image_size: int | Sequence[int] | None = None
     center: tuple[float, float] = (0.25, 0.75)
-    fill: Any = 114
-    interpolation: Any = "bilinear"
+    fill: Fill = 114
+    interpolation: Interpolation = "bilinear"
     antialias: bool = True
 
     def __post_init__(self) -> None:
@@ -58,7 +58,7 @@ class Mosaic(Transform):
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         if spec.normalized and not spec.dense and self.fill == (114,):
             raise OptionError("Put Mosaic before Normalize, or give its fill in normalized units.")
-        resize = ops.Resize(self._sizes, self.interpolation, bool(self.antialias))
+        resize = ops.Resize(self._sizes, arguments.filters(self), bool(self.antialias))
         return [
             ops.Mosaic(self._centres, resize, arguments.size(self), arguments.fill_for(self, spec))
         ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from enum import Enum
 
 import numpy as np
 
@@ -34,12 +34,13 @@ class SanitizeBoundingBoxes(Transform):
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         return [ops.FilterObjects(self._unwanted)]
 
-    def _unwanted(self, random: BatchRng, sizes: np.ndarray, coordinates: Coordinates) -> Any:
+    def _unwanted(
+        self, random: BatchRng, sizes: np.ndarray, coordinates: Coordinates
+    ) -> tuple[np.ndarray, None]:
         corners, limits = coordinates.boxes.xy, sizes[coordinates.boxes.samples, None, ::-1]
         outside = ((corners < -1e-3) | (corners > limits + 1e-3)).any((1, 2))
-        small = (coordinates.extents.min(1) < self.min_size) | (
-            coordinates.extents.prod(1) < self.min_area
-        )
+        extents = coordinates.extents
+        small = (extents.min(1) < self.min_size) | (extents.prod(1) < self.min_area)
         return outside | small, None
 
 
@@ -50,12 +51,18 @@ class SanitizeKeyPoints(Transform):
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         return [ops.FilterObjects(self._unwanted)]
 
-    def _unwanted(self, random: BatchRng, sizes: np.ndarray, coordinates: Coordinates) -> Any:
-        own = [one for one in coordinates.points.values() if one.of_objects and not one.is_boxes]
-        if not own:
+    def _unwanted(
+        self, random: BatchRng, sizes: np.ndarray, coordinates: Coordinates
+    ) -> tuple[np.ndarray, None]:
+        keypoints = [
+            candidate
+            for candidate in coordinates.points.values()
+            if candidate.of_objects and not candidate.is_boxes
+        ]
+        if not keypoints:
             raise OptionError("SanitizeKeyPoints needs keypoints; ask for them in target_keys.")
         unwanted = np.zeros_like(coordinates.kept)
-        for points in own:
+        for points in keypoints:
             within = ((points.xy >= 0) & (points.xy < sizes[points.samples, None, ::-1])).all(2)
             unwanted |= (points.labelled & ~(within & points.inside)).any(1)
         return unwanted, None
@@ -94,11 +101,11 @@ class ConvertBoundingBoxFormat(Transform):
         format: `"xyxy"`, `"xywh"` or `"cxcywh"` in any letter case, or torchvision's constant.
     """
 
-    format: Any
+    format: str | Enum
 
     def __post_init__(self) -> None:
         self._set(format=str(getattr(self.format, "value", self.format)).lower())
         arguments.choice(self, "format", BOX_FORMATS)
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        return [ops.BoxFormat(self.format)]
+        return [ops.BoxFormat(str(self.format))]

@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from dali_pipes.ir import ImageSpec, ops
 from dali_pipes.ir.matrices import around, projections, shears, shifts, turns
 from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms import arguments
+from dali_pipes.transforms.arguments import Fill, Interpolation
 from dali_pipes.transforms.base import Transform
 
 FILTERS = ("nearest", "bilinear", "bicubic")
@@ -22,24 +22,23 @@ _FIELD_SIDE = 1024
 class _Warp(Transform):
     """A transform that moves each image by one matrix."""
 
-    interpolation: Any
-    fill: Any
+    interpolation: Interpolation
+    fill: Fill
     center: Sequence[float] | None = None
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         fill, keeps_size = arguments.fill_for(self, spec), not getattr(self, "expand", False)
-        return [ops.Warp(self._matrices, self.interpolation, fill, keeps_size)]
+        return [ops.Warp(self._matrices, arguments.one_filter(self), fill, keeps_size)]
 
     def _matrices(self, random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The matrices and the new sizes."""
         raise NotImplementedError
 
     def _check(self) -> None:
-        if len(filters := arguments.filters(self, FILTERS)) != 1:
-            raise arguments.refusal(self, "interpolation", "one filter")
-        self._set(interpolation=filters[0], fill=arguments.fill(self))
+        self._set(interpolation=arguments.one_filter(self, FILTERS), fill=arguments.fill(self))
         if self.center is not None:
-            if len(centre := arguments.numbers(self.center)) != 2:
+            centre = arguments.numbers(self.center)
+            if len(centre) != 2:
                 raise arguments.refusal(self, "center", "(x, y)")
             self._set(center=centre)
 
@@ -62,10 +61,10 @@ class RandomRotation(_Warp):
     """
 
     degrees: float | Sequence[float]
-    interpolation: Any = "nearest"
+    interpolation: Interpolation = "nearest"
     expand: bool = False
     center: Sequence[float] | None = None
-    fill: Any = 0
+    fill: Fill = 0
 
     def __post_init__(self) -> None:
         self._check()
@@ -106,8 +105,8 @@ class RandomAffine(_Warp):
     translate: Sequence[float] | None = None
     scale: Sequence[float] | None = None
     shear: float | Sequence[float] | None = None
-    interpolation: Any = "nearest"
-    fill: Any = 0
+    interpolation: Interpolation = "nearest"
+    fill: Fill = 0
     center: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
@@ -121,8 +120,10 @@ class RandomAffine(_Warp):
         if self.scale is not None:
             self._set(scale=arguments.interval(self, "scale", 1e-6, math.inf))
         if self.shear is not None:
-            both = arguments.numbers(self.shear)
-            self._set(shear=both if len(both) == 4 else (*arguments.around(self, "shear", 0), 0, 0))
+            shear = arguments.numbers(self.shear)
+            if len(shear) != 4:  # only the horizontal one is given
+                shear = (*arguments.around(self, "shear", 0), 0, 0)
+            self._set(shear=shear)
 
     def _matrices(self, random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         degrees = random.uniform(*arguments.around(self, "degrees", 0))
@@ -152,8 +153,8 @@ class RandomPerspective(_Warp):
 
     distortion_scale: float = 0.5
     p: float = 0.5
-    interpolation: Any = "bilinear"
-    fill: Any = 0
+    interpolation: Interpolation = "bilinear"
+    fill: Fill = 0
 
     def __post_init__(self) -> None:
         self._check()
@@ -162,7 +163,7 @@ class RandomPerspective(_Warp):
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         fill = arguments.fill_for(self, spec)
-        return [ops.Warp(self._matrices, self.interpolation, fill, is_affine=False)]
+        return [ops.Warp(self._matrices, arguments.one_filter(self), fill, is_affine=False)]
 
     def _matrices(self, random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sides, far = sizes[:, None, ::-1], np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
@@ -192,26 +193,23 @@ class ElasticTransform(Transform):
 
     alpha: float | Sequence[float] = 50.0
     sigma: float | Sequence[float] = 5.0
-    interpolation: Any = "bilinear"
-    fill: Any = 0
+    interpolation: Interpolation = "bilinear"
+    fill: Fill = 0
 
     def __post_init__(self) -> None:
         for name in ("alpha", "sigma"):
-            if (
-                len(values := arguments.numbers(getattr(self, name))) not in (1, 2)
-                or min(values) < 0
-            ):
+            values = arguments.numbers(getattr(self, name))
+            if len(values) not in (1, 2) or min(values) < 0:
                 raise arguments.refusal(self, name, "one or two numbers, none negative")
             self._set(**{name: (values[0], values[-1])})
         if max(arguments.numbers(self.sigma)) > _FIELD_SIDE:
             raise arguments.refusal(self, "sigma", f"at most {_FIELD_SIDE:,} pixels")
-        if len(filters := arguments.filters(self, FILTERS[:2])) != 1:
-            raise arguments.refusal(self, "interpolation", "one filter")
-        self._set(interpolation=filters[0], fill=arguments.fill(self))
+        interpolation = arguments.one_filter(self, ("nearest", "bilinear"))
+        self._set(interpolation=interpolation, fill=arguments.fill(self))
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
         fill = arguments.fill_for(self, spec)
-        return [ops.Displace(self._windows, self._field, self.interpolation, fill)]
+        return [ops.Displace(self._windows, self._field, arguments.one_filter(self), fill)]
 
     def _field(self) -> np.ndarray:
         return _smooth_noise(self.sigma)

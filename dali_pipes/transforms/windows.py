@@ -8,7 +8,9 @@ import numpy as np
 
 from dali_pipes.fields import Size
 from dali_pipes.ir import ImageSpec, ops
+from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms import arguments
+from dali_pipes.transforms.arguments import Fill
 from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.containers import Views
 from dali_pipes.transforms.detection import PadToBatch
@@ -34,7 +36,7 @@ class Tiles(Transform):
 
     size: int | Sequence[int]
     overlap: int | Sequence[int] = 0
-    fill: Any = 0
+    fill: Fill = 0
 
     def __post_init__(self) -> None:
         overlap = arguments.whole_numbers(self, "overlap", (1, 2), 0)
@@ -57,7 +59,8 @@ class Tiles(Transform):
 
 def tiling_of(recipe: Sequence[Transform]) -> tuple[Size, Size] | None:
     """The size and the stride of a recipe's tiles, if it has any."""
-    if not (recipe and isinstance(tiles := recipe[0], Tiles)):
+    tiles = recipe[0] if recipe else None
+    if not isinstance(tiles, Tiles):
         return None
     down, across = np.subtract(tiles.size, tiles.overlap).tolist()
     return arguments.size(tiles), (down, across)
@@ -82,7 +85,7 @@ class _EndCrop(Transform):
     far: bool
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        def window(_: Any, sizes: np.ndarray) -> tuple[np.ndarray, Size]:
+        def window(random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, Size]:
             room = sizes - self.size
             along = np.arange(2) == room.argmax(1)[:, None]
             return np.where(along, room * self.far, np.rint(room / 2).astype(int)), self.size

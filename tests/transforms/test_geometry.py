@@ -90,7 +90,7 @@ def test_random_crops_are_windows_of_the_padded_image_and_reach_every_place(tiny
 def test_tiny_images_take_the_packed_path(tiny):
     assert loader(
         tiny, transforms=[T.RandomCrop(10, 4), T.RandomHorizontalFlip()]
-    ).frozen_config.pipeline.packed
+    ).compiled_recipe.pipeline.packed
 
 
 def test_a_crop_that_cannot_fit_is_refused_at_once_by_file(jpegs):

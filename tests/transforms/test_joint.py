@@ -144,7 +144,7 @@ def test_a_ragged_batch_is_padded_to_one_size(scenes):
 
 def test_masks_that_are_not_asked_for_are_not_in_the_graph(scenes):
     def files(**options):
-        _, inputs = loader(scenes, **options).frozen_config.pipeline.define(1, 1, None)
+        _, inputs = loader(scenes, **options).compiled_recipe.pipeline.define(1, 1, None)
         return [name for name in inputs if name.endswith(":files")]
 
     assert (files(target="objects"), files(**ALL)) == ([], ["objects:files", "mask:files"])

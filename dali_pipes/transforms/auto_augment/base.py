@@ -4,13 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dali_pipes.ir import ImageSpec, ops
 from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms import arguments, warps
+from dali_pipes.transforms.arguments import Fill, Interpolation
 from dali_pipes.transforms.base import Transform
 
 
@@ -21,7 +23,9 @@ class Operation(NamedTuple):
     """
 
     name: str
-    value: Callable[[np.ndarray, np.ndarray, np.ndarray], Any] = lambda strength, sign, sizes: 0
+    value: Callable[[np.ndarray, np.ndarray, np.ndarray], ArrayLike] = (
+        lambda strength, sign, sizes: 0
+    )
 
 
 class Picks(NamedTuple):
@@ -34,8 +38,8 @@ class Picks(NamedTuple):
 class Policy(Transform, ABC):
     """Applies `_depth` picked operations in a row, or blends several such chains."""
 
-    interpolation: Any
-    fill: Any
+    interpolation: Interpolation
+    fill: Fill
 
     @property
     @abstractmethod
@@ -58,24 +62,25 @@ class Policy(Transform, ABC):
         self._set(interpolation=filters, fill=arguments.fill(self))
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        operations, (width, _) = list(self._operations.values()), self._blend() or (0, 0)
-        steps = [tuple(operation.name for operation in operations)] * self._depth * max(width, 1)
+        operations, blend = list(self._operations.values()), self._blend()
+        chains = blend[0] if blend else 0
+        choices = tuple(operation.name for operation in operations)
+        steps = [choices] * (self._depth * max(chains, 1))
         draw, fill = partial(self._draw, operations), arguments.fill_for(self, spec)
-        return [ops.Adjust(draw, steps, width, self.interpolation, fill)]
+        return [ops.Adjust(draw, steps, chains, arguments.filters(self), fill)]
 
     def _draw(
         self, operations: list[Operation], random: BatchRng, sizes: np.ndarray
     ) -> ops.Adjustments:
         width, alpha = self._blend() or (1, 0)
         may_warp = any(operation.name in ops.WARP_ADJUSTMENTS for operation in operations)
-        chains = [
-            (
-                *self._pick(random),
-                np.where(random.chance(0.5, (self._depth,)), -1.0, 1.0),
-                random.integers(0, len(self.interpolation), (self._depth * may_warp,)),
-            )
-            for _ in range(width)
-        ]
+        filter_count, warp_steps = len(arguments.filters(self)), self._depth if may_warp else 0
+        chains = []
+        for _ in range(width):
+            picks, strengths = self._pick(random)
+            signs = np.where(random.chance(0.5, (self._depth,)), -1.0, 1.0)
+            filters = random.integers(0, filter_count, (warp_steps,))
+            chains.append((picks, strengths, signs, filters))
         picks, strengths, signs, filters = map(np.hstack, zip(*chains, strict=True))
         # Sorted by operation, the picks of all samples and steps take one NumPy call for each.
         order = picks.ravel().argsort(kind="stable")

@@ -70,7 +70,7 @@ _ROWS = {
 
 def _parse(row: str) -> list[tuple[str, float, int]]:
     words = row.split()
-    return [(words[at], float(words[at + 1]), int(words[at + 2])) for at in (0, 3)]
+    return [(words[start], float(words[start + 1]), int(words[start + 2])) for start in (0, 3)]
 
 
 TABLES = {name: [_parse(row) for row in rows.split(";")[:-1]] for name, rows in _ROWS.items()}

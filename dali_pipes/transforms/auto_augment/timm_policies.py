@@ -11,6 +11,7 @@ import numpy as np
 
 from dali_pipes.errors import OptionError, listing
 from dali_pipes.sampling import BatchRng
+from dali_pipes.transforms.arguments import Fill, Interpolation
 from dali_pipes.transforms.auto_augment.base import Operation, Picks, Policy, chain_of, from_table
 from dali_pipes.transforms.auto_augment.learned_tables import TABLES
 
@@ -64,17 +65,25 @@ def _space(increasing: bool, shift: float) -> dict[str, Operation]:
         "AutoContrast": Operation("autocontrast"),
         "Equalize": Operation("equalize"),
         "Invert": Operation("solarize"),
-        "Posterize": Operation("posterize", lambda s, *_: graded(s, 4)),
-        "Solarize": Operation("solarize", lambda s, *_: graded(s.clip(0, 1), 256)),
-        "SolarizeAdd": Operation("solarize_add", lambda s, *_: np.floor(s * 110).clip(0, 128)),
+        "Posterize": Operation("posterize", lambda strength, *_: graded(strength, 4)),
+        "Solarize": Operation("solarize", lambda strength, *_: graded(strength.clip(0, 1), 256)),
+        "SolarizeAdd": Operation(
+            "solarize_add", lambda strength, *_: np.floor(strength * 110).clip(0, 128)
+        ),
         **{name: Operation(kernel, factor) for name, kernel in _ENHANCERS.items()},
-        "Rotate": Operation("rotate", lambda s, sign, _: sign * s * 30),
-        "ShearX": Operation("shear_x", lambda s, sign, _: sign * s * 0.3),
-        "ShearY": Operation("shear_y", lambda s, sign, _: sign * s * 0.3),
-        "TranslateX": Operation("shift_x", lambda s, sign, sizes: sign * s * shift * sizes[:, 1]),
-        "TranslateY": Operation("shift_y", lambda s, sign, sizes: sign * s * shift * sizes[:, 0]),
-        "Desaturate": Operation("saturation", lambda s, *_: np.interp(s, (0, 1), (0.5, 0))),
-        "Blur": Operation("blur", lambda s, *_: np.interp(s, (0, 1), (0.1, 2))),
+        "Rotate": Operation("rotate", lambda strength, sign, _: sign * strength * 30),
+        "ShearX": Operation("shear_x", lambda strength, sign, _: sign * strength * 0.3),
+        "ShearY": Operation("shear_y", lambda strength, sign, _: sign * strength * 0.3),
+        "TranslateX": Operation(
+            "shift_x", lambda strength, sign, sizes: sign * strength * shift * sizes[:, 1]
+        ),
+        "TranslateY": Operation(
+            "shift_y", lambda strength, sign, sizes: sign * strength * shift * sizes[:, 0]
+        ),
+        "Desaturate": Operation(
+            "saturation", lambda strength, *_: np.interp(strength, (0, 1), (0.5, 0))
+        ),
+        "Blur": Operation("blur", lambda strength, *_: np.interp(strength, (0, 1), (0.1, 2))),
     }
 
 
@@ -83,8 +92,8 @@ class TimmPolicy(Policy):
     """The policy that a string such as `rand-m9-mstd0.5-inc1` or `augmix-m5-w4` names."""
 
     config: str
-    interpolation: Any
-    fill: Any
+    interpolation: Interpolation
+    fill: Fill
 
     def __post_init__(self) -> None:
         self._check()
@@ -107,8 +116,10 @@ class TimmPolicy(Policy):
             raise self._unreadable(f"it starts with none of {listing(_SETTINGS)}")
         settings = dict(_SETTINGS[self._family])
         for section in self.config.split("-")[1:]:
-            found = re.fullmatch(r"(t)(.+)|([a-z]+)(\d+\.?\d*)", section)
-            key, value = filter(None, found.groups()) if found else ("", "")
+            found = re.fullmatch(r"(t)(.+)", section) or re.fullmatch(
+                r"([a-z]+)(\d+\.?\d*)", section
+            )
+            key, value = found.groups() if found else ("", "")
             try:
                 settings[key] = type(settings[key])(value)
             except (KeyError, ValueError):
@@ -137,9 +148,11 @@ class TimmPolicy(Policy):
             if family.endswith("r"):
                 space["Posterize"] = _space(True, 0)["Posterize"]
             elif family == "original":
-                space["Posterize"] = Operation("posterize", lambda s, *_: np.floor(s * 4) + 4)
+                space["Posterize"] = Operation(
+                    "posterize", lambda strength, *_: np.floor(strength * 4) + 4
+                )
             elif family == "3a":  # `_pick` has made the strength a radius
-                space["Blur"] = Operation("blur", lambda s, *_: s)
+                space["Blur"] = Operation("blur", lambda strength, *_: strength)
         return {name: space[name] for name in names}
 
     @cached_property
@@ -158,7 +171,7 @@ class TimmPolicy(Policy):
 
     def _pick(self, random: BatchRng) -> Picks:
         settings, names, shape = self._settings, self._names, (self._depth,)
-        levels = settings.get("m")
+        levels: float | np.ndarray = settings.get("m", 0)
         if self._family == "augmix":
             indices = chain_of(random, len(names), settings["d"])
         elif self._family == "rand":

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from enum import Enum
 
 import numpy as np
 
 from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms import arguments
+from dali_pipes.transforms.arguments import Fill, Interpolation
 from dali_pipes.transforms.auto_augment.base import Operation, Picks, Policy, chain_of, from_table
 from dali_pipes.transforms.auto_augment.learned_tables import TABLES
 
@@ -20,7 +21,7 @@ _ENHANCERS = {
 
 
 def _space(
-    shift: Callable[[np.ndarray], Any] = lambda side: side * 150 / 331,
+    shift: Callable[[np.ndarray], np.ndarray | float] = lambda side: side * 150 / 331,
     shear: float = 0.3,
     degrees: float = 30,
     enhance: float = 0.9,
@@ -28,22 +29,26 @@ def _space(
 ) -> dict[str, Operation]:
     """The operations, given what each does at full strength."""
 
-    def shifted(axis: int) -> Callable[..., Any]:
+    def shifted(axis: int) -> Callable[..., np.ndarray]:
         # The margin keeps a product such as 9.999999999 from losing a pixel.
-        return lambda s, sign, sizes: sign * np.floor(s * shift(sizes[:, axis]) + 1e-9)
+        return lambda strength, sign, sizes: (
+            sign * np.floor(strength * shift(sizes[:, axis]) + 1e-9)
+        )
 
     return {
-        "ShearX": Operation("shear_x", lambda s, sign, _: sign * s * shear),
-        "ShearY": Operation("shear_y", lambda s, sign, _: sign * s * shear),
+        "ShearX": Operation("shear_x", lambda strength, sign, _: sign * strength * shear),
+        "ShearY": Operation("shear_y", lambda strength, sign, _: sign * strength * shear),
         "TranslateX": Operation("shift_x", shifted(1)),
         "TranslateY": Operation("shift_y", shifted(0)),
-        "Rotate": Operation("rotate", lambda s, sign, _: sign * s * degrees),
-        "Posterize": Operation("posterize", lambda s, *_: np.rint(np.interp(s, (0, 1), bits))),
-        "Solarize": Operation("solarize", lambda s, *_: (255 * (1 - s)).round(6)),
+        "Rotate": Operation("rotate", lambda strength, sign, _: sign * strength * degrees),
+        "Posterize": Operation(
+            "posterize", lambda strength, *_: np.rint(np.interp(strength, (0, 1), bits))
+        ),
+        "Solarize": Operation("solarize", lambda strength, *_: (255 * (1 - strength)).round(6)),
         "AutoContrast": Operation("autocontrast"),
         "Equalize": Operation("equalize"),
         **{
-            name: Operation(kernel, lambda s, sign, _: 1 + sign * s * enhance)
+            name: Operation(kernel, lambda strength, sign, _: 1 + sign * strength * enhance)
             for name, kernel in _ENHANCERS.items()
         },
     }
@@ -75,8 +80,8 @@ class RandAugment(Policy):
     num_ops: int = 2
     magnitude: int = 9
     num_magnitude_bins: int = 31
-    interpolation: Any = "nearest"
-    fill: Any = None
+    interpolation: Interpolation = "nearest"
+    fill: Fill = None
 
     def __post_init__(self) -> None:
         self._check()
@@ -111,8 +116,8 @@ class TrivialAugmentWide(Policy):
     """
 
     num_magnitude_bins: int = 31
-    interpolation: Any = "nearest"
-    fill: Any = None
+    interpolation: Interpolation = "nearest"
+    fill: Fill = None
 
     def __post_init__(self) -> None:
         self._check()
@@ -145,9 +150,9 @@ class AutoAugment(Policy):
         fill: The colour of the area that a shear, shift or rotation uncovers. By default black.
     """
 
-    policy: Any = "imagenet"
-    interpolation: Any = "nearest"
-    fill: Any = None
+    policy: str | Enum = "imagenet"
+    interpolation: Interpolation = "nearest"
+    fill: Fill = None
 
     def __post_init__(self) -> None:
         self._check()
@@ -162,7 +167,7 @@ class AutoAugment(Policy):
         return 2
 
     def _pick(self, random: BatchRng) -> Picks:
-        indices, levels = from_table(random, TABLES[self.policy], list(_LEARNED))
+        indices, levels = from_table(random, TABLES[str(self.policy)], list(_LEARNED))
         return Picks(indices, levels / 9)
 
 
@@ -187,8 +192,8 @@ class AugMix(Policy):
     chain_depth: int = -1
     alpha: float = 1.0
     all_ops: bool = True
-    interpolation: Any = "bilinear"
-    fill: Any = None
+    interpolation: Interpolation = "bilinear"
+    fill: Fill = None
 
     def __post_init__(self) -> None:
         self._check()

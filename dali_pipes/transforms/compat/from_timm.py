@@ -1,7 +1,7 @@
 """`from_timm`: the recipes of `timm.data.create_transform`, without timm."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from dali_pipes.ir import ImageSpec, ops
 from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms import arguments
 from dali_pipes.transforms.adjustments import RandomGrayscale
+from dali_pipes.transforms.arguments import Fill, Interpolation
 from dali_pipes.transforms.auto_augment.timm_policies import TimmPolicy
 from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.colour import ColorJitter, GaussianBlur
@@ -36,7 +37,7 @@ _REFUSED = {
 }
 #: These matter only together with a refused argument.
 _IDLE = ("patch_size", "max_seq_len", "patchify_channels_last", "patchify_flatten")
-_ERASED = {"const": 0.0, "": 0.0, "rand": "colour", "pixel": "random"}
+_ERASED: dict[str, float | str] = {"const": 0.0, "": 0.0, "rand": "colour", "pixel": "random"}
 
 
 def from_timm(
@@ -66,7 +67,7 @@ def from_timm(
     crop_border_pixels: int | None = None,
     normalize: bool = True,
     separate: bool = False,
-    **others: Any,
+    **others: object,
 ) -> Any:
     """The list of transforms that does what `timm.data.create_transform` does. It needs no timm.
 
@@ -103,13 +104,9 @@ def from_timm(
     Examples:
         >>> recipe = T.from_timm(224, is_training=True, auto_augment="rand-m9-mstd0.5-inc1")
     """
-    for name, value in others.items():
-        if name not in (*_REFUSED, *_IDLE):
-            raise OptionError(f"timm's create_transform has no argument {name!r}.")
-        if value and name in _REFUSED:
-            raise OptionError(f"timm's {name}={value!r} cannot be translated; {_REFUSED[name]}.")
+    _check_others(others)
     size = _size(input_size)
-    ending: list[Any] = [Normalize(mean, std)] if normalize else []
+    ending: list[Transform] = [Normalize(mean, std)] if normalize else []
     fill = [min(255, round(255 * value)) for value in arguments.numbers(mean)]
     if no_aug or not is_training:
         if separate:
@@ -124,13 +121,9 @@ def from_timm(
     either = ("bilinear", "bicubic") if interpolation == "random" else interpolation
     flips = [RandomHorizontalFlip(hflip), RandomVerticalFlip(vflip)]
     first = [*_training_crop(size, train_crop_mode, scale, ratio, either), *flips]
-    second: list[Any] = [TimmPolicy(auto_augment, either, fill)] if auto_augment else []
+    second: list[Transform] = [TimmPolicy(auto_augment, either, fill)] if auto_augment else []
     if color_jitter is not None and (not auto_augment or "3a" in auto_augment):
-        amounts = color_jitter if isinstance(color_jitter, Sequence) else [color_jitter] * 3
-        jitter = ColorJitter(*amounts)
-        second.append(
-            jitter if color_jitter_prob is None else RandomApply([jitter], color_jitter_prob)
-        )
+        second.append(_jitter(color_jitter, color_jitter_prob))
     if grayscale_prob:
         second.append(RandomGrayscale(grayscale_prob))
     if gaussian_blur_prob:
@@ -148,6 +141,21 @@ def from_timm(
     return (first, second, ending) if separate else [*first, *second, *ending]
 
 
+def _check_others(others: Mapping[str, object]) -> None:
+    for name, value in others.items():
+        if name not in (*_REFUSED, *_IDLE):
+            raise OptionError(f"timm's create_transform has no argument {name!r}.")
+        if value and name in _REFUSED:
+            raise OptionError(f"timm's {name}={value!r} cannot be translated; {_REFUSED[name]}.")
+
+
+def _jitter(amounts: float | Sequence[float], probability: float | None) -> Transform:
+    if not isinstance(amounts, Sequence):
+        amounts = [amounts] * 3
+    jitter = ColorJitter(*amounts)
+    return jitter if probability is None else RandomApply([jitter], probability)
+
+
 def _size(input_size: int | Sequence[int]) -> Size:
     sides = arguments.numbers(input_size)[-2:]
     if not sides or any(side < 1 or side != int(side) for side in sides):
@@ -159,7 +167,7 @@ def _size(input_size: int | Sequence[int]) -> Size:
 
 def _evaluation(
     size: Size, share: float, mode: str | None, filters: str, fill: list[int]
-) -> list[Any]:
+) -> list[Transform]:
     one_of("crop_mode", mode, (None, "center", "squash", "border"))
     larger = (math.floor(size[0] / share), math.floor(size[1] / share))
     if mode == "border":
@@ -170,7 +178,13 @@ def _evaluation(
     return [Resize(larger[0], filters) if square else KeepRatio(larger, filters), CenterCrop(size)]
 
 
-def _training_crop(size: Size, mode: str | None, scale: Any, ratio: Any, filters: Any) -> list[Any]:
+def _training_crop(
+    size: Size,
+    mode: str | None,
+    scale: tuple[float, float] | None,
+    ratio: tuple[float, float] | None,
+    filters: Interpolation,
+) -> list[Transform]:
     if one_of("train_crop_mode", mode or "rrc", ("rrc", "rkrc", "rkrr")) == "rrc":
         return [RandomResizedCrop(size, scale or (0.08, 1), ratio or (3 / 4, 4 / 3), filters)]
     resize = KeepRatio(size, filters, scale=scale or (0.8, 1), ratio=ratio or (0.9, 1 / 0.9))
@@ -198,7 +212,7 @@ class KeepRatio(Transform):
     """Resize to cover `size`, or to fit `inside` it. `scale` and `ratio` each act half the time."""
 
     size: Size
-    interpolation: Any
+    interpolation: Interpolation
     inside: bool = False
     scale: tuple[float, float] = (1, 1)
     ratio: tuple[float, float] = (1, 1)
@@ -211,13 +225,16 @@ class KeepRatio(Transform):
         )
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        return [ops.Resize(self._sizes, self.interpolation, True)]
+        return [ops.Resize(self._sizes, arguments.filters(self), True)]
 
     def _sizes(self, random: BatchRng, sizes: np.ndarray) -> np.ndarray:
-        excess = (np.max if self.inside else np.min)(sizes / self.size, 1, keepdims=True)
-        zoom = random.uniform(*self.scale, (1,)) ** (-0.5 * random.chance(0.5, (1,)))
+        ratios = sizes / self.size
+        excess = ratios.max(1, keepdims=True) if self.inside else ratios.min(1, keepdims=True)
+        scale = random.uniform(*self.scale, (1,))
+        zoom = scale ** np.where(random.chance(0.5, (1,)), -0.5, 0.0)
         low, high = np.log(self.ratio)
-        stretch = np.exp(random.uniform(low, high, (1,)) * random.chance(0.5, (1,)) * [-0.5, 0.5])
+        log_ratio = random.uniform(low, high, (1,)) * random.chance(0.5, (1,))
+        stretch = np.exp(log_ratio * [-0.5, 0.5])
         return np.maximum(np.rint(sizes * (zoom * stretch) / excess).astype(np.int64), 1)
 
 
@@ -226,7 +243,7 @@ class CropOrPad(Transform):
     """Reach `size` by cropping the sides that are too long and padding those too short."""
 
     size: Size
-    fill: Any
+    fill: Fill
     padding_mode: str = "constant"
     at_random: bool = False
 

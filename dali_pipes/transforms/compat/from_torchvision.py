@@ -7,12 +7,11 @@ importing torchvision.
 import functools
 import inspect
 from collections.abc import Iterable
-from typing import Any
 
 from dali_pipes import transforms as ours
 from dali_pipes.errors import OptionError, warn
 from dali_pipes.transforms import arguments
-from dali_pipes.transforms.base import Transform
+from dali_pipes.transforms.base import Transform, Transforms
 from dali_pipes.transforms.containers import RandomApply, RandomChoice, RandomOrder, Views
 from dali_pipes.transforms.windows import Tiles, tiling_of
 
@@ -25,6 +24,7 @@ _CONVERSIONS = {
     "ToPILImage": "pil",
 }
 _IDLE = ("Identity", "ToPureTensor")
+_CONTAINERS = ("Compose", "Sequential", "ModuleList", "RandomApply", "RandomChoice", "RandomOrder")
 _CUSTOM = (
     "write it with DALI's fn as a T.Custom, with a method geometry if it moves pixels, or use a "
     "DataLoader on dp.Dataset(store, transform=recipe). A recipe that takes the target too goes "
@@ -41,28 +41,29 @@ REFUSED = {
 
 
 def translated(
-    recipe: Any, dtype: str, ignore_index: int | None = 255, output_format: str = "TCHW"
+    recipe: object, dtype: str, ignore_index: int | None = 255, output_format: str = "TCHW"
 ) -> list[Transform]:
     """A list of our transforms, for a loader that delivers the torch type named `dtype`.
 
     `ignore_index` is None where the loader pads no mask with it.
     """
     transforms = _Reader(dtype, ignore_index, output_format, _takes_pil(recipe)).read(recipe)
-    if any(map(_has_tiles, transforms[bool(tiling_of(transforms)) :])):
+    rest = transforms[1:] if tiling_of(transforms) else transforms
+    if any(map(_has_tiles, rest)):
         raise OptionError("Tiles must be the first transform, and can stand only once.")
     return transforms
 
 
-def _inside(item: Any) -> list[Any]:
-    parts = getattr(item, "transforms", getattr(item, "views", item))
-    return list(parts) if isinstance(parts, Iterable) and not isinstance(parts, str) else []
+def _inside(item: object) -> list[object]:
+    items = getattr(item, "transforms", getattr(item, "views", item))
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else []
 
 
-def _has_tiles(item: Any) -> bool:
+def _has_tiles(item: object) -> bool:
     return isinstance(item, Tiles) or any(map(_has_tiles, _inside(item)))
 
 
-def _takes_pil(recipe: Any) -> bool:
+def _takes_pil(recipe: object) -> bool:
     """Whether a recipe surely starts from PIL images, as it converts them later."""
     return type(recipe).__name__.endswith("ToTensor") or any(map(_takes_pil, _inside(recipe)))
 
@@ -76,25 +77,35 @@ class _Reader:
         self.dtype, self.ignore_index, self.output_format = dtype, ignore_index, output_format
         self.image, self.is_pil = "pil", is_pil  # or "uint8", "float", "normalized"
 
-    def read(self, item: Any) -> list[Transform]:
-        name, library = type(item).__name__, type(item).__module__.partition(".")[0]
+    def read(self, item: Transforms) -> list[Transform]:
         if item is None:
             return []
         if isinstance(item, list | tuple):
-            return [transform for part in item for transform in self.read(part)]
+            return [transform for inner in item for transform in self.read(inner)]
         if type(item) is Views:
             return [Views(*self._branches(item.views))]
-        if library in ("torch", "torchvision", "dali_pipes"):
-            if name in ("Sequential", "ModuleList"):
-                return self.read(list(item))
-            if name == "Compose":
+        if (
+            _library(item) in ("torch", "torchvision", "dali_pipes")
+            and type(item).__name__ in _CONTAINERS
+        ):
+            return self._container(item)
+        return self._single(item)
+
+    def _container(self, item: Transforms) -> list[Transform]:
+        match type(item).__name__:
+            case "Compose":
                 return self.read(list(item.transforms))
-            if name == "RandomApply":
-                return [RandomApply(self._branches([item.transforms])[0], item.p)]
-            if name == "RandomChoice":
+            case "RandomApply":
+                (transforms,) = self._branches([item.transforms])
+                return [RandomApply(transforms, item.p)]
+            case "RandomChoice":
                 return [RandomChoice(self._branches(item.transforms), item.p)]
-            if name == "RandomOrder":
+            case "RandomOrder":
                 return [RandomOrder(self._branches(item.transforms))]
+        return self.read(list(item))
+
+    def _single(self, item: Transforms) -> list[Transform]:
+        name, library = type(item).__name__, _library(item)
         if type(item).__module__ == "torchvision.transforms._presets":
             return self._preset(name, item)
         if isinstance(item, Transform):
@@ -112,7 +123,7 @@ class _Reader:
         shown = getattr(item, "__name__", name)
         raise OptionError(f"The transform {shown} cannot be translated to DALI; {_advice(item)}.")
 
-    def _preset(self, name: str, item: Any) -> list[Transform]:
+    def _preset(self, name: str, item: Transforms) -> list[Transform]:
         """What `Weights.DEFAULT.transforms()` gives."""
         if name == "VideoClassification" and self.output_format != "CTHW":
             raise OptionError(
@@ -131,14 +142,14 @@ class _Reader:
         self.image = "normalized" if steps else "float"
         return steps
 
-    def _branches(self, recipes: Iterable[Any]) -> list[list[Transform]]:
+    def _branches(self, recipes: Iterable[Transforms]) -> list[list[Transform]]:
         before, branches = self.image, []
         for recipe in recipes:
             self.image = before
             branches.append(self.read(recipe))
         return branches
 
-    def _converts(self, name: str, item: Any) -> bool:
+    def _converts(self, name: str, item: Transforms) -> bool:
         if name in ("ToDtype", "ConvertImageDtype"):
             self._convert_type(name, item)
         elif name == "ToImage":
@@ -149,7 +160,7 @@ class _Reader:
             return name in _IDLE
         return True
 
-    def _convert_type(self, name: str, item: Any) -> None:
+    def _convert_type(self, name: str, item: Transforms) -> None:
         wanted = item.dtype
         if isinstance(wanted, dict):
             by_name = _by_class_name(wanted)
@@ -170,10 +181,35 @@ class _Reader:
                 )
             self.image = "uint8" if is_float else "float"
 
-    def _twin(self, kind: Any, item: Any) -> Transform:
+    def _twin(self, kind: type[Transform], item: Transforms) -> Transform:
+        """Our transform of the same name, with the arguments that have the same effect."""
         name = kind.__name__
-        names = inspect.signature(kind).parameters
-        values = {key: getattr(item, key) for key in names if hasattr(item, key)}
+        self._check_translatable(name, item)
+        parameters = inspect.signature(kind).parameters
+        values = {key: getattr(item, key) for key in parameters if hasattr(item, key)}
+        if isinstance(values.get("fill"), dict):
+            values["fill"] = self._image_fill(name, values["fill"])
+        if "antialias" in values:
+            values["antialias"] = self._antialias(
+                name, values["antialias"], values["interpolation"]
+            )
+        if "fill" in values and (levels := self._levels(values["fill"])):
+            values["fill"] = levels
+        if "threshold" in values and (levels := self._levels(values["threshold"])):
+            values["threshold"] = levels[0]
+
+        if name == "RandomIoUCrop":
+            values["sampler_options"] = tuple(item.options)
+        elif name == "RandomCrop" and ".v2." in type(item).__module__ and item.padding:
+            left, right, top, bottom = item.padding  # v2 keeps them in an order of its own
+            values["padding"] = (left, top, right, bottom)
+        elif name == "RandomErasing":
+            values["value"] = self._erased_value(values["value"])
+        elif name == "Normalize":
+            self.image = "normalized"
+        return kind(**values)
+
+    def _check_translatable(self, name: str, item: Transforms) -> None:
         getter = getattr(item, "_labels_getter", None)
         if name in ("MixUp", "CutMix") and "default" not in getattr(getter, "__name__", ""):
             raise OptionError(
@@ -185,35 +221,28 @@ class _Reader:
             raise OptionError(
                 "GaussianNoise(clip=False) wraps uint8 around; convert to floats first."
             )
-        if isinstance(values.get("fill"), dict):
-            values["fill"] = self._image_fill(name, values["fill"])
-        if name == "RandomIoUCrop":
-            values["sampler_options"] = tuple(item.options)
-        if "antialias" in values:  # Pillow always antialiases
-            is_pil = self.image == "pil" and (self.is_pil or values["antialias"] is not False)
-            values["antialias"] = is_pil or bool(values["antialias"])
-            filter_name = getattr(values["interpolation"], "value", values["interpolation"])
-            if self.image != "pil" and filter_name == "nearest":
-                raise OptionError(
-                    f"{name} with NEAREST picks other pixels on tensors than on PIL images, and "
-                    "cannot be translated; use NEAREST_EXACT."
-                )
-        for key in values.keys() & {"fill", "threshold"}:
-            if self.image != "normalized" and (given := arguments.numbers(values[key])):
-                levels = [round(v * 255, 4) if self.image == "float" else v for v in given]
-                plain = [int(level) if level == int(level) else level for level in levels]
-                values[key] = plain if key == "fill" else plain[0]
-        if name == "RandomCrop" and ".v2." in type(item).__module__ and item.padding:
-            left, right, top, bottom = item.padding  # v2 keeps them in an order of its own
-            values["padding"] = (left, top, right, bottom)
-        if name == "RandomErasing":
-            values["value"] = self._erased_value(values["value"])
-        if name == "Normalize":
-            self.image = "normalized"
-        twin: Transform = kind(**values)
-        return twin
 
-    def _image_fill(self, name: str, fills: dict[Any, Any]) -> Any:
+    def _antialias(self, name: str, given: object, interpolation: object) -> bool:
+        """Whether torchvision would antialias here. On PIL images it always does."""
+        if self.image == "pil":
+            return self.is_pil or given is not False
+        if getattr(interpolation, "value", interpolation) == "nearest":
+            raise OptionError(
+                f"{name} with NEAREST picks other pixels on tensors than on PIL images, and "
+                "cannot be translated; use NEAREST_EXACT."
+            )
+        return bool(given)
+
+    def _levels(self, value: object) -> list[float]:
+        """Pixel values from 0 to 255. The list is empty where they are to stay as they are."""
+        if self.image == "normalized":
+            return []
+        levels = arguments.numbers(value)
+        if self.image == "float":
+            levels = tuple(round(level * 255, 4) for level in levels)
+        return [int(level) if level == int(level) else level for level in levels]
+
+    def _image_fill(self, name: str, fills: dict[type | str, object]) -> object:
         by_name, default = _by_class_name(fills), getattr(fills, "default_factory", None)
         if self.ignore_index not in (None, by_name.get("Mask", self.ignore_index)):
             raise OptionError(
@@ -222,7 +251,7 @@ class _Reader:
             )
         return by_name.get("Image", by_name.get("others", default() if default else 0))
 
-    def _erased_value(self, value: Any) -> Any:
+    def _erased_value(self, value: object) -> str | list[float]:
         if value is None or isinstance(value, str):
             return "random"
         white_there = 255 if self.image in ("pil", "uint8") else 1
@@ -230,9 +259,13 @@ class _Reader:
         return [number * white_here / white_there for number in arguments.numbers(value)]
 
 
-def _advice(item: Any) -> str:
+def _library(item: object) -> str:
+    return type(item).__module__.partition(".")[0]
+
+
+def _advice(item: Transforms) -> str:
     """What to do about a transform that cannot be translated."""
-    name, library = type(item).__name__, type(item).__module__.partition(".")[0]
+    name, library = type(item).__name__, _library(item)
     if library == "timm" and name.endswith("Mixup"):
         return "use T.MixUp and T.CutMix, or call it in batch_transform=lambda batch: mixup(*batch)"
     for parent in type(item).__mro__[1:]:
@@ -247,7 +280,7 @@ def _advice(item: Any) -> str:
     return REFUSED.get(name, _CUSTOM)
 
 
-def _check_labels_getter(name: str, item: Any) -> None:
+def _check_labels_getter(name: str, item: Transforms) -> None:
     getter, usual = item.labels_getter, inspect.signature(type(item)).parameters["labels_getter"]
     if getter is None and usual.default is not None:
         raise OptionError(
@@ -258,5 +291,7 @@ def _check_labels_getter(name: str, item: Any) -> None:
         warn(f"{name}'s labels_getter is not called: an object is dropped from every key.")
 
 
-def _by_class_name(values: dict[Any, Any]) -> dict[str, Any]:
-    return {getattr(kind, "__name__", kind): value for kind, value in values.items()}
+def _by_class_name(values: dict[type | str, object]) -> dict[str, object]:
+    return {
+        kind if isinstance(kind, str) else kind.__name__: value for kind, value in values.items()
+    }
