@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,14 @@ from dali_pipes.errors import StoreError
 from dali_pipes.video import ivf
 from dali_pipes.video.tracks import Track, packet_of
 
+if TYPE_CHECKING:
+    import av
+
 
 class Run(NamedTuple):
     """Records that start at a key frame, and the frames to take from them, in ascending order."""
 
-    records: Any
+    records: np.ndarray
     frames: list[int]
 
 
@@ -47,7 +50,9 @@ class CodedClip(NamedTuple):
             ) from error
 
 
-def decoded(track: Track, records: Any, wanted: Collection[int]) -> Iterator[Any]:
+def decoded(
+    track: Track, records: ivf.Packets, wanted: Collection[int]
+) -> Iterator["av.VideoFrame"]:
     """The wanted frames, each with its number as `pts`.
 
     In H.264, other frames are skipped unless they are references. In an open GOP, the frames that

@@ -7,8 +7,12 @@ and of sound, are stored as the same records.
 
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeAlias
 
+import numpy as np
+
+#: Records that lie one after another.
+Packets: TypeAlias = bytes | np.ndarray
 #: Every frame whose number is a multiple of this is a key frame.
 GROUP = 16
 #: The nominal frame rate. Real times are in a column.
@@ -30,10 +34,12 @@ def record(packet: bytes, number: int) -> bytes:
     return RECORD.pack(len(packet), number) + packet
 
 
-def records(data: Any) -> Iterator[tuple[int, memoryview]]:
+def records(data: Packets) -> Iterator[tuple[int, memoryview]]:
     """Each record's number and packet."""
-    view, at = memoryview(data), 0
-    while at < len(view):
-        length, number = RECORD.unpack_from(view, at)
-        at += RECORD.size + length
-        yield number, view[at - length : at]
+    view = data.data if isinstance(data, np.ndarray) else memoryview(data)
+    offset = 0
+    while offset < len(view):
+        length, number = RECORD.unpack_from(view, offset)
+        offset += RECORD.size
+        yield number, view[offset : offset + length]
+        offset += length

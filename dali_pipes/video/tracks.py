@@ -1,13 +1,17 @@
 """What it takes to decode a video's packets, and to show its frames as a player does."""
 
 import importlib.util
-from typing import Any
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 from typing_extensions import Self
 
 from dali_pipes.errors import DaliPipesError
+
+if TYPE_CHECKING:
+    import av
+    from av.video.reformatter import VideoReformatter
 
 
 class Display(msgspec.Struct, frozen=True):
@@ -23,7 +27,7 @@ class Display(msgspec.Struct, frozen=True):
         """The final (height, width)."""
         return (self.width, self.height) if self.turns % 2 else (self.height, self.width)
 
-    def pixels(self, frame: Any, reformatter: Any) -> np.ndarray:
+    def pixels(self, frame: "av.VideoFrame", reformatter: "VideoReformatter") -> np.ndarray:
         """`H×W×3`. A reformatter that is used again keeps its tables."""
         scaled = (frame.width, frame.height) != (self.width, self.height)
         how = {"interpolation": "BICUBIC" if scaled else None, "threads": 1}
@@ -48,25 +52,23 @@ class Track(msgspec.Struct, frozen=True, omit_defaults=True):
     def as_row(self) -> np.ndarray:
         return np.frombuffer(msgspec.json.encode(self), np.uint8)
 
-    def opened(self) -> Any:
+    def opened(self) -> "av.CodecContext":
         """A new decoder, on one thread."""
         import av
 
-        decoder: Any = av.CodecContext.create(self.decoder, "r")
+        decoder = av.CodecContext.create(self.decoder, "r")
         options = dict(self.options)
         if tag := options.pop("tag", None):  # which tells some decoders of an encoder's quirks
             decoder.codec_tag = tag
         if depth := options.pop("reorder_depth", None):
             decoder.reorder_depth = int(depth)
-        decoder.extradata, decoder.options, decoder.thread_count = (
-            self.extradata or None,
-            options,
-            1,
-        )
+        decoder.extradata = self.extradata or None
+        decoder.options = options
+        decoder.thread_count = 1
         return decoder
 
 
-def packet_of(data: Any, number: int) -> Any:
+def packet_of(data: "memoryview | av.Packet", number: int) -> "av.Packet":
     """A copy, since decoders read a little past the end."""
     import av
 
