@@ -1,11 +1,11 @@
 """Helpers with which converters describe and read annotations."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dali_pipes.aliases import StrPath
 from dali_pipes.converters import limits
 from dali_pipes.converters.source import Span
 from dali_pipes.converters.writing.pixels import decode
@@ -13,7 +13,7 @@ from dali_pipes.errors import SourceError
 from dali_pipes.fields import Field, Size
 
 
-def read_mask(path: Path | str) -> np.ndarray:
+def read_mask(path: StrPath) -> np.ndarray:
     """The ids in a mask file: a palette image's indices, not its colours."""
     try:
         return np.asarray(decode(Span(str(path)).read()))

@@ -1,12 +1,13 @@
 """Objects from records that have a box, a class and further values, as tables list them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from dali_pipes.aliases import Record
 from dali_pipes.converters.annotations import floats, integers, objects_field
 from dali_pipes.converters.discovery.classes import (
     names_by_label,
@@ -15,26 +16,34 @@ from dali_pipes.converters.discovery.classes import (
 )
 from dali_pipes.converters.formats import text
 from dali_pipes.converters.remarks import REMARKS
+from dali_pipes.converters.source import SampleTargets
 from dali_pipes.errors import SourceError, one_of, warn
 from dali_pipes.fields import Field, Size
 from dali_pipes.fields.boxes import BOX_FORMATS, to_corners
 
-Records = Sequence[Mapping[str, Any]]
+Records = Sequence[Record]
 #: What boxes are called, with the format that is usual under each name.
 BOX_KEYS = {"bbox": "xywh", "bboxes": "xywh", "box": "xyxy", "boxes": "xyxy"}
-#: A record may name its place in the source under this key.
+#: A record may name where it stands in the source under this key.
 WHERE = ":where"
 _CLASS_KEYS = ("category", "category_id", "categories", "label", "labels", "class", "classes")
+#: The keys that every object has. A further key of such a name gets `_` added.
+_TAKEN_KEYS = ("image_id", "original_size", "labels")
 
 
-def records_in(value: Any) -> Records | None:
+def records_in(value: object) -> Records | None:
     """One image's objects, from a list of dicts or a dict of lists. None for any other value."""
-    if isinstance(value, Mapping) and (key := _key(value, BOX_KEYS)):
-        columns = {name: own for name, own in value.items() if isinstance(own, list)}
-        count = len(value[key] or ())
-        return [{n: own[at] for n, own in columns.items() if at < len(own)} for at in range(count)]
-    is_list = isinstance(value, list) and all(isinstance(item, Mapping) for item in value)
-    return value if is_list and all(_key(item, BOX_KEYS) for item in value) else None
+    if isinstance(value, Mapping) and (box_key := _key(value, BOX_KEYS)):
+        columns = {name: column for name, column in value.items() if isinstance(column, list)}
+        count = len(value[box_key] or ())
+        return [
+            {name: column[index] for name, column in columns.items() if index < len(column)}
+            for index in range(count)
+        ]
+    if not isinstance(value, list):
+        return None
+    all_have_boxes = all(isinstance(item, Mapping) and _key(item, BOX_KEYS) for item in value)
+    return value if all_have_boxes else None
 
 
 def class_key(keys: Iterable[str]) -> str | None:
@@ -53,7 +62,8 @@ def format_of(samples: Sequence[tuple[Records, Size | None]], where: object) -> 
         return "xywh"
     boxes = np.array([_box(record) for record, _ in known], float)
     sides = np.array([size[::-1] for _, size in known])
-    areas = np.array([r["area"] if _is_number(r.get("area")) else np.nan for r, _ in known])
+    stated_areas = [record.get("area") for record, _ in known]
+    areas = np.array([area if _is_number(area) else np.nan for area in stated_areas])
     fitting, exact = [], []
     for form in BOX_FORMATS:
         low, high = np.hsplit(to_corners(boxes, form), 2)
@@ -61,10 +71,11 @@ def format_of(samples: Sequence[tuple[Records, Size | None]], where: object) -> 
             low, high = low * sides, high * sides
         if np.mean((low >= -2) & (high >= low) & (high <= sides + 2)) >= 0.98:
             fitting.append(form)
-            exact += [form] * bool(np.allclose((high - low).prod(1), areas, 0.02, 1))
+            if np.allclose((high - low).prod(1), areas, rtol=0.02, atol=1):
+                exact.append(form)
     usual = BOX_KEYS[_key(known[0][0], BOX_KEYS) or "bbox"]
-    choices = exact or fitting or [usual]
-    form = usual if usual in choices else choices[0]
+    choices = exact if exact else fitting
+    form = usual if usual in choices or not choices else choices[0]
     if len(choices) > 1:
         warn(
             f"The boxes of {where} may be {' or '.join(choices)}, and are read as {form}; pass "
@@ -86,7 +97,7 @@ class BoxReader:
     @classmethod
     def like(
         cls,
-        records: Iterable[Mapping[str, Any]],
+        records: Iterable[Record],
         box_format: str,
         where: object,
         labels: Mapping[str, int] | None = None,
@@ -94,83 +105,99 @@ class BoxReader:
         names: Sequence[str] = (),
     ) -> "BoxReader":
         """From all records. `names` name the classes if those are numbers."""
-        classes, normalized, fractions = set(more_classes), True, False
+        classes = set(more_classes)
+        all_are_small, has_fractions = True, False
         types: dict[str, set[type]] = {}
         for record in records:
             classes.add(_class(record))
-            if normalized and _is_box(box := _box(record)):
-                normalized = max(map(abs, box)) < 1.5
-                fractions = fractions or any(value % 1 for value in box)
-            for key in record.keys() - {_key(record, BOX_KEYS), class_key(record), WHERE}:
+            box = _box(record)
+            if all_are_small and _is_box(box):
+                all_are_small = max(map(abs, box)) < 1.5
+                has_fractions = has_fractions or any(value % 1 for value in box)
+            for key in _further_keys(record):
                 types.setdefault(key, set()).add(type(record[key]))
-        classes -= {None}
-        if labels is None and not all(isinstance(name, int) for name in classes):
-            labels = {name: at for at, name in enumerate(names)} or with_background(
-                sorted(map(str, classes)), where
-            )
-        if labels is None and not classes:
-            names = ("__background__", "object")
-        by_label = names_by_label(labels or {})
-        names = names or numbered_classes(by_label or {n: str(n) for n in classes}, where)
-        numeric = {k: own for k, own in types.items() if own - {type(None)} <= {int, float, bool}}
-        keys = {key: re.sub(r"\W", "_", key, flags=re.A) or "_" for key in sorted(numeric)}
-        keys = {
-            k: own + "_" * (own in ("image_id", "original_size", "labels"))
-            for k, own in keys.items()
-        }
-        fields = {keys[k]: integers() if numeric[k] <= {int, bool} else floats() for k in keys}
-        form = one_of("box_format", box_format, BOX_FORMATS)
-        return cls(objects_field(names, **fields), form, normalized and fractions, labels, keys)
 
-    def read(self, records: Records, others: Mapping[str, Any], size: Size) -> dict[str, Any]:
+        labels, names = _labels_and_names(classes - {None}, labels, names, where)
+        keys, fields = {}, {}
+        for key in sorted(types):
+            if types[key] <= {int, float, bool, type(None)}:
+                keys[key] = _stored_name(key)
+                fields[keys[key]] = integers() if types[key] <= {int, bool} else floats()
+        box_format = one_of("box_format", box_format, BOX_FORMATS)
+        is_normalized = all_are_small and has_fractions
+        return cls(objects_field(names, **fields), box_format, is_normalized, labels, keys)
+
+    def read(self, records: Records, others: Record, size: Size) -> SampleTargets:
         """One image's `others` targets, and its objects."""
         boxes, labels, left_out = [], [], set()
         for number, record in enumerate(records, 1):
             where = record.get(WHERE, f"its object {number}")
             boxes.append(text.numbers(_box(record) or (), 4, where))
             labels.append(self._label(_class(record), where))
-            left_out |= record.keys() - {
-                *self.keys,
-                _key(record, BOX_KEYS),
-                class_key(record),
-                WHERE,
-            }
+            left_out |= _further_keys(record) - self.keys.keys()
         scale = np.tile(size[::-1], 2) if self.normalized else 1
         objects = {"boxes": to_corners(boxes, self.box_format) * scale, "labels": labels}
         for key, stored in self.keys.items():
-            objects[stored] = [np.nan if r.get(key) is None else r[key] for r in records]
+            values = (record.get(key) for record in records)
+            objects[stored] = [np.nan if value is None else value for value in values]
         remarks = [f"each box's {key!r}" for key in sorted(left_out)]
         return {**others, "objects": objects, REMARKS: remarks}
 
-    def _label(self, name: Any, where: str) -> int:
+    def _label(self, name: object, where: str) -> int:
         if name is None and self.field.classes[1:] == ("object",):
             return 1
         label = name if self.labels is None else self.labels.get(str(name))
         if not isinstance(label, int):
-            raise SourceError(
-                f"{where} has {'no class' if name is None else f'the unknown class {name!r}'}"
-            )
+            found = "no class" if name is None else f"the unknown class {name!r}"
+            raise SourceError(f"{where} has {found}")
         return label
 
 
-def _key(record: Any, names: Iterable[str]) -> str | None:
+def _labels_and_names(
+    classes: set[Any], labels: Mapping[str, int] | None, names: Sequence[str], where: object
+) -> tuple[Mapping[str, int] | None, Sequence[str]]:
+    """Whatever of the two is not given, from the classes that the records have."""
+    are_numbers = all(isinstance(name, int) for name in classes)
+    if labels is None and not classes:
+        return None, ("__background__", "object")
+    if labels is None and not are_numbers:
+        labels = {name: label for label, name in enumerate(names)}
+        if not labels:
+            labels = with_background(sorted(map(str, classes)), where)
+    if names:
+        return labels, names
+    by_label = names_by_label(labels) if labels else {number: str(number) for number in classes}
+    return labels, numbered_classes(by_label, where)
+
+
+def _stored_name(key: str) -> str:
+    name = re.sub(r"\W", "_", key, flags=re.A) or "_"
+    return f"{name}_" if name in _TAKEN_KEYS else name
+
+
+def _further_keys(record: Record) -> set[str]:
+    return set(record.keys() - {_key(record, BOX_KEYS), class_key(record), WHERE})
+
+
+def _key(record: Container[str], names: Iterable[str]) -> str | None:
+    """The first of these names that the record has."""
     return next((name for name in names if name in record), None)
 
 
-def _box(record: Mapping[str, Any]) -> Any:
+def _box(record: Record) -> Any:
     return record.get(_key(record, BOX_KEYS) or "")
 
 
-def _class(record: Mapping[str, Any]) -> Any:
+def _class(record: Record) -> Any:
     name = record.get(class_key(record) or "")
     return str(name) if isinstance(name, list | dict) else name
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, int | float)
 
 
-def _is_box(value: Any) -> bool:
+def _is_box(value: object) -> bool:
     return isinstance(value, list) and len(value) == 4 and all(map(_is_number, value))
 
 

@@ -3,7 +3,6 @@
 import difflib
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from dali_pipes.converters.datasets import (
     action_sets,
@@ -94,14 +93,21 @@ def lookup(name: str) -> str:
     )
 
 
-def defaults(converter: Callable[..., Any]) -> dict[str, Any]:
+def defaults(converter: Callable[..., object]) -> dict[str, object]:
     """A converter's own options."""
-    parameters = inspect.signature(converter).parameters.values()
-    own = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-    return own | (defaults(more) if (more := getattr(converter, "more_options", None)) else {})
+    options = {
+        name: parameter.default
+        for name, parameter in inspect.signature(converter).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    }
+    if more_options := getattr(converter, "more_options", None):
+        options |= defaults(more_options)
+    return options
 
 
-def check_options(name: str, converter: Callable[..., Any], options: Mapping[str, Any]) -> None:
+def check_options(
+    name: str, converter: Callable[..., object], options: Mapping[str, object]
+) -> None:
     known = defaults(converter)
     if unknown := [option for option in options if option not in known]:
         takes = f"its own options are {listing(known, 100)}" if known else "it has no options"

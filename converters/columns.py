@@ -1,6 +1,5 @@
 """Deciding the kind of a source's columns, from `fields=` and from their values."""
 
-import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -9,29 +8,28 @@ import numpy as np
 from PIL import Image
 
 from dali_pipes.errors import OptionError, SourceError, one_of, warn
-from dali_pipes.fields import Field, Size, describe
+from dali_pipes.fields import Field, Size, describe, kinds_given_as
 
 #: The key under which a sample's targets hold the columns that are typed only once all are known.
 RECORD = ":record"
 #: How many samples are looked at to infer a source's fields.
 LOOK_AHEAD = 200
-#: The kinds that `fields=` may name, whose values are files or lie in the source itself.
-FILE_KINDS = ("image", "mask", "dense", "bands", "flow")
-VALUE_KINDS = ("label", "array", "text")
 #: For `ColumnType`: a column in which, as for labels, a missing whole number is -1.
 WHOLE = "whole"
 RESERVED = ("image", "index", "filename")
 _MASK_NAMES = re.compile(r"mask|seg|annot|label", re.IGNORECASE)
 
 
-def checked_kinds(fields: Any) -> dict[str, str]:
+def checked_kinds(fields: object) -> dict[str, str]:
     """`convert`'s argument `fields`."""
     if fields is None:
         return {}
     if not isinstance(fields, Mapping) or not all(isinstance(name, str) for name in fields):
         raise OptionError(f"fields is {fields!r:.80}; use a dict such as {{'depth': 'dense'}}.")
     for name, kind in fields.items():
-        allowed = ("image", "dense", "bands") if name == "image" else VALUE_KINDS + FILE_KINDS
+        allowed = kinds_given_as("value") + kinds_given_as("file")
+        if name == "image":
+            allowed = ["image", "dense", "bands"]
         one_of(f"fields[{name!r}]", kind, allowed)
         if name in RESERVED[1:]:
             raise OptionError(f"Every store has its own {name!r}; rename that column.")
@@ -54,18 +52,25 @@ def free_names(names: Iterable[str], taken: Collection[str]) -> dict[str, str]:
 def file_kind(name: str, value: Image.Image | np.ndarray, size: Size) -> str | None:
     """The kind of a picture or an array that covers an image of this size, unless in doubt."""
     values = np.asarray(value)
-    if size not in (values.shape[:2], values.shape[-2:]) or values.ndim > 3:
-        scale = values.shape[0] // size[0] if values.ndim else 0
-        is_picture = isinstance(value, Image.Image) or values.dtype == np.uint8
-        if not (is_picture and values.shape == (size[0] * scale, size[1] * scale, 3)):
-            return None
+    is_picture = isinstance(value, Image.Image) or values.dtype == np.uint8
+    if not _covers(values.shape, size, may_be_larger=is_picture):
+        return None
     if values.ndim == 2 and values.dtype.kind != "f":
         if getattr(value, "mode", "") in ("P", "1") or _MASK_NAMES.search(name):
             return "mask"
         return None if values.dtype == np.uint8 else "dense"
-    if values.dtype == np.uint8 and 3 in values.shape[::2]:
+    has_three_channels = 3 in values.shape[::2]  # first or last
+    if values.dtype == np.uint8 and has_three_channels:
         return None if _MASK_NAMES.search(name) else "image"
     return "dense"
+
+
+def _covers(shape: tuple[int, ...], size: Size, may_be_larger: bool) -> bool:
+    """Whether an array has a value for each pixel. A picture may be a whole multiple larger."""
+    if len(shape) <= 3 and size in (shape[:2], shape[-2:]):
+        return True
+    scale = shape[0] // size[0] if shape else 0
+    return may_be_larger and shape == (size[0] * scale, size[1] * scale, 3)
 
 
 class ColumnType:
@@ -78,7 +83,7 @@ class ColumnType:
     def __init__(self, name: str, kind: str | None = None) -> None:
         self.name, self._kind = name, kind
         #: Each sort of value met so far: "text", "texts", "other", or an array's shape.
-        self._sorts: set[Any] = set()
+        self._sorts: set[str | tuple[int, ...]] = set()
         self._dtypes: set[str] = set()
         self._largest = self._count = 0
 
@@ -86,7 +91,7 @@ class ColumnType:
         if value is None:
             return
         self._count += 1
-        sort: Any = "text" if isinstance(value, str) else "other"
+        sort: str | tuple[int, ...] = "text" if isinstance(value, str) else "other"
         if isinstance(value, list) and all(isinstance(item, str) for item in value):
             sort = "texts"
         elif (array := _numbers(value)) is not None:
@@ -107,11 +112,11 @@ class ColumnType:
 
     def field(self, length: int) -> Field:
         """For a source of this many samples."""
-        if self._kind in ("label", "text"):
+        if self._kind is not None and self._kind not in (WHOLE, "array"):
             return Field(self._kind)
         sort = next(iter(self._sorts)) if len(self._sorts) == 1 else None
         if self._kind == "array" or isinstance(sort, tuple):
-            shape = sort or ()
+            shape = sort if isinstance(sort, tuple) else ()
             if "f" not in self._dtypes and self._kind == WHOLE:
                 return Field("array", dtype="int64", shape=shape)
             if "f" not in self._dtypes and self._count == length:
@@ -121,19 +126,7 @@ class ColumnType:
         return Field("texts" if sort == "texts" else "text")
 
 
-def stored_value(value: Any, field: Field) -> Any:
-    """A value that a `ColumnType` has observed, as the kind of its field writes it."""
-    if field.kind == "text":
-        if isinstance(value, bool | list | dict):
-            return json.dumps(value, ensure_ascii=False, default=str)
-        return "" if value is None else str(value)
-    if value is None:
-        missing = np.nan if field.dtype == "float32" else -1
-        return [] if field.kind == "texts" else np.full(field.shape, missing)
-    return value
-
-
-def _numbers(value: Any) -> np.ndarray | None:
+def _numbers(value: object) -> np.ndarray | None:
     if not isinstance(value, int | float | list):
         return None
     try:

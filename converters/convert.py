@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from dali_pipes.aliases import JsonObject, Keywords, StrPath
 from dali_pipes.cache import cache_folder
 from dali_pipes.converters import catalog, registry
 from dali_pipes.converters.adapters.hugging_face import from_hugging_face, is_hugging_face
@@ -33,13 +34,11 @@ from dali_pipes.store import Store
 from dali_pipes.store.manifest import REVISION, Origin
 from dali_pipes.store.remote import Remote, is_url
 
-AnyPath = str | os.PathLike[str]
-
 
 def convert(
-    source: Any,
-    root: AnyPath | None = None,
-    out: AnyPath | None = None,
+    source: object,
+    root: StrPath | None = None,
+    out: StrPath | None = None,
     *,
     split: str | None = None,
     fields: Mapping[str, str] | None = None,
@@ -54,7 +53,7 @@ def convert(
     overwrite: bool = False,
     shard_size: int = 256 << 20,
     storage_options: Mapping[str, Any] | None = None,
-    **options: Any,
+    **options: object,
 ) -> Store:
     """Convert a dataset into a store, or reuse the store that an earlier call made.
 
@@ -87,23 +86,11 @@ def convert(
     if fields is not None and _has_own_fields(source):
         fields, options = None, {**options, "fields": fields}
     kinds = checked_kinds(fields)
-    if "image" in kinds and (quality or encoding != "auto"):
-        raise OptionError("A dense image is stored as it is, so it takes no encoding or quality.")
-    settings = Settings(
-        None if short_side is None else whole_number("short_side", short_side),
-        one_of("encoding", encoding, ("auto", "jpeg", "raw")),
-        None if quality is None else whole_number("quality", quality),
-        dense="image" in kinds,
-        alpha=one_of("alpha", alpha, (None, "white", "drop")),
-    )
-    if settings.quality and settings.quality > 100:
-        raise OptionError(f"quality is {quality}; it must be at most 100.")
-    if settings.quality and encoding == "raw":
-        raise OptionError("encoding='raw' does not compress, so it takes no quality; drop one.")
+    settings = _settings(short_side, encoding, quality, alpha, is_dense="image" in kinds)
     job = writer.Job(
         settings,
         one_of("on_error", on_error, ("skip", "raise")),
-        None if workers is None else whole_number("workers", workers, 0) or 1,
+        None if workers is None else max(whole_number("workers", workers, 0), 1),
         executor,
         whole_number("shard_size", shard_size),
     )
@@ -112,29 +99,50 @@ def convert(
     try:
         name, found = _find(source, _absolute(root), split, download, kinds, options)
         found = replace(found, read=partial(_checked_contents, name, found.read, kinds))
-        common: dict[str, Any] = {"short_side": settings.short_side, "encoding": encoding}
-        common |= {"quality": settings.quality} if settings.quality else {}
-        common |= {"alpha": alpha} if alpha else {}
-        common |= {"fields": kinds} if kinds else {}
-        place = Remote(str(out), storage_options) if is_url(out) else _absolute(out)
+        common: JsonObject = {"short_side": settings.short_side, "encoding": encoding}
+        optional = {"quality": settings.quality, "alpha": alpha, "fields": kinds}
+        common |= {option: value for option, value in optional.items() if value}
+        destination = Remote(str(out), storage_options) if is_url(out) else _absolute(out)
         with without_pillow_warnings():
             conversion = _conversion(name, found, common, job, overwrite)
-            if found.earlier and not (overwrite or conversion.is_done_at(place)):
+            if found.earlier and not (overwrite or conversion.is_done_at(destination)):
                 as_it_was = replace(found.earlier.source, classes={})
-                earlier = _conversion(name, as_it_was, common, job, False)
-                if store := earlier.earlier_store(place, found.earlier.fault):
+                earlier = _conversion(name, as_it_was, common, job, overwrite=False)
+                if store := earlier.earlier_store(destination, found.earlier.fault):
                     return store
-            return conversion.at(place)
+            return conversion.at(destination)
     except OSError as error:
-        where = error.filename or out or cache_folder()
+        where = error.filename or out
+        if not where:
+            where = cache_folder()
         raise SourceError(
             f"Conversion stopped at {where}: {error.strerror or error}. Once that is mended, the "
             "same command goes on from any finished shards."
         ) from error
 
 
+def _settings(
+    short_side: int | None, encoding: str, quality: int | None, alpha: str | None, is_dense: bool
+) -> Settings:
+    """How images are stored, from `convert`'s arguments."""
+    if is_dense and (quality or encoding != "auto"):
+        raise OptionError("A dense image is stored as it is, so it takes no encoding or quality.")
+    settings = Settings(
+        None if short_side is None else whole_number("short_side", short_side),
+        one_of("encoding", encoding, ("auto", "jpeg", "raw")),
+        None if quality is None else whole_number("quality", quality),
+        dense=is_dense,
+        alpha=one_of("alpha", alpha, (None, "white", "drop")),
+    )
+    if settings.quality and settings.quality > 100:
+        raise OptionError(f"quality is {quality}; it must be at most 100.")
+    if settings.quality and encoding == "raw":
+        raise OptionError("encoding='raw' does not compress, so it takes no quality; drop one.")
+    return settings
+
+
 def _conversion(
-    name: str, found: Source, options: dict[str, Any], job: writer.Job, overwrite: bool
+    name: str, found: Source, options: JsonObject, job: writer.Job, overwrite: bool
 ) -> Conversion:
     all_columns = found.files is None and found.columns is not None
     origin = Origin(
@@ -152,12 +160,12 @@ def _conversion(
 
 
 def _find(
-    source: Any,
+    source: object,
     root: Path | None,
     split: str | None,
     download: bool,
     kinds: dict[str, str],
-    options: dict[str, Any],
+    options: Keywords,
 ) -> tuple[str, Source]:
     if isinstance(source, str | os.PathLike):
         name = catalog.lookup(os.fspath(source))
@@ -180,11 +188,12 @@ def _find(
     return name, registry.source_of(source, kinds, **options)
 
 
-def _has_own_fields(source: Any) -> bool:
+def _has_own_fields(source: object) -> bool:
     """Whether a registered converter has an option of that name, which it then keeps."""
-    return isinstance(source, str) and "fields" in catalog.defaults(
-        catalog.CATALOG[catalog.lookup(source)]
-    )
+    if not isinstance(source, str):
+        return False
+    converter = catalog.CATALOG[catalog.lookup(source)]
+    return "fields" in catalog.defaults(converter)
 
 
 def _checked_contents(
@@ -192,17 +201,17 @@ def _checked_contents(
 ) -> Contents:
     """A source's contents, if they have each field that the user has named, with its kind."""
     contents = read(scratch)
-    found = {own: field.kind for own, field in contents.fields.items()} | {
-        **(contents.records or {})
-    }
-    found |= {} if contents.video else {"image": kinds.get("image")}
-    for own, kind in kinds.items():
-        if own not in found:
-            raise OptionError(f"fields names {own!r}, but {name} has {listing(found, 100)}.")
-        if found[own] != kind:
-            raise OptionError(f"fields calls {own!r} {kind}, but {name} gives it as {found[own]}.")
+    found: dict[str, str | None] = {key: field.kind for key, field in contents.fields.items()}
+    found.update(contents.records or {})
+    if not contents.video:
+        found["image"] = kinds.get("image")
+    for key, kind in kinds.items():
+        if key not in found:
+            raise OptionError(f"fields names {key!r}, but {name} has {listing(found, 100)}.")
+        if found[key] != kind:
+            raise OptionError(f"fields calls {key!r} {kind}, but {name} gives it as {found[key]}.")
     return contents
 
 
-def _absolute(path: AnyPath | None) -> Path | None:
+def _absolute(path: StrPath | None) -> Path | None:
     return None if path is None else Path(os.path.abspath(os.path.expanduser(path)))

@@ -3,6 +3,7 @@
 import os
 import stat
 
+from dali_pipes.aliases import StrPath
 from dali_pipes.errors import SourceError
 
 #: The most pixels in one image. Pillow's own default limit lies just above.
@@ -16,7 +17,8 @@ TABLE_BYTES = 4 << 30
 
 
 def check_size(name: object, size: int, most: int | None = None) -> None:
-    if size > (most := most or BYTES):
+    most = most or BYTES
+    if size > most:
         raise SourceError(f"{name} has {size:,} bytes, more than the limit of {most:,}")
 
 
@@ -25,7 +27,7 @@ def check_pixels(height: int, width: int) -> None:
         raise SourceError(f"it has {width:,} × {height:,} pixels, over the limit of {PIXELS:,}")
 
 
-def file_size(path: str | os.PathLike[str], name: object) -> int:
+def file_size(path: StrPath, name: object) -> int:
     """It refuses a pipe or a device, which could be read for ever."""
     status = os.stat(path)
     if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):

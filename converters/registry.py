@@ -3,7 +3,7 @@
 import inspect
 import itertools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -45,9 +45,9 @@ def register(name_or_class: str | type) -> Callable[[_Function], _Function]:
     return decorate
 
 
-def source_of(dataset: Any, kinds: Mapping[str, str], **options: Any) -> Source:
+def source_of(dataset: object, kinds: Mapping[str, str], **options: Any) -> Source:
     """The source for an object, through the converter of its nearest registered class."""
-    parts = unwrap.parts(dataset)
+    parts = unwrap.inner_datasets(dataset)
     functions = [_function_for(part) for part, _ in parts]
     if not any(functions):
         return from_object(dataset, kinds, **options)
@@ -55,23 +55,24 @@ def source_of(dataset: Any, kinds: Mapping[str, str], **options: Any) -> Source:
         _chosen(function(unwrap.without_transforms(part)) if function else part, rows)
         for function, (part, rows) in zip(functions, parts, strict=True)
     )
-    return from_object(
-        samples, kinds, **{"classes": getattr(parts[0][0], "classes", None), **options}
-    )
+    first_dataset, _ = parts[0]
+    options.setdefault("classes", getattr(first_dataset, "classes", None))
+    return from_object(samples, kinds, **options)
 
 
-def _function_for(dataset: Any) -> Callable[[Any], Any] | None:
+def _function_for(dataset: object) -> Callable[[Any], Any] | None:
     return next((_BY_CLASS[cls] for cls in type(dataset).__mro__ if cls in _BY_CLASS), None)
 
 
-def _chosen(pairs: Any, rows: Any) -> Any:
+def _chosen(pairs: Any, rows: Sequence[int] | None) -> Iterable[object]:
     """The pairs that a `Subset` selects. An iterable is first read into a list for that."""
-    whole = rows is None or isinstance(rows, range)
-    if not unwrap.is_map_style(pairs):
-        if whole:
-            return pairs
+    if rows is None or isinstance(rows, range):  # all of them
+        if not unwrap.is_map_style(pairs):
+            return iter(pairs)
+        rows = range(len(pairs))
+    elif not unwrap.is_map_style(pairs):
         pairs = list(pairs)
-    return (pairs[row] for row in (range(len(pairs)) if whole else rows))
+    return (pairs[row] for row in rows)
 
 
 def _named(function: Callable[..., Any]) -> catalog.Converter:
@@ -81,16 +82,18 @@ def _named(function: Callable[..., Any]) -> catalog.Converter:
             function(request.root, request.split, **options), request.fields, **common
         )
         reuse_key = {
-            key: os.fspath(v) if isinstance(v, os.PathLike) else repr(v)
-            for key, v in options.items()
+            key: os.fspath(value) if isinstance(value, os.PathLike) else repr(value)
+            for key, value in options.items()
         }
         reuse_key = {**found.reuse_key, **reuse_key}
         return replace(found, root=request.root, split=request.split, reuse_key=reuse_key)
 
-    own = list(inspect.signature(function).parameters.values())[2:]
+    further = list(inspect.signature(function).parameters.values())[2:]
     common = list(inspect.signature(from_object).parameters.values())[2:]
     options = {
-        p.name: p.replace(kind=p.KEYWORD_ONLY) for p in [*own, *common] if p.kind != p.VAR_KEYWORD
+        parameter.name: parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for parameter in [*further, *common]
+        if parameter.kind != parameter.VAR_KEYWORD
     }
     vars(converter)["__signature__"] = inspect.Signature(list(options.values()))
     converter.__doc__ = inspect.getdoc(function)

@@ -5,11 +5,12 @@ that look wrong (`fields.doubts`), and for what all samples must agree on (`clai
 """
 
 import os
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 import msgspec
 
+from dali_pipes.aliases import Record
 from dali_pipes.errors import listing, warn
 
 #: The key under which a sample's targets may hold a list of remarks.
@@ -112,7 +113,7 @@ _CLAIM = "\0"
 _MOST_REMARKS = 10_000
 
 
-def unread(record: Mapping[str, Any], read: Collection[str], owner: str) -> list[str]:
+def unread(record: Record, read: Collection[str], owner: str) -> list[str]:
     """A remark for each key of a record that holds something, but is not among those `read`."""
     keys = (key for key, value in record.items() if key not in read and value and value != "0")
     return [f"each {owner}'s {key!r}" for key in keys]
@@ -149,15 +150,19 @@ class Tally(msgspec.Struct):
 
 def report(*tallies: Tally) -> None:
     """One warning for everything that is left out, and one for each doubt."""
-    totals, left_out = {doubt.among for doubt in _DOUBTS.values()}, []
+    totals = {doubt.among for doubt in _DOUBTS.values()}
+    left_out = []
     for tally in tallies:
         _warn_of_conflicts(tally)
         for remark, count in tally.counts.items():
-            doubt, such_as = _DOUBTS.get(remark), f"such as {listing(tally.examples[remark])}"
-            if doubt is None and remark not in totals and _CLAIM not in remark:
+            such_as = f"such as {listing(tally.examples[remark])}"
+            if doubt := _DOUBTS.get(remark):
+                total = tally.counts.get(doubt.among, 0)
+                how_many = f"{count:,} of {total:,}" if total else f"{count:,}"
+                if count >= doubt.share * total:
+                    warn(f"{doubt.text} ({how_many}, {such_as}).")
+            elif remark not in totals and _CLAIM not in remark:
                 left_out.append(f"{remark} ({count:,}, {such_as})")
-            elif doubt and count >= doubt.share * (total := tally.counts.get(doubt.among, 0)):
-                warn(f"{doubt.text} ({count:,}{f' of {total:,}' * bool(total)}, {such_as}).")
     if left_out:
         warn(f"Left out of the store: {listing(left_out, 30)}.")
 
@@ -165,10 +170,12 @@ def report(*tallies: Tally) -> None:
 def _warn_of_conflicts(tally: Tally) -> None:
     firsts: dict[tuple[str, str], str] = {}
     conflicts: dict[str, str] = {}
-    for remark in (remark for remark in tally.counts if _CLAIM in remark):
+    claims = [remark for remark in tally.counts if _CLAIM in remark]
+    for remark in claims:
         topic, subject, value = remark.split(_CLAIM)
-        own = f"{value} for {tally.examples[remark][0]}"
-        if (first := firsts.setdefault((topic, subject), own)) != own:
-            conflicts.setdefault(topic, f"{subject} is {first}, but {own}")
+        statement = f"{value} for {tally.examples[remark][0]}"
+        first = firsts.setdefault((topic, subject), statement)
+        if first != statement:
+            conflicts.setdefault(topic, f"{subject} is {first}, but {statement}")
     for topic, example in conflicts.items():
         warn(f"{_CONFLICTS[topic]} ({example}).")

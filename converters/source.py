@@ -5,15 +5,19 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from PIL import Image
 
 from dali_pipes.converters import limits
 from dali_pipes.converters.formats.names import is_image_name, is_raster_name, is_video_name
 from dali_pipes.converters.remarks import Tally
 from dali_pipes.errors import OptionError, SourceError
 from dali_pipes.fields import Field, Size
+
+#: One sample's targets by field name, each in the form that its kind writes.
+SampleTargets: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,8 @@ class Span(NamedTuple):
     def pieces(self, most: int = 1 << 20) -> Iterator[bytes]:
         for start in range(0, self.length, most):
             length = min(most, self.length - start)
-            if len(piece := Span(self.path, self.offset + start, length).read()) != length:
+            piece = Span(self.path, self.offset + start, length).read()
+            if len(piece) != length:
                 raise SourceError(f"{self.path} has changed during the conversion; convert again.")
             yield piece
 
@@ -67,8 +72,12 @@ class Span(NamedTuple):
 class MaybeFile(NamedTuple):
     """An image in memory, and a file whose bytes are kept instead if they give those pixels."""
 
-    image: Any
-    file: Any
+    image: Image.Image | np.ndarray
+    file: Span
+
+
+#: An image as a converter hands it over, or the exception that kept it from getting one.
+ImageSource: TypeAlias = Span | MaybeFile | bytes | Image.Image | np.ndarray | Exception
 
 
 class Stated(NamedTuple):
@@ -87,10 +96,9 @@ class Stated(NamedTuple):
 class Sample(NamedTuple):
     """An image and its targets by field name.
 
-    The image is a `Span`, a `MaybeFile`, encoded bytes, a PIL image or a `H×W×C` uint8 array, or
-    else it is a `VideoInput`. The targets may be a picklable function of the image's (height,
-    width), which a worker calls. They may be wrapped in `Stated`. Either may be the exception that
-    kept the converter from getting it.
+    The image is an `ImageSource` or a `VideoInput`. The targets may be a picklable function of the
+    image's (height, width), which a worker calls. They may be wrapped in `Stated`, or be the
+    exception that kept the converter from getting them.
     """
 
     name: str
@@ -170,7 +178,7 @@ class Source:
     split: str | None
     files: Sequence[str | Path] | None
     read: Callable[[Path], Contents]
-    reuse_key: Mapping[str, Any] = field(default_factory=dict)
+    reuse_key: Mapping[str, object] = field(default_factory=dict)
     #: What the source calls the main target, where its field has another name.
     label_column: str | None = None
     #: Set where the source has further columns to keep: those that are known before it is read.

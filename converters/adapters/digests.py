@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from numbers import Number
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -11,7 +10,7 @@ from PIL import Image
 from dali_pipes.fields import as_array
 
 
-def digest(value: Any) -> bytes:
+def digest(value: object) -> bytes:
     """Of pixels, numbers and text, in any containers. Other objects count only by their type."""
     found = hashlib.sha1(usedforsecurity=False)
     for piece in _pieces(value):
@@ -19,7 +18,7 @@ def digest(value: Any) -> bytes:
     return found.digest()
 
 
-def _pieces(value: Any) -> Iterator[bytes]:
+def _pieces(value: object) -> Iterator[bytes]:
     if isinstance(value, Mapping):
         value = sorted(value.items(), key=lambda item: str(item[0]))
     if isinstance(value, list | tuple):
@@ -34,8 +33,9 @@ def _pieces(value: Any) -> Iterator[bytes]:
             array = as_array(value)
         except (OSError, RuntimeError, TypeError):  # its sample is skipped in its turn
             return
-        yield from _pieces(
-            array.tolist() if array.dtype == object else (array.shape, array.tobytes())
-        )
+        if array.dtype == object:
+            yield from _pieces(array.tolist())
+        else:
+            yield from _pieces((array.shape, array.tobytes()))
     else:
         yield type(value).__name__.encode()

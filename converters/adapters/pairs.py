@@ -5,17 +5,21 @@ import hashlib
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.converters.adapters import torchvision_sets, unwrap
 from dali_pipes.converters.adapters.digests import digest
 from dali_pipes.converters.adapters.pictures import picture
 from dali_pipes.converters.adapters.targets import PlainTargets, has_content
 from dali_pipes.converters.adapters.torchvision_sets import ADAPTERS, ARRAYS, Adapter, ancestor
+from dali_pipes.converters.adapters.unwrap import UserDataset
 from dali_pipes.converters.columns import LOOK_AHEAD
 from dali_pipes.converters.remarks import Tally
 from dali_pipes.converters.source import Block, Contents, MaybeFile, Sample, Source, Span
@@ -36,7 +40,7 @@ class _Item(NamedTuple):
 
 
 def from_object(
-    dataset: Any,
+    dataset: object,
     kinds: Mapping[str, str],
     *,
     classes: Sequence[str] | None = None,
@@ -51,27 +55,29 @@ def from_object(
             f"A {type(dataset).__name__} cannot be converted; pass a catalog name, or a dataset "
             "that has __getitem__ and __len__, or __iter__."
         )
-    reuse_key: dict[str, Any] = {"exif": one_of("exif", exif or "ignore", ("apply", "ignore"))}
-    parts = unwrap.parts(dataset)
+    reuse_key: JsonObject = {"exif": one_of("exif", exif or "ignore", ("apply", "ignore"))}
+    parts = unwrap.inner_datasets(dataset)
     first = parts[0][0] if parts else dataset
-    adapters = {id(part): _adapter(part) for part in {id(p): p for p, _ in parts}.values()}
+    distinct = {id(inner): inner for inner, _ in parts}
+    adapters = {key: _adapter(inner) for key, inner in distinct.items()}
     adapter = adapters.get(id(first))
     if classes is None:
-        classes = (adapter and adapter.classes) or getattr(first, "classes", None)
+        classes = (
+            adapter.classes if adapter and adapter.classes else getattr(first, "classes", None)
+        )
     names = tuple(map(_class_name, classes)) if isinstance(classes, Iterable) else ()
-    root = getattr(getattr(first, "reader", first), "root", None) if adapter else None
-    root = Path(os.path.abspath(root)) if root is not None else None
+    root = _root_of(first) if adapter else None
     dense = "image" in kinds
     remarks = Tally()
 
-    def items_of(part: Any, rows: Sequence[int] | None) -> Iterator[_Item]:
+    def items_of(part: UserDataset, rows: Sequence[int] | None) -> Iterator[_Item]:
         return _items(part, rows, adapters[id(part)], root, dense)
 
     items = _read_twice(parts, items_of, remarks)
 
     files = None
     if parts and all(_is_plain_folder(part, adapters[id(part)]) for part, _ in parts):
-        listed = [part.samples[row] for part, rows in parts for row in rows or ()]
+        listed = [part.samples[row] for part, rows in parts if rows for row in rows]
         files = [os.path.abspath(path) for path, _ in listed]
         labelling = repr((names, [label for _, label in listed]))
         reuse_key["labels"] = hashlib.sha256(labelling.encode()).hexdigest()[:16]
@@ -91,13 +97,19 @@ def from_object(
     return Source(root, None, files, read, reuse_key)
 
 
-def _class_name(name: Any) -> str:
+def _root_of(dataset: object) -> Path | None:
+    """timm keeps it in the dataset's reader."""
+    root = getattr(getattr(dataset, "reader", dataset), "root", None)
+    return None if root is None else Path(os.path.abspath(root))
+
+
+def _class_name(name: object) -> str:
     """A class name as text. ImageNet has a tuple of synonyms, and Cityscapes a named tuple."""
     name = getattr(name, "name", name)
     return ", ".join(map(str, name)) if isinstance(name, tuple) else str(name)
 
 
-def _adapter(dataset: Any) -> Adapter | None:
+def _adapter(dataset: object) -> Adapter | None:
     cls = ancestor(dataset, ADAPTERS)
     if cls is None:
         return None
@@ -108,11 +120,11 @@ def _adapter(dataset: Any) -> Adapter | None:
     return adapter if torchvision_sets.is_stock(dataset, cls) else replace(adapter, target=None)
 
 
-def _is_plain_folder(dataset: Any, adapter: Adapter | None) -> bool:
+def _is_plain_folder(dataset: object, adapter: Adapter | None) -> bool:
     return bool(adapter and adapter.target) and unwrap.is_a(dataset, "DatasetFolder")
 
 
-def _arrays(parts: list[tuple[Any, Any]], classes: tuple[str, ...]) -> Contents | None:
+def _arrays(parts: list[unwrap.InnerDataset], classes: tuple[str, ...]) -> Contents | None:
     """The contents of one object that holds all its images in an array, taken in one piece."""
     cls = ancestor(parts[0][0], ARRAYS) if len(parts) == 1 else None
     if cls is None or not torchvision_sets.is_stock(parts[0][0], cls):
@@ -127,50 +139,60 @@ def _arrays(parts: list[tuple[Any, Any]], classes: tuple[str, ...]) -> Contents 
 
 
 def _items(
-    dataset: Any,
+    dataset: UserDataset,
     rows: Sequence[int] | None,
     adapter: Adapter | None,
     root: Path | None,
     dense: bool,
 ) -> Iterator[_Item]:
     """Fetch each sample. This stays on one thread, since few datasets are thread-safe."""
-
-    def file_of(row: int) -> tuple[str, Span | None]:
-        try:
-            path = adapter.path(row) if adapter else None
-        except (LookupError, TypeError):  # a subclass with rows of its own
-            path = None
-        if path is None:
-            return f"{type(dataset).__name__}#{row}", None
-        path = os.path.abspath(path)
-        return path.removeprefix(f"{root}/"), Span(path)
-
-    if adapter and adapter.target:
-        for row in rows or ():
-            yield _Item(*file_of(row), adapter.target(row), row, adapter)
+    if adapter and adapter.target and rows is not None:  # the images need not be opened
+        for row in rows:
+            name, file = _file_of(dataset, row, adapter, root)
+            yield _Item(name, file, adapter.target(row), row, adapter)
         return
+
     for row, item in unwrap.items(unwrap.without_transforms(dataset), rows):
-        name, file = file_of(row)
+        name, file = _file_of(dataset, row, adapter, root)
         if isinstance(item, Exception):
             yield _Item(name, SourceError(f"{type(item).__name__}: {item}"), None, row, adapter)
-        elif not isinstance(item, tuple | list) or len(item) != 2:
+            continue
+        if not isinstance(item, tuple | list) or len(item) != 2:
             raise SourceError(f"{name} is {describe(item)}, not a pair (image, target).")
-        elif dense and not isinstance(item[0], str | os.PathLike):
-            yield _Item(
-                name, kind_of("image", Field("dense")).parse(item[0]), item[1], row, adapter
-            )
-        elif isinstance(image := picture(item[0], name), Span):
-            yield _Item(image.path, image, item[1], row, adapter)
+
+        given, target = item
+        if dense and not isinstance(given, str | os.PathLike):
+            image = kind_of("image", Field("dense")).parse(given)
         else:
-            own = file is None or isinstance(image, bytes | Exception)
-            yield _Item(name, image if own else MaybeFile(image, file), item[1], row, adapter)
+            image = picture(given, name)
+            if isinstance(image, Span):
+                name = image.path
+            elif file is not None and isinstance(image, Image.Image | np.ndarray):
+                image = MaybeFile(image, file)
+        yield _Item(name, image, target, row, adapter)
+
+
+def _file_of(
+    dataset: object, row: int, adapter: Adapter | None, root: Path | None
+) -> tuple[str, Span | None]:
+    """A sample's name, and the file behind it if that is known."""
+    path = None
+    if adapter:
+        with suppress(LookupError, TypeError):  # a subclass with rows of its own
+            path = adapter.path(row)
+    if path is None:
+        return f"{type(dataset).__name__}#{row}", None
+    absolute = os.path.abspath(path)
+    return absolute.removeprefix(f"{root}/"), Span(absolute)
 
 
 def _read_twice(
-    parts: list[tuple[Any, Any]], items_of: Callable[[Any, Any], Iterator[_Item]], remarks: Tally
+    parts: list[unwrap.InnerDataset],
+    items_of: Callable[[UserDataset, Sequence[int] | None], Iterator[_Item]],
+    remarks: Tally,
 ) -> Iterator[_Item]:
     """All items. A few are read again, last, so that a dataset's random numbers stay the same."""
-    firsts: list[tuple[Any, int, bytes]] = []
+    firsts: list[tuple[UserDataset, int, bytes]] = []
     for part, rows in parts:
         may_vary = rows is not None and not _is_known(part)
         for item in items_of(part, rows):
@@ -183,7 +205,7 @@ def _read_twice(
             remarks.add(item.name, ["unsteady item"])
 
 
-def _is_known(dataset: Any) -> bool:
+def _is_known(dataset: object) -> bool:
     """Whether its items come from code that draws no random numbers."""
     cls = ancestor(dataset, {**ADAPTERS, **ARRAYS})
     is_stock = cls is not None and torchvision_sets.is_stock(dataset, cls)
@@ -201,13 +223,10 @@ def _contents(
     readable = [item for item in seen if not isinstance(item.image, Exception)]
     example, adapter = (readable[-1].target, readable[-1].adapter) if readable else (None, None)
     fields: Mapping[str, Field]
-    read: Callable[[_Item], Any]
+    read: Callable[[_Item], object]
     records = target = None
     if adapter and adapter.fields and adapter.is_native(example):
-        fields, read = (
-            adapter.fields,
-            lambda item: (item.adapter or adapter).read(item.row, item.target),
-        )
+        fields, read = adapter.fields, functools.partial(_native_targets, adapter)
     else:
         size = functools.cache(lambda: size_of(readable[-1].image))
         plain = PlainTargets.like(example, classes, owner, kinds, size)
@@ -217,7 +236,11 @@ def _contents(
     return Contents(fields, samples, target=target or list(fields), records=records)
 
 
-def _sample(item: _Item, read: Callable[[_Item], Any]) -> Sample:
+def _native_targets(first_adapter: Adapter, item: _Item) -> object:
+    return (item.adapter or first_adapter).read(item.row, item.target)
+
+
+def _sample(item: _Item, read: Callable[[_Item], object]) -> Sample:
     if isinstance(item.image, Exception):
         return Sample(item.name, item.image, {})
     try:

@@ -1,18 +1,19 @@
 """Understanding images that come as Python values."""
 
 import os
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from dali_pipes.converters.source import Span
+from dali_pipes.converters.source import ImageSource, Span
 from dali_pipes.converters.writing.pixels import KEEP_VALUES
 from dali_pipes.errors import SourceError, is_bug
 from dali_pipes.fields import describe
 
+_CHANNELS = (1, 3, 4)
 
-def picture(image: Any, name: str) -> Any:
+
+def picture(image: object, name: str) -> ImageSource:
     """Copy an image into a form that `images.prepare` takes. A dataset may reuse its buffer."""
     if isinstance(image, SourceError):
         return image
@@ -21,27 +22,43 @@ def picture(image: Any, name: str) -> Any:
     if isinstance(image, bytes | bytearray | memoryview):
         return bytes(image)
     if isinstance(image, Image.Image):
-        try:
-            return _unread_jpeg(image) or image.copy()
-        except Exception as error:  # a lazily opened file turns out to be broken
-            if is_bug(error):
-                raise
-            return SourceError(str(error))
+        return _copied(image)
+    return _as_levels(_channels_last(image, name), name)
+
+
+def _copied(image: Image.Image) -> bytes | Image.Image | SourceError:
+    try:
+        return _unread_jpeg(image) or image.copy()
+    except Exception as error:  # a lazily opened file turns out to be broken
+        if is_bug(error):
+            raise
+        return SourceError(str(error))
+
+
+def _channels_last(image: object, name: str) -> np.ndarray:
+    """A tensor has its channels first, and an array wherever it has 1, 3 or 4."""
     is_tensor = hasattr(image, "detach")
-    if not (is_tensor or isinstance(image, np.ndarray)):
+    if hasattr(image, "detach"):
+        pixels: np.ndarray = image.detach().cpu().numpy()
+    elif isinstance(image, np.ndarray):
+        pixels = image
+    else:
         raise SourceError(
             f"{name} has {describe(image)} as its image; give a PIL image, an array, a tensor, "
             "encoded bytes or a path."
         )
-    pixels = image.detach().cpu().numpy() if is_tensor else image
-    if pixels.ndim == 3:
-        first, last = (side in (1, 3, 4) for side in pixels.shape[::2])
-        pixels = pixels.transpose(1, 2, 0) if first and (is_tensor or not last) else pixels
-    if pixels.ndim != 2 and pixels.shape[2:] not in ((1,), (3,), (4,)):
-        raise SourceError(
-            f"{name} has shape {tuple(image.shape)}, but a picture has 1, 3 or 4 channels; "
-            f"{KEEP_VALUES}."
-        )
+    shape = pixels.shape
+    if len(shape) == 3 and shape[0] in _CHANNELS and (is_tensor or shape[2] not in _CHANNELS):
+        return pixels.transpose(1, 2, 0)
+    if len(shape) == 2 or (len(shape) == 3 and shape[2] in _CHANNELS):
+        return pixels
+    raise SourceError(
+        f"{name} has shape {shape}, but a picture has 1, 3 or 4 channels; {KEEP_VALUES}."
+    )
+
+
+def _as_levels(pixels: np.ndarray, name: str) -> np.ndarray:
+    """A copy in uint8, or in uint16 if it was that. Floats must lie in [0, 1]."""
     if pixels.dtype == np.uint16 and pixels.size:
         return pixels.copy()  # scaled later, where its depth is checked
     if pixels.dtype == np.uint8 or not pixels.size:

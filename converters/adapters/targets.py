@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from dali_pipes.aliases import Record
 from dali_pipes.converters.adapters.unwrap import is_a
 from dali_pipes.converters.annotations import objects_field
 from dali_pipes.converters.columns import RECORD, RESERVED, WHOLE, file_kind, free_names
+from dali_pipes.converters.source import SampleTargets
 from dali_pipes.errors import SourceError, warn
 from dali_pipes.fields import KINDS, Field, Kind, Size, as_array, describe, kind_of
 
@@ -25,12 +27,15 @@ _LEAST_MASK_SIDE = 8
 _MOST_MASK_LEVELS = 200
 
 
+#: Where a field's value lies in a target: at an index, under a key, or with None in all of it.
+_Key = int | str | None
+
+
 @dataclass(frozen=True)
 class PlainTargets:
     """The fields that one example target has, and how to read others like it."""
 
-    #: Each field's kind, with its index or key in a target; None where it is the whole target.
-    parts: list[tuple[Kind, Any]]
+    items: list[tuple[Kind, _Key]]
     #: For a dict: its other keys, with their declared kinds. All samples decide their types.
     records: dict[str, str | None] | None
     #: The fields that a loader gives by default.
@@ -38,12 +43,12 @@ class PlainTargets:
 
     @property
     def fields(self) -> dict[str, Field]:
-        return {kind.name: kind.field for kind, _ in self.parts}
+        return {kind.name: kind.field for kind, _ in self.items}
 
     @classmethod
     def like(
         cls,
-        example: Any,
+        example: object,
         classes: tuple[str, ...],
         owner: str,
         declared: Mapping[str, str],
@@ -51,54 +56,68 @@ class PlainTargets:
     ) -> "PlainTargets":
         """`declared` holds the kinds that the user has named. `size` gives the example image's."""
         declared = {name: kind for name, kind in declared.items() if name != "image"}
-        parts = _parts(_with_boxes(example))
-        keys = [place for place, _ in parts if isinstance(place, str)]
-        found: dict[str, tuple[Kind, Any]] = {}
+        items = _items(_with_boxes(example))
+        keys = [key for key, _ in items if isinstance(key, str)]
+        # A target that is one value takes the one name that the user has declared.
+        only_name = next(iter(declared), "") if len(items) == 1 else ""
+
+        found: dict[str, tuple[Kind, _Key]] = {}
         records: dict[str, str | None] = {}
         default = []
-        for place, value in parts:
-            only = next(iter(declared), "") if len(parts) == 1 else ""
-            name = place if isinstance(place, str) else only
+        for key, value in items:
+            name = key if isinstance(key, str) else only_name
             field = None if name in declared else _field_of(value, classes, name, size)
-            if isinstance(place, str) and _is_record(name, value, field, declared, keys):
-                records[name] = declared.get(name, WHOLE if _numbers(value) is not None else None)
-            else:
-                name = name or (field and KINDS[field.kind].default_name) or "target"
-                name = f"{name}{place}" if name in found else name
-                field = _declared(declared[name], value, classes) if name in declared else field
-                if field is None:
-                    raise _not_understood(owner, value)
-                (name,) = free_names([name], ()).values()
-                found[name] = kind_of(name, field), place
+            if isinstance(key, str) and _is_record(name, value, field, declared, keys):
+                records[name] = declared.get(name, None if _numbers(value) is None else WHOLE)
+                default.append(name)
+                continue
+            if not name:
+                name = _default_name(field)
+            if name in found:
+                name = f"{name}{key}"
+            if name in declared:
+                field = _declared(declared[name], value, classes)
+            if field is None:
+                raise _not_understood(owner, value)
+            (name,) = free_names([name], ()).values()
+            found[name] = kind_of(name, field), key
             default.append(name)
-        default = [name for name in default if name not in RESERVED]
-        beside_objects = keys and parts[0][0] is None
-        return cls(
-            list(found.values()),
-            records if keys else None,
-            default[: 1 if beside_objects else None],
-        )
 
-    def read(self, target: Any) -> dict[str, Any]:
+        default = [name for name in default if name not in RESERVED]
+        first_key, _ = items[0]
+        if keys and first_key is None:  # a dict of objects, with further keys beside them
+            default = default[:1]
+        return cls(list(found.values()), records if keys else None, default)
+
+    def read(self, target: Any) -> SampleTargets:
         target = _with_boxes(target)
         values = {
-            kind.name: kind.parse(target if place is None else target[place])
-            for kind, place in self.parts
+            kind.name: kind.parse(target if key is None else target[key])
+            for kind, key in self.items
         }
         if self.records is not None:
-            places = {place for _, place in self.parts}
-            keys = self.records if None in places else [key for key in target if key not in places]
-            values[RECORD] = {str(key): self._plain(key, target.get(key)) for key in keys}
+            field_keys = {key for _, key in self.items}
+            if None in field_keys:  # any further key may belong to the objects
+                record_keys = list(self.records)
+            else:
+                record_keys = [key for key in target if key not in field_keys]
+            values[RECORD] = {str(key): self._plain(key, target.get(key)) for key in record_keys}
         return values
 
-    def _plain(self, key: Any, value: Any) -> Any:
+    def _plain(self, key: str, value: object) -> object:
         """A copy, since a dataset may reuse its buffers. One whole number loses its axes."""
         value = as_array(value).tolist() if hasattr(value, "tolist") else copy.deepcopy(value)
         is_whole = (self.records or {}).get(key) == WHOLE
         return value[0] if is_whole and isinstance(value, list) and len(value) == 1 else value
 
 
-def _declared(kind: str, example: Any, classes: tuple[str, ...]) -> Field:
+def _default_name(field: Field | None) -> str:
+    if field is None:
+        return "target"
+    return KINDS[field.kind].default_name or "target"
+
+
+def _declared(kind: str, example: object, classes: tuple[str, ...]) -> Field:
     if kind != "array":
         return Field(kind, classes if kind in ("label", "mask") else ())
     if (array := _numbers(example)) is None:
@@ -106,9 +125,9 @@ def _declared(kind: str, example: Any, classes: tuple[str, ...]) -> Field:
     return _array_field(array, array.shape) if array.ndim else Field("array", dtype="float32")
 
 
-def _not_understood(owner: str, value: Any) -> SourceError:
+def _not_understood(owner: str, value: object) -> SourceError:
     is_built_in = owner in ("list", "tuple", "generator", "map", "zip", "chain")
-    advice = f", or give such a function to @dali_pipes.register({owner})" * (not is_built_in)
+    advice = "" if is_built_in else f", or give such a function to @dali_pipes.register({owner})"
     return SourceError(
         f"{owner}'s target holds {describe(value)}, which cannot be understood. Name its kind with "
         "fields=, as in {'mask': 'mask'} for a mask's path, or convert a generator that yields "
@@ -117,28 +136,31 @@ def _not_understood(owner: str, value: Any) -> SourceError:
     )
 
 
-def _with_boxes(target: Any) -> Any:
+def _with_boxes(target: object) -> object:
     """A dict's first `BoundingBoxes` are its objects' boxes, whatever their key."""
     if isinstance(target, Mapping) and "boxes" not in target:
-        first = next((key for key, own in target.items() if is_a(own, "BoundingBoxes")), None)
+        first = next((key for key, value in target.items() if is_a(value, "BoundingBoxes")), None)
         if first is not None:
-            return {"boxes" if key == first else key: own for key, own in target.items()}
+            return {"boxes" if key == first else key: value for key, value in target.items()}
     return target
 
 
-def _parts(example: Any) -> list[tuple[Any, Any]]:
-    """Each part of a target that is a field, with its index or key."""
+def _items(example: object) -> list[tuple[_Key, object]]:
+    """Each value of a target that may be a field, with where it lies."""
     if isinstance(example, tuple) and not all(isinstance(item, str) for item in example):
         return list(enumerate(example))
     if not isinstance(example, Mapping) or not example:
         return [(None, example)]
     if "boxes" not in example:
         return list(example.items())
-    own = {key: value for key, value in example.items() if _is_of_objects(key, example)}
-    return [(None, own), *((key, value) for key, value in example.items() if key not in own)]
+    objects = {key: value for key, value in example.items() if _is_of_objects(key, example)}
+    return [
+        (None, objects),
+        *((key, value) for key, value in example.items() if key not in objects),
+    ]
 
 
-def _is_of_objects(key: str, example: Mapping[str, Any]) -> bool:
+def _is_of_objects(key: str, example: Record) -> bool:
     array = _numbers(example[key])
     by_box = array is not None and array.shape[:1] == (len(example["boxes"]),)
     by_box = by_box and not (is_a(example[key], "Mask") and example[key].ndim == 2)
@@ -146,7 +168,7 @@ def _is_of_objects(key: str, example: Mapping[str, Any]) -> bool:
 
 
 def _is_record(
-    key: str, value: Any, field: Field | None, declared: Mapping[str, str], keys: list[str]
+    key: str, value: object, field: Field | None, declared: Mapping[str, str], keys: list[str]
 ) -> bool:
     """Whether a dict's key is a plain column: text, or a whole number that is not a class."""
     if key in declared:
@@ -160,18 +182,22 @@ def _is_record(
     return bool(_ID_KEYS.search(key)) or any(map(_LABEL_KEYS.search, keys))
 
 
-def has_content(target: Any) -> bool:
+def has_content(target: object) -> bool:
     """Whether fields can be inferred from a target. From an empty one they cannot."""
-    if isinstance(target := _with_boxes(target), Mapping):
+    target = _with_boxes(target)
+    if isinstance(target, Mapping):
         if "boxes" in target:
-            return bool(len(target["boxes"]))
-        return bool(target.keys() - {"image_id"}) and all(v is not None for v in target.values())
+            return len(target["boxes"]) > 0
+        has_keys = bool(target.keys() - {"image_id"})
+        return has_keys and all(value is not None for value in target.values())
     if isinstance(target, tuple):
         return all(map(has_content, target))
-    return target is not None and not (isinstance(target, list) and not target)
+    if isinstance(target, list):
+        return len(target) > 0
+    return target is not None
 
 
-def _numbers(value: Any) -> np.ndarray | None:
+def _numbers(value: object) -> np.ndarray | None:
     try:
         array = as_array(value)
     except (TypeError, ValueError, RuntimeError):
@@ -186,7 +212,7 @@ def _array_field(array: np.ndarray, shape: Sequence[int]) -> Field:
 
 
 def _field_of(
-    value: Any, classes: tuple[str, ...], name: str, size: Callable[[], Size | None]
+    value: object, classes: tuple[str, ...], name: str, size: Callable[[], Size | None]
 ) -> Field | None:
     """The field for a value, if any."""
     if value is None or isinstance(value, str):
@@ -195,39 +221,58 @@ def _field_of(
         return _objects_field(value, classes, size) if "boxes" in value else None
     if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
         return Field("texts")
-    if (array := _numbers(value)) is None:
-        return None
+    array = _numbers(value)
+    return None if array is None else _field_of_numbers(value, array, classes, name, size)
+
+
+def _field_of_numbers(
+    value: object,
+    array: np.ndarray,
+    classes: tuple[str, ...],
+    name: str,
+    size: Callable[[], Size | None],
+) -> Field | None:
+    """`array` holds the numbers of `value`, whose own type may tell more."""
     if is_a(value, "BoundingBoxes"):
         return Field("boxes")
     if is_a(value, "KeyPoints"):
         return Field("points")
-    whole, is_picture = array.dtype.kind != "f", isinstance(value, Image.Image)
-    if whole and array.ndim > 1 and array.shape[:-2] in ((), (1,)):
-        is_small = min(array.shape[-2:]) < _LEAST_MASK_SIDE
-        if is_picture or not (is_small and name) or array.shape[-2:] == size():
-            if getattr(value, "mode", "") == "L" and len(np.unique(array)) > _MOST_MASK_LEVELS:
-                warn(
-                    "A target has so many gray levels that it looks like a picture, but it is "
-                    "stored as a mask; for a picture, pass "
-                    f"fields={{{name or 'target'!r}: 'image'}}."
-                )
-            return Field("mask", classes)
-    elif array.ndim > 1 and (known := size()):
-        kind = file_kind(name, value if is_picture else array, known)
-        if _is_mask_of_planes(value, array, kind, known):
-            return Field("bands", dtype="int64")
-        if kind:
-            return Field(kind)
-        if is_picture:
-            return None
-    if array.ndim > 1:
-        return _array_field(array, array.shape)
-    return (
-        Field("label", classes) if whole and array.size == 1 else _array_field(array, array.shape)
-    )
+    is_whole = array.dtype.kind != "f"
+    if array.ndim <= 1:
+        is_label = is_whole and array.size == 1
+        return Field("label", classes) if is_label else _array_field(array, array.shape)
+    if is_whole and array.shape[:-2] in ((), (1,)):
+        is_mask = _is_mask(value, array, name, size)
+        return Field("mask", classes) if is_mask else _array_field(array, array.shape)
+    if image_size := size():
+        return _raster_field(value, array, name, image_size)
+    return _array_field(array, array.shape)
 
 
-def _is_mask_of_planes(value: Any, array: np.ndarray, kind: str | None, size: Size) -> bool:
+def _is_mask(value: object, array: np.ndarray, name: str, size: Callable[[], Size | None]) -> bool:
+    """For one plane of whole numbers, which may also be a small table."""
+    may_be_table = name and min(array.shape[-2:]) < _LEAST_MASK_SIDE
+    if may_be_table and not isinstance(value, Image.Image) and array.shape[-2:] != size():
+        return False
+    if getattr(value, "mode", "") == "L" and len(np.unique(array)) > _MOST_MASK_LEVELS:
+        warn(
+            "A target has so many gray levels that it looks like a picture, but it is stored as a "
+            f"mask; for a picture, pass fields={{{name or 'target'!r}: 'image'}}."
+        )
+    return True
+
+
+def _raster_field(value: object, array: np.ndarray, name: str, size: Size) -> Field | None:
+    """For floats or several planes, which may cover an image of this size."""
+    kind = file_kind(name, value if isinstance(value, Image.Image) else array, size)
+    if _is_mask_of_planes(value, array, kind, size):
+        return Field("bands", dtype="int64")
+    if kind:
+        return Field(kind)
+    return None if isinstance(value, Image.Image) else _array_field(array, array.shape)
+
+
+def _is_mask_of_planes(value: object, array: np.ndarray, kind: str | None, size: Size) -> bool:
     """Whether it has a plane for each class, rather than colours or measurements."""
     if array.ndim != 3 or size not in (array.shape[:2], array.shape[1:]):
         return False
@@ -238,7 +283,7 @@ def _is_mask_of_planes(value: Any, array: np.ndarray, kind: str | None, size: Si
 
 
 def _objects_field(
-    example: Mapping[str, Any], classes: tuple[str, ...], size: Callable[[], Size | None]
+    example: Record, classes: tuple[str, ...], size: Callable[[], Size | None]
 ) -> Field | None:
     keys = {}
     for key in example.keys() - {*_PER_IMAGE, "labels"}:

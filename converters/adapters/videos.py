@@ -6,6 +6,7 @@ from typing import Any
 
 from dali_pipes.converters.adapters import unwrap
 from dali_pipes.converters.adapters.torchvision_sets import ancestor, is_stock
+from dali_pipes.converters.adapters.unwrap import UserDataset
 from dali_pipes.converters.datasets import videos
 from dali_pipes.converters.source import Source
 from dali_pipes.errors import OptionError
@@ -13,11 +14,11 @@ from dali_pipes.errors import OptionError
 _CLASSES = dict.fromkeys(("UCF101", "HMDB51", "Kinetics"))
 
 
-def is_video(dataset: Any) -> bool:
-    return any(ancestor(part, _CLASSES) for part, _ in unwrap.parts(dataset))
+def is_video(dataset: object) -> bool:
+    return any(ancestor(part, _CLASSES) for part, _ in unwrap.inner_datasets(dataset))
 
 
-def from_video_object(dataset: Any, **options: Any) -> Source:
+def from_video_object(dataset: UserDataset, **options: Any) -> Source:
     cls = ancestor(dataset, _CLASSES)
     if cls is None or not is_stock(dataset, cls):
         raise OptionError(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from dali_pipes.aliases import StrPath
 from dali_pipes.converters.datasets.videos import in_folders, settings, source_of, with_settings
 from dali_pipes.converters.discovery import layouts, splits, trees
 from dali_pipes.converters.discovery.classes import (
@@ -31,7 +32,7 @@ _SORTED = Labelling(None, "sorted")
 
 
 @with_settings
-def kinetics(request: Request, *, num_classes: Any = "400", **video: Any) -> Source:
+def kinetics(request: Request, *, num_classes: int | str = "400", **video: Any) -> Source:
     """Kinetics 400, 600 or 700, in class folders or flat beside their CSV files."""
     one_of("num_classes", str(num_classes), ("400", "600", "700"))
     root, how = request.existing_root(), settings(**video)
@@ -42,20 +43,19 @@ def kinetics(request: Request, *, num_classes: Any = "400", **video: Any) -> Sou
     split = splits.choose(
         wanted, set(trees.subfolders(root)) - {"annotations", "tars", "files"}, root
     )
-    found = {
-        name: first_file([root / "annotations", root], [f"{name}.csv"]) for name in (split, "train")
-    }
+    table = first_file([root / "annotations", root], [f"{split}.csv"])
+    training_table = first_file([root / "annotations", root], ["train.csv"])
     tree = trees.walk(root / split, is_video_name)
     is_flat = 2 * sum(not entry.folders for entry in tree.entries) >= len(tree.entries)
-    if (table := found[split]) is None or not is_flat:
+    if table is None or not is_flat:
         return in_folders(root / split, split, _SORTED, how)
     listed = _kinetics_table(table)
-    training = _kinetics_table(found["train"]) if found["train"] else listed
-    classes = set(listed.values()) - {""}, set(training.values()) - {""}
-    _SORTED.check(*classes)
-    labels = _SORTED.labels(*classes)
-    places = {os.path.basename(entry.name): entry.name for entry in reversed(tree.entries)}
-    videos = [(places.get(name, name), labels.get(kind, -1)) for name, kind in listed.items()]
+    training = _kinetics_table(training_table) if training_table else listed
+    classes, training_classes = set(listed.values()) - {""}, set(training.values()) - {""}
+    _SORTED.check(classes, training_classes)
+    labels = _SORTED.labels(classes, training_classes)
+    paths = {os.path.basename(entry.name): entry.name for entry in reversed(tree.entries)}
+    videos = [(paths.get(name, name), labels.get(action, -1)) for name, action in listed.items()]
     used = {name for name, _ in videos}
     unused = (entry.name for entry in (*tree.entries, *tree.others) if entry.name not in used)
     left_out = Tally.of_files(unused, f"that {table.name} does not list")
@@ -66,7 +66,7 @@ def kinetics(request: Request, *, num_classes: Any = "400", **video: Any) -> Sou
 def ucf101(
     request: Request,
     *,
-    annotation_path: Any = None,
+    annotation_path: StrPath | None = None,
     fold: int = 1,
     train: bool | None = None,
     **video: Any,
@@ -84,7 +84,7 @@ def ucf101(
 def hmdb51(
     request: Request,
     *,
-    annotation_path: Any = None,
+    annotation_path: StrPath | None = None,
     fold: int = 1,
     train: bool | None = None,
     **video: Any,
@@ -107,18 +107,23 @@ def hmdb51(
 
 
 def _layout(
-    request: Request, given: Any, train: bool | None, folders: Sequence[str], lists_name: str
+    request: Request,
+    given: StrPath | None,
+    train: bool | None,
+    folders: Sequence[str],
+    lists_name: str,
 ) -> tuple[Path, Path, str]:
     """The videos' folder, the lists' folder, and the split."""
     split = layouts.train_or_test(request, train)
     top = request.existing_root()
     root = next((top / name for name in folders if (top / name).is_dir()), top)
-    places = [top / lists_name, top.parent / lists_name]
+    candidates = [top / lists_name, top.parent / lists_name]
     if given:
-        places = [Path(given).expanduser(), top / given]
-    if not (lists := next((place for place in places if place.is_dir()), None)):
+        candidates = [Path(given).expanduser(), top / given]
+    lists = next(filter(Path.is_dir, candidates), None)
+    if lists is None:
         raise SourceError(
-            f"{request.name}'s split lists are not in {places[0]}; pass annotation_path=."
+            f"{request.name}'s split lists are not in {candidates[0]}; pass annotation_path=."
         )
     return root, lists.absolute(), split
 

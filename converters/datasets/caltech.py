@@ -2,12 +2,13 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from dali_pipes.converters.discovery import layouts, trees
 from dali_pipes.converters.discovery.downloads import Download
 from dali_pipes.converters.formats import mat, text
-from dali_pipes.converters.source import Request, Source
+from dali_pipes.converters.source import Request, SampleTargets, Source
 from dali_pipes.fields import Field, Size
 
 _HOME = "https://data.caltech.edu/records"
@@ -33,21 +34,15 @@ _RENAMED = {
 }
 
 
-def caltech101(request: Request, *, target_type: Any = "category") -> Source:
+def caltech101(request: Request, *, target_type: layouts.TargetTypes = "category") -> Source:
     """101 classes, with each object's outline where the annotations are there."""
     root, classes, images = _categories(request, "101_ObjectCategories")
     fields = {"label": Field("label", classes)}
     target = layouts.chosen_targets("target_type", target_type, TARGETS)
     if not (root / "Annotations").is_dir():
-        samples: list[tuple[Path, Any]] = [(path, {"label": label}) for path, label in images]
+        samples: list[tuple[Path, object]] = [(path, {"label": label}) for path, label in images]
         return layouts.files_source(root, None, fields, samples, (), target)
-    files = [
-        root
-        / "Annotations"
-        / _RENAMED.get(classes[label], classes[label])
-        / f"{path.stem.replace('image', 'annotation')}.mat"
-        for path, label in images
-    ]
+    files = [_annotation_file(root, classes[label], path) for path, label in images]
     samples = [
         (path, partial(_with_outline, label, file))
         for (path, label), file in zip(images, files, strict=True)
@@ -64,7 +59,7 @@ def caltech256(request: Request) -> Source:
     return layouts.files_source(root, None, {"label": Field("label", classes)}, samples)
 
 
-def outline(path: Path) -> Any:
+def outline(path: Path) -> np.ndarray:
     """An object's outline in image coordinates. The file counts from its box's corner."""
     found = mat.load(
         text.read(path), path, ["obj_contour", "box_coord"], "get the annotations again"
@@ -73,7 +68,12 @@ def outline(path: Path) -> Any:
     return found["obj_contour"].T + [left, top]  # noqa: RUF005
 
 
-def _with_outline(label: int, path: Path, size: Size) -> dict[str, Any]:
+def _annotation_file(root: Path, class_name: str, image: Path) -> Path:
+    folder = root / "Annotations" / _RENAMED.get(class_name, class_name)
+    return folder / f"{image.stem.replace('image', 'annotation')}.mat"
+
+
+def _with_outline(label: int, path: Path, size: Size) -> SampleTargets:
     return {"label": label, "outline": outline(path)}
 
 

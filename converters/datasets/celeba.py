@@ -1,12 +1,11 @@
 """CelebA: faces with attributes, identities, landmarks and boxes."""
 
 from pathlib import Path
-from typing import Any
 
 from dali_pipes.converters.annotations import objects_field
 from dali_pipes.converters.discovery import layouts, splits
 from dali_pipes.converters.formats import text
-from dali_pipes.converters.source import Request, Source
+from dali_pipes.converters.source import Request, SampleTargets, Source
 from dali_pipes.errors import SourceError
 from dali_pipes.fields import Field
 from dali_pipes.fields.boxes import to_corners
@@ -19,7 +18,9 @@ MISPLACED_BOXES = (
 _PARTS = {"train": [0], "val": [1], "test": [2], "all": [0, 1, 2]}
 
 
-def celeba(request: Request, *, target_type: Any = "attr", aligned: bool = True) -> Source:
+def celeba(
+    request: Request, *, target_type: layouts.TargetTypes = "attr", aligned: bool = True
+) -> Source:
     """Faces with 40 attributes, identity and five landmarks; splits train, val, test and all."""
     split = splits.choose(request.split, _PARTS, "celeba")
     target = layouts.chosen_targets("target_type", target_type, TARGETS)
@@ -28,22 +29,29 @@ def celeba(request: Request, *, target_type: Any = "attr", aligned: bool = True)
         request, "celeba", folder, "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html"
     )
     partition = root / "list_eval_partition.txt"
+    landmarks = "list_landmarks_align_celeba.txt" if aligned else "list_landmarks_celeba.txt"
+    # Each field's file, and how many numbers an image has in it.
     lists = {
         "attr": (root / "list_attr_celeba.txt", 40),
         "identity": (root / "identity_CelebA.txt", 1),
-        "landmarks": (root / f"list_landmarks_{'align_' * aligned}celeba.txt", 10),
-        **({} if aligned else {"objects": (root / "list_bbox_celeba.txt", 4)}),
+        "landmarks": (root / landmarks, 10),
     }
-    lists = {name: entry for name, entry in lists.items() if entry[0].exists()}
-    tables = {name: _table(*entry) for name, entry in lists.items()}
+    if not aligned:
+        lists["objects"] = root / "list_bbox_celeba.txt", 4
+    lists = {name: (path, width) for name, (path, width) in lists.items() if path.exists()}
+    tables = {name: _table(path, width) for name, (path, width) in lists.items()}
+
     samples = []
-    for name, (part,) in _table(partition, 1)[1].items():
-        if part in _PARTS[split]:
-            if absent := [lists[key][0] for key, (_, rows) in tables.items() if name not in rows]:
-                targets: Any = SourceError(f"{absent[0]} has no line for it")
-            else:
-                targets = targets_of(name, {key: rows[name] for key, (_, rows) in tables.items()})
-            samples.append((root / folder / name, targets))
+    _, partitions = _table(partition, 1)
+    for name, (part,) in partitions.items():
+        if part not in _PARTS[split]:
+            continue
+        targets: SampleTargets | SourceError
+        if absent := [lists[key][0] for key, (_, rows) in tables.items() if name not in rows]:
+            targets = SourceError(f"{absent[0]} has no line for it")
+        else:
+            targets = targets_of(name, {key: rows[name] for key, (_, rows) in tables.items()})
+        samples.append((root / folder / name, targets))
     known = fields_for(tables["attr"][0] if "attr" in tables else [])
     return layouts.files_source(
         root / folder,
@@ -66,8 +74,8 @@ def fields_for(attributes: list[str]) -> dict[str, Field]:
     }
 
 
-def targets_of(name: str, values: dict[str, list[int]]) -> dict[str, Any]:
-    targets: dict[str, Any] = dict(values)
+def targets_of(name: str, values: dict[str, list[int]]) -> SampleTargets:
+    targets: SampleTargets = dict(values)
     if "attr" in values:
         targets["attr"] = [int(value > 0) for value in values["attr"]]
     if "identity" in values:

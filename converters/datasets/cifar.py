@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from dali_pipes.aliases import Record
 from dali_pipes.converters.discovery import splits
 from dali_pipes.converters.discovery.classes import check_labels
 from dali_pipes.converters.discovery.downloads import Download, download_root, first_file, obtain
@@ -132,14 +133,14 @@ def _contents(files: Mapping[str, bytes], where: Path, layout: _Layout, split: s
     return Contents(fields, blocks=blocks, length=sum(len(block.images) for block in blocks))
 
 
-def _entries(data: bytes, name: Path) -> dict[str, Any]:
+def _entries(data: bytes, name: Path) -> Record:
     found = pickles.parse(data, name)
     if not isinstance(found, dict):
         raise SourceError(f"{name} holds a {type(found).__name__}, not CIFAR's dict.")
     return {_string(key): value for key, value in found.items()}
 
 
-def _string(value: Any) -> str:
+def _string(value: object) -> str:
     return value.decode("latin1") if isinstance(value, bytes) else str(value)
 
 
@@ -151,7 +152,9 @@ def _pickled(data: bytes, name: Path, layout: _Layout) -> tuple[np.ndarray, dict
     planes = entries["data"]
     if not isinstance(planes, np.ndarray) or (planes.dtype, planes.shape[1:]) != ("u1", (_PIXELS,)):
         raise SourceError(f"{name} does not hold its data as uint8 of N×{_PIXELS}; get it again.")
-    return planes, {field: np.asarray(entries[of.key]) for field, of in layout.labels.items()}
+    return planes, {
+        field: np.asarray(entries[stored.key]) for field, stored in layout.labels.items()
+    }
 
 
 def _binary(data: bytes, name: Path, layout: _Layout) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -169,7 +172,7 @@ def _binary(data: bytes, name: Path, layout: _Layout) -> tuple[np.ndarray, dict[
 def _class_names(
     files: Mapping[str, bytes], where: Path, meta: str, labels: _Labels
 ) -> tuple[str, ...]:
-    names: list[Any] = []
+    names: list[object] = []
     if meta in files:
         names = _entries(files[meta], where / meta).get(labels.names_key, [])
     elif labels.names_file in files:

@@ -12,19 +12,19 @@ from PIL import Image
 from dali_pipes.converters.annotations import integers, objects_field, read_mask, stated_size
 from dali_pipes.converters.discovery import layouts, splits, trees
 from dali_pipes.converters.formats import text
-from dali_pipes.converters.source import Earlier, Request, Source
+from dali_pipes.converters.source import Earlier, Request, SampleTargets, Source
 from dali_pipes.converters.writing.pixels import decode
 from dali_pipes.errors import SourceError, one_of
 from dali_pipes.fields import Field, Size
 from dali_pipes.fields.regions import Regions
 
 CLASSES = (
-    *("unlabeled", "ego vehicle", "rectification border", "out of roi", "static", "dynamic"),
-    *("ground", "road", "sidewalk", "parking", "rail track", "building", "wall", "fence"),
-    *("guard rail", "bridge", "tunnel", "pole", "polegroup", "traffic light", "traffic sign"),
-    *("vegetation", "terrain", "sky", "person", "rider", "car", "truck", "bus", "caravan"),
-    *("trailer", "train", "motorcycle", "bicycle"),
-)
+    "unlabeled", "ego vehicle", "rectification border", "out of roi", "static", "dynamic",
+    "ground", "road", "sidewalk", "parking", "rail track", "building", "wall", "fence",
+    "guard rail", "bridge", "tunnel", "pole", "polegroup", "traffic light", "traffic sign",
+    "vegetation", "terrain", "sky", "person", "rider", "car", "truck", "bus", "caravan",
+    "trailer", "train", "motorcycle", "bicycle",
+)  # fmt: skip
 #: The raw ids of the 19 classes that the benchmark scores.
 _SCORED = (7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33)
 _VOID = 255
@@ -46,7 +46,11 @@ FIELDS = {
 
 
 def cityscapes(
-    request: Request, *, mode: str = "fine", target_type: Any = None, train_ids: bool = False
+    request: Request,
+    *,
+    mode: str = "fine",
+    target_type: layouts.TargetTypes = None,
+    train_ids: bool = False,
 ) -> Source:
     """Street scenes with class masks and instances; splits train, val, test and train_extra."""
     kind = f"gt{one_of('mode', mode, ('fine', 'coarse')).title()}"
@@ -66,9 +70,10 @@ def cityscapes(
         raise SourceError(
             f"{root / kind / split} holds no annotations for {names[0]} and the rest."
         )
-    for name in fields.keys() & {"mask", "objects"} if train_ids else ():
+    if train_ids:
         scored = tuple(CLASSES[raw] for raw in _SCORED)
-        fields[name] = msgspec.structs.replace(fields[name], classes=scored)
+        for name in fields.keys() & {"mask", "objects"}:
+            fields[name] = msgspec.structs.replace(fields[name], classes=scored)
     samples = [
         (root / "leftImg8bit" / split / name, partial(_read, stem, tuple(fields), train_ids))
         for name, stem in zip(names, stems, strict=True)
@@ -83,7 +88,7 @@ def cityscapes(
     return replace(source, earlier=Earlier("gave its objects raw ids despite train_ids", source))
 
 
-def target_of(name: str, value: Any, where: object) -> Any:
+def target_of(name: str, value: Any, where: object) -> object:
     """A field's target, from the image or the JSON document that holds it."""
     if name == "objects":
         return _instances(np.asarray(value))
@@ -92,13 +97,15 @@ def target_of(name: str, value: Any, where: object) -> Any:
     if name == "mask":
         return np.asarray(value)
     try:
-        polygons = [(str(o["label"]), np.array(o["polygon"], float)) for o in value["objects"]]
+        polygons = [
+            (str(entry["label"]), np.array(entry["polygon"], float)) for entry in value["objects"]
+        ]
         return [(label, points.reshape(-1, 2)) for label, points in polygons]
     except (KeyError, TypeError, ValueError) as error:
         raise SourceError(f"{where} needs objects with a label and a polygon: {error!r}") from None
 
 
-def _instances(values: np.ndarray) -> dict[str, Any]:
+def _instances(values: np.ndarray) -> SampleTargets:
     from scipy.ndimage import find_objects
 
     ids, present = Regions.of_values(values)
@@ -111,18 +118,22 @@ def _instances(values: np.ndarray) -> dict[str, Any]:
 
 
 def _colours(image: Image.Image) -> Regions:
-    ids, present = Regions.of_values(np.asarray(image.convert("RGB")) @ np.array([65536, 256, 1]))
-    return Regions(ids, np.insert(present, 0, 0) >> np.array([[16], [8], [0]]) & 255)
+    packed = np.asarray(image.convert("RGB")) @ np.array([65536, 256, 1])
+    ids, present = Regions.of_values(packed)
+    colours = np.insert(present, 0, 0)  # the id 0 is black
+    return Regions(ids, np.stack([colours >> 16, (colours >> 8) & 255, colours & 255]))
 
 
-def _read(stem: str, names: tuple[str, ...], train_ids: bool, size: Size) -> dict[str, Any]:
-    targets = {}
+def _read(stem: str, names: tuple[str, ...], train_ids: bool, size: Size) -> SampleTargets:
+    targets: SampleTargets = {}
     for name in names:
         path = Path(stem + _SUFFIXES[name])
         if name == "polygons":
             value = text.parse_json(text.read(path), path)
-            sides = map(value.get, ("imgHeight", "imgWidth")) if isinstance(value, dict) else (0, 0)
-            if (stated := stated_size(*sides)) not in (None, size):
+            stated = None
+            if isinstance(value, dict):
+                stated = stated_size(value.get("imgHeight"), value.get("imgWidth"))
+            if stated not in (None, size):
                 raise SourceError(f"{path} is for an image of {stated}, but the file has {size}")
         else:
             value = decode(text.read(path)) if name == "color" else read_mask(path)
@@ -134,7 +145,7 @@ def _read(stem: str, names: tuple[str, ...], train_ids: bool, size: Size) -> dic
     return targets
 
 
-def _scored_objects(objects: dict[str, Any]) -> dict[str, Any]:
+def _scored_objects(objects: SampleTargets) -> SampleTargets:
     labels = _TRAIN_IDS[objects["labels"]]
     kept, (ids, table) = labels != _VOID, objects["masks"]
     return {

@@ -10,23 +10,25 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from dali_pipes.aliases import JsonObject, StrPath
 from dali_pipes.converters.datasets import coco_objects
 from dali_pipes.converters.datasets.coco_objects import Entries, category_names, plain_id
 from dali_pipes.converters.discovery import coco_files, layouts
+from dali_pipes.converters.discovery.classes import ClassMap
 from dali_pipes.converters.discovery.layouts import files_source
 from dali_pipes.converters.discovery.relabelling import Relabelling, warn_of_other_numbers
 from dali_pipes.converters.formats import text
 from dali_pipes.converters.remarks import REMARKS, Tally, unread
-from dali_pipes.converters.source import Contents, Earlier, Request, Source
+from dali_pipes.converters.source import Contents, Earlier, Request, SampleTargets, Source
 from dali_pipes.errors import SourceError, listing, warn
 from dali_pipes.fields import Field, Size
 
 #: The keys that are read, and those that only tell where the data came from.
 _OF_THE_FILE = {"images", "annotations", "categories", "info", "licenses", "license", "type"}
 _OF_AN_IMAGE = {
-    *("id", "file_name", "height", "width", "license", "date_captured", "path", "url"),
-    *("coco_url", "flickr_url", "flickr_640_url"),
-}
+    "id", "file_name", "height", "width", "license", "date_captured", "path", "url",
+    "coco_url", "flickr_url", "flickr_640_url",
+}  # fmt: skip
 _OF_A_CAPTION = {"id", "image_id", "caption"}
 
 
@@ -34,23 +36,23 @@ class _File(NamedTuple):
     root: Path
     split: str | None
     path: Path
-    document: dict[str, Any]
-    entries: list[dict[str, Any]]
+    document: JsonObject
+    entries: list[JsonObject]
 
 
 class _Categories(msgspec.Struct):
     """All that is needed of another split's file, which may be very large."""
 
-    categories: list[dict[str, Any]]
+    categories: list[JsonObject]
 
 
 def coco(
     request: Request,
     *,
-    annotations: Any = None,
-    year: Any = None,
+    annotations: StrPath | None = None,
+    year: int | str | None = None,
     masks: bool = True,
-    class_map: Any = None,
+    class_map: ClassMap | None = None,
     background: bool = False,
     check_sizes: bool = True,
     exif: str | None = None,
@@ -73,8 +75,10 @@ def coco(
     labels = Relabelling.of(category_names(categories, path), class_map, background, path)
     field = coco_objects.field_for(labels.classes(path), entries, masks)
     options = {"masks": masks, **layouts.size_options(exif, check_sizes)}
-    options |= {"class_map": labels.class_map} if labels.class_map else {}
-    options |= {"background": True} if background else {}
+    if labels.class_map:
+        options["class_map"] = labels.class_map
+    if background:
+        options["background"] = True
     targets = partial(coco_objects.stated_objects, field, labels, str(path))
     source = _source(file, {"objects": field}, targets, **options)
 
@@ -88,14 +92,16 @@ def coco(
     return replace(source, read=read, earlier=earlier if has_modes else None)
 
 
-def coco_captions(request: Request, *, annotations: Any = None, year: Any = None) -> Source:
+def coco_captions(
+    request: Request, *, annotations: StrPath | None = None, year: int | str | None = None
+) -> Source:
     """Several captions for each image, from a JSON file."""
     file = _opened(request, "captions", annotations, year)
     fields = {"captions": Field("texts", annotated=bool(file.entries))}
-    return _source(file, fields, lambda image, own: partial(_captions, str(file.path), own))
+    return _source(file, fields, lambda image, entries: partial(_captions, str(file.path), entries))
 
 
-def _opened(request: Request, kind: str, given: Any, year: Any) -> _File:
+def _opened(request: Request, kind: str, given: StrPath | None, year: int | str | None) -> _File:
     root, split, path = coco_files.locate(request, kind, given, year)
     document = text.parse_json(text.read(path), path)
     return _File(root, split, path, document, _entries(document, "annotations", path))
@@ -103,8 +109,11 @@ def _opened(request: Request, kind: str, given: Any, year: Any) -> _File:
 
 def _check_categories(categories: Entries, entries: Entries, path: Path) -> None:
     """Labels are the ids, so a name must have one id, both here and in the training split."""
-    names, used = category_names(categories, path), {str(e.get("category_id")) for e in entries}
-    in_use = [name for own, name in names.items() if str(own) in used]
+    names, used = (
+        category_names(categories, path),
+        {str(entry.get("category_id")) for entry in entries},
+    )
+    in_use = [name for number, name in names.items() if str(number) in used]
     if len(set(in_use)) < len(in_use):
         twice = max(in_use, key=in_use.count)
         warn(f"{path} has several categories called {twice!r}; class_map= gives them one label.")
@@ -119,17 +128,19 @@ def _check_categories(categories: Entries, entries: Entries, path: Path) -> None
             warn_of_other_numbers(names, path, category_names(theirs, training), other)
 
 
-def _number_categories(categories: Any, entries: Any) -> None:
+def _number_categories(categories: list[JsonObject], entries: list[JsonObject]) -> None:
     """Categories whose ids are text get the labels from 1 up, in the order of their list."""
     ids = [plain_id(category.get("id")) for category in categories]
-    labels = {str(own): label for label, own in enumerate(ids, 1)}
-    if any(isinstance(own, str) and not own.startswith("-") for own in ids):
-        for records, key in ((categories, "id"), (entries, "category_id")):
-            for record in records:
-                record[key] = labels.get(str(plain_id(record.get(key))), record.get(key))
+    if not any(isinstance(value, str) and not value.startswith("-") for value in ids):
+        return
+    labels = {str(value): label for label, value in enumerate(ids, 1)}
+    for records, key in ((categories, "id"), (entries, "category_id")):
+        for record in records:
+            given = record.get(key)
+            record[key] = labels.get(str(plain_id(given)), given)
 
 
-def _captions(file: str, entries: Entries, size: Size) -> dict[str, Any]:
+def _captions(file: str, entries: Entries, size: Size) -> SampleTargets:
     for entry in entries:
         if not isinstance(entry.get("caption"), str):
             raise SourceError(f"{file}, annotation {entry.get('id')}, has no caption")
@@ -138,7 +149,10 @@ def _captions(file: str, entries: Entries, size: Size) -> dict[str, Any]:
 
 
 def _source(
-    file: _File, fields: dict[str, Field], targets: Callable[..., Any], **reuse_key: Any
+    file: _File,
+    fields: dict[str, Field],
+    targets: Callable[[JsonObject, list[JsonObject]], object],
+    **reuse_key: Any,
 ) -> Source:
     """`targets` takes an image's entry and its annotations."""
     root, split, path, document, entries = file
@@ -147,17 +161,7 @@ def _source(
     by_image = defaultdict(list)
     for entry in entries:
         by_image[str(plain_id(entry.get("image_id")))].append(entry)
-    for number, image in enumerate(images):
-        image["id"] = plain_id(image.get("id"))
-        if "coco_url" in image:  # all that LVIS has
-            image.setdefault("file_name", "/".join(str(image["coco_url"]).split("/")[-2:]))
-        if not isinstance(image.get("file_name"), str) or not isinstance(
-            image.get("id"), int | str
-        ):
-            raise SourceError(f"{path}, entry {number} of images, needs an id and a file_name.")
-    ids = {str(image["id"]) for image in images}
-    if len(ids) < len(images):
-        raise SourceError(f"{path} gives {len(images):,} images only {len(ids):,} different ids.")
+    ids = _checked_ids(images, path)
     if strays := sorted(by_image.keys() - ids):
         warn(f"{path} annotates {len(strays):,} images that it does not list, such as {strays[0]}.")
     images = sorted(images, key=lambda image: (isinstance(image["id"], str), image["id"]))
@@ -173,15 +177,30 @@ def _source(
         )
         images = [{**image, "id": str(image["id"])} for image in images]
     samples = [
-        (own, targets(image, by_image[str(image["id"])]))
-        for own, image in zip(files, images, strict=True)
+        (image_file, targets(image, by_image[str(image["id"])]))
+        for image_file, image in zip(files, images, strict=True)
     ]
     return files_source(
         folder, split, fields, samples, [path], remarks=remarks, file=path.name, **reuse_key
     )
 
 
-def _entries(document: Any, key: str, path: Path) -> list[dict[str, Any]]:
+def _checked_ids(images: list[JsonObject], path: Path) -> set[str]:
+    """The images' ids. Each entry gets its id in one form, and a `file_name`."""
+    for number, image in enumerate(images):
+        image["id"] = plain_id(image.get("id"))
+        if "coco_url" in image:  # all that LVIS has
+            image.setdefault("file_name", "/".join(str(image["coco_url"]).split("/")[-2:]))
+        has_id = isinstance(image["id"], int | str)
+        if not has_id or not isinstance(image.get("file_name"), str):
+            raise SourceError(f"{path}, entry {number} of images, needs an id and a file_name.")
+    ids = {str(image["id"]) for image in images}
+    if len(ids) < len(images):
+        raise SourceError(f"{path} gives {len(images):,} images only {len(ids):,} different ids.")
+    return ids
+
+
+def _entries(document: object, key: str, path: Path) -> list[JsonObject]:
     if not isinstance(document, dict) or "images" not in document:
         raise SourceError(f"{path} is not a COCO annotation file: it has no list of images.")
     entries = document.get(key) or []

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.converters.discovery import class_folders, splits, trees
 from dali_pipes.converters.discovery.classes import (
+    ClassMap,
     Labelling,
     class_names,
     names_by_label,
@@ -26,7 +27,7 @@ _MANY = 10
 def folder(
     request: Request,
     *,
-    class_map: Any = None,
+    class_map: ClassMap | None = None,
     class_order: str | None = None,
     unlabelled: bool = False,
     exif: str = "apply",
@@ -43,7 +44,7 @@ def folder(
 def tar(
     request: Request,
     *,
-    class_map: Any = None,
+    class_map: ClassMap | None = None,
     class_order: str | None = None,
     unlabelled: bool = False,
     exif: str = "apply",
@@ -51,10 +52,10 @@ def tar(
     """Class folders in a tar or zip file, nested ones, or a folder of them."""
     root, inner_split, split = request.existing_root(), request.split, None
     if request.split is not None and root.is_dir():
-        places = _places(root)
-        if len(places) != 1 or splits.match(request.split, places):
-            split = splits.choose(request.split, places, root)
-            root, inner_split = places[split], None
+        paths = _split_paths(root)
+        if len(paths) != 1 or splits.match(request.split, paths):
+            split = splits.choose(request.split, paths, root)
+            root, inner_split = paths[split], None
     labelling = Labelling.of(class_map, class_order, unlabelled)
     tars = _tars_at(root)
     if not tars:
@@ -79,7 +80,7 @@ def tar(
             raise SourceError(f"{objection} Other converters need the archive unpacked.")
         return labelled(tree, root, labelling, training, exif)
 
-    named = split or (inner_split and splits.canonical(inner_split))
+    named = splits.canonical(inner_split) if inner_split else split
     return Source(base, named, [*tars, *training_tars], read, _reuse_key(labelling, exif))
 
 
@@ -90,11 +91,8 @@ def split_folder(root: Path, wanted: str | None) -> tuple[Path, str | None]:
     names = trees.subfolders(root)
     split = splits.choose(wanted, names, root)
     others = [name for name in names if name != split]
-    if (
-        others
-        and not any(map(class_folders.split_word, others))
-        and not trees.subfolders(root / split)
-    ):
+    others_are_classes = others and not any(map(class_folders.split_word, others))
+    if others_are_classes and not trees.subfolders(root / split):
         raise splits.NoSplitError(
             f"{root} has no splits: {split} is a class beside {listing(others, 3)}. If it is a "
             f"split, pass root={str(root / split)!r}."
@@ -132,7 +130,9 @@ def classified(
     if tree.folders & set(labelling.class_map or ()):
         return tree, [], None
     tree, tables = class_folders.with_known_labels(tree, where, training)
-    return tree, tables, None if tables else class_folders.objection(tree, where, training, videos)
+    if tables:
+        return tree, tables, None
+    return tree, [], class_folders.objection(tree, where, training, videos)
 
 
 def checked_labels(
@@ -181,25 +181,25 @@ def labelled(
     return Contents(fields, samples, length=len(kept), exif=exif, remarks=left_out)
 
 
-def _reuse_key(labelling: Labelling, exif: str) -> dict[str, Any]:
+def _reuse_key(labelling: Labelling, exif: str) -> JsonObject:
     return {**labelling.reuse_key, "exif": one_of("exif", exif, ("apply", "ignore"))}
 
 
-def _training_sibling(place: Path) -> Path | None:
+def _training_sibling(path: Path) -> Path | None:
     """The training split beside a validation or test split, whose labels that one must share."""
-    if splits.canonical(archives.stem(place.name) or place.name) not in ("val", "test"):
+    if splits.canonical(archives.stem(path.name) or path.name) not in ("val", "test"):
         return None
-    places = _places(place.parent, tars_first=not place.is_dir())
-    name = splits.match("train", places)
-    return places[name] if name else None
+    paths = _split_paths(path.parent, tars_first=not path.is_dir())
+    name = splits.match("train", paths)
+    return paths[name] if name else None
 
 
-def _places(root: Path, tars_first: bool = True) -> dict[str, Path]:
+def _split_paths(root: Path, tars_first: bool = True) -> dict[str, Path]:
     """The tar files and the folders in `root`, by the split that each would be."""
     folders = {name: root / name for name in trees.subfolders(root)}
     tars = {str(archives.stem(path.name)): path for path in trees.tar_files(root)}
     return folders | tars if tars_first else tars | folders
 
 
-def _tars_at(place: Path) -> list[Path]:
-    return trees.tar_files(place) if place.is_dir() else [place]
+def _tars_at(path: Path) -> list[Path]:
+    return trees.tar_files(path) if path.is_dir() else [path]

@@ -11,7 +11,7 @@ from typing import Any
 from dali_pipes.converters.datasets import videos
 from dali_pipes.converters.datasets.folder import split_folder
 from dali_pipes.converters.discovery import trees
-from dali_pipes.converters.discovery.classes import Labelling, natural_key
+from dali_pipes.converters.discovery.classes import ClassMap, Labelling, natural_key
 from dali_pipes.converters.formats.names import is_image_name
 from dali_pipes.converters.source import Request, Source, Span, VideoInput, VideoSettings
 from dali_pipes.errors import OptionError, SourceError, listing, positive_number
@@ -26,7 +26,7 @@ def frame_folder(
     *,
     fps: float = FPS,
     pattern: str = "*",
-    class_map: Any = None,
+    class_map: ClassMap | None = None,
     class_order: str | None = None,
     unlabelled: bool = False,
     **video: Any,
@@ -40,7 +40,9 @@ def frame_folder(
     for name, folders, _ in tree.entries:
         folder, file = os.path.split(name)
         names[folder].append(file)
-        entries[folder] = trees.Entry(folder, folders * ("/" in folder), Span(str(root / folder)))
+        is_in_class_folder = "/" in folder
+        classes_above = folders if is_in_class_folder else ()
+        entries[folder] = trees.Entry(folder, classes_above, Span(str(root / folder)))
     # Images beside folders of frames, such as thumbnails, are no video.
     above = {"", *map(os.path.dirname, entries)}
     loose = [entry for entry in tree.entries if os.path.dirname(entry.name) in above]
@@ -71,7 +73,8 @@ def video_of(folder: Path, names: Iterable[str], fps: float, how: VideoSettings)
             f"{folder} holds images, not packets; codec='jpeg' keeps JPEG files as they are."
         )
     frames = sorted(names, key=natural_key)
-    if len(series := {re.sub(r"\d+", "*", os.path.splitext(name)[0]) for name in frames}) > 1:
+    series = {re.sub(r"\d+", "*", os.path.splitext(name)[0]) for name in frames}
+    if len(series) > 1:
         raise SourceError(
             f"{folder} holds several series of images ({listing(sorted(series), 4)}); choose one "
             "with pattern=."

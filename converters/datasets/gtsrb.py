@@ -31,13 +31,14 @@ def gtsrb(request: Request) -> Source:
     root = layouts.locate(request, "gtsrb/GTSRB", inside, DOWNLOADS[split])
     folder, truth = root / inside, None
     entries = trees.walk(folder).entries
-    places = [root.parent, root, folder]
-    if split == "test" and request.download and not first_file(places, [_TRUTH]):
-        with alone_at(request, top := root.parent.parent):
+    truth_folders = [root.parent, root, folder]
+    if split == "test" and request.download and not first_file(truth_folders, [_TRUTH]):
+        top = root.parent.parent
+        with alone_at(request, top):
             unpack_into(request, DOWNLOADS[split][1], top, f"{root} lacks {_TRUTH}.")
     if split == "train":
         labels = {e.name: _label(e.folders[0], folder / e.folders[0]) for e in entries if e.folders}
-    elif truth := first_file(places, [_TRUTH]):
+    elif truth := first_file(truth_folders, [_TRUTH]):
         labels = _ground_truth(truth)
     else:
         warn(f"{root.parent} lacks {_TRUTH}, so every label is -1; download=True fetches it.")

@@ -3,11 +3,10 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from dali_pipes.converters.datasets.folder import from_folder, labelled
 from dali_pipes.converters.discovery import class_folders, splits, trees
-from dali_pipes.converters.discovery.classes import Labelling
+from dali_pipes.converters.discovery.classes import ClassMap, Labelling
 from dali_pipes.converters.discovery.downloads import first_file
 from dali_pipes.converters.discovery.trees import Tree
 from dali_pipes.converters.formats import archives, mat, text
@@ -21,43 +20,47 @@ _WNID = re.compile(r"n\d{8}\b")
 _SPLIT_NAME = re.compile(r"(?:ILSVRC2012_img_)?(train|val|valid|validation|test)(?:_v\d+)?", re.I)
 
 
-def imagenet(request: Request, *, class_map: Any = None, exif: str = "ignore") -> Source:
+def imagenet(
+    request: Request, *, class_map: ClassMap | None = None, exif: str = "ignore"
+) -> Source:
     """ILSVRC 2012 as class folders, as the original tars with the devkit, or as Kaggle has it."""
     root = request.existing_root()
     kaggle = (root / inside for inside in ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC", "CLS-LOC"))
     root = next((folder for folder in kaggle if folder.is_dir()), root)
     labelling = _by_wnid(Labelling.of(class_map, "sorted"))
-    places = _places(root) if root.is_dir() else {}
+    paths = _split_paths(root) if root.is_dir() else {}
     wanted = request.split
-    if not places:  # `root` is itself one split
-        own = _split_of(root)
-        if own is None and not (root.is_dir() and trees.subfolders(root)):
+    if not paths:  # `root` is itself one split
+        roots_split = _split_of(root)
+        if roots_split is None and not (root.is_dir() and trees.subfolders(root)):
             raise SourceError(
                 f"{root} holds no ImageNet split: expected train/ or val/, class folders, or "
                 "ILSVRC2012_img_train.tar or ILSVRC2012_img_val.tar."
             )
-        places, wanted = {own or splits.canonical(wanted or "train"): root}, wanted or own
+        only_split = roots_split or splits.canonical(wanted or "train")
+        paths = {only_split: root}
+        wanted = wanted or roots_split
         root = root.parent
-    split = splits.choose(wanted, places, request.root)
-    place = places[split]
-    if place.is_dir() and trees.subfolders(place):
-        return from_folder(place, split, labelling, exif)
+    split = splits.choose(wanted, paths, request.root)
+    path = paths[split]
+    if path.is_dir() and trees.subfolders(path):
+        return from_folder(path, split, labelling, exif)
 
-    base = place if place.is_dir() else place.parent
-    tars = trees.tar_files(place) if place.is_dir() else [place]
-    flat = None if tars else trees.walk(place)
+    base = path if path.is_dir() else path.parent
+    tars = trees.tar_files(path) if path.is_dir() else [path]
+    flat = None if tars else trees.walk(path)
     devkit = _devkit_files([root, base]) if split == "val" else []
-    if flat and not devkit and class_folders.with_known_labels(flat, place, ())[1]:
-        return from_folder(place, split, labelling, exif)
-    train = _places(root).get("train")
-    training = trees.subfolders(train) if train and train != place and train.is_dir() else []
+    if flat and not devkit and class_folders.with_known_labels(flat, path, ())[1]:
+        return from_folder(path, split, labelling, exif)
+    train = _split_paths(root).get("train")
+    training = trees.subfolders(train) if train and train != path and train.is_dir() else []
 
     def read(scratch: Path) -> Contents:
         tree = flat or trees.unpack(tars, base, scratch)
         if split == "val" and tree.entries and not tree.folders:
-            tree, wnids = _sorted_by_ground_truth(tree, devkit, place)
-            return labelled(tree, place, labelling, training or wnids, exif)
-        return labelled(tree, place, labelling, training, exif)
+            tree, wnids = _sorted_by_ground_truth(tree, devkit, path)
+            return labelled(tree, path, labelling, training or wnids, exif)
+        return labelled(tree, path, labelling, training, exif)
 
     images = [e.content.path for e in flat.entries if isinstance(e.content, Span)] if flat else []
     one_of("exif", exif, ("apply", "ignore"))
@@ -69,10 +72,10 @@ def _by_wnid(labelling: Labelling) -> Labelling:
     """Keep only the WordNet id of names from lists such as `synset_words.txt`."""
     if labelling.class_map is None:
         return labelling
-    labels = {
-        found[0] if (found := _WNID.match(name)) else name: label
-        for name, label in labelling.class_map.items()
-    }
+    labels = {}
+    for name, label in labelling.class_map.items():
+        wnid = _WNID.match(name)
+        labels[wnid[0] if wnid else name] = label
     return replace(labelling, class_map=labels)
 
 
@@ -81,7 +84,7 @@ def _split_of(path: Path) -> str | None:
     return splits.canonical(found[1]) if found else None
 
 
-def _places(root: Path) -> dict[str, Path]:
+def _split_paths(root: Path) -> dict[str, Path]:
     """Each split's folder or, failing that, its archive."""
     paths = [*trees.tar_files(root), *(root / name for name in trees.subfolders(root))]
     return {split: path for path in paths if (split := _split_of(path))}
@@ -96,29 +99,29 @@ def _devkit_files(roots: list[Path]) -> list[Path]:
     return [archive] if archive else []
 
 
-def _sorted_by_ground_truth(tree: Tree, devkit: list[Path], place: Path) -> tuple[Tree, list[str]]:
+def _sorted_by_ground_truth(tree: Tree, devkit: list[Path], path: Path) -> tuple[Tree, list[str]]:
     """A flat validation set as if it lay in class folders, and the ids of all classes."""
-    truth, wnids = _ground_truth(devkit, place)
+    truth, wnids = _ground_truth(devkit, path)
     entries = []
     for entry in tree.entries:
         number = re.search(r"_(\d{8})\.\w+$", entry.name)
         if not number or not 1 <= int(number[1]) <= len(truth):
             raise SourceError(
-                f"{entry.name} in {place} has no line among the {len(truth):,} of {_TRUTH}; "
+                f"{entry.name} in {path} has no line among the {len(truth):,} of {_TRUTH}; "
                 "validation images must keep names like ILSVRC2012_val_00000001.JPEG."
             )
         entries.append(entry._replace(folders=(truth[int(number[1]) - 1],)))
     return Tree.of(sorted(entries, key=lambda entry: entry.folders), tree.others), wnids
 
 
-def _ground_truth(devkit: list[Path], place: Path) -> tuple[list[str], list[str]]:
+def _ground_truth(devkit: list[Path], images: Path) -> tuple[list[str], list[str]]:
     if len(devkit) == 1:
         files = archives.read_members(devkit[0], lambda name: name in (_META, _TRUTH))
     else:
         files = {path.name: text.read(path) for path in devkit}
     if len(files) < 2:
         raise SourceError(
-            f"{place} has no class folders, so its labels need {_META} and {_TRUTH}; "
+            f"{images} has no class folders, so its labels need {_META} and {_TRUTH}; "
             f"put {_DEVKIT}.tar.gz beside it."
         )
     instead = f"get {_DEVKIT}.tar.gz again"

@@ -1,15 +1,15 @@
 """KITTI's object benchmark."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+from dali_pipes.aliases import Record
 from dali_pipes.converters.annotations import floats, integers, objects_field
 from dali_pipes.converters.discovery import layouts, trees
 from dali_pipes.converters.formats import text
 from dali_pipes.converters.remarks import REMARKS, Tally
-from dali_pipes.converters.source import Request, Source
+from dali_pipes.converters.source import Request, SampleTargets, Source
 from dali_pipes.errors import SourceError, listing
 from dali_pipes.fields import Field, Size
 
@@ -62,7 +62,7 @@ def field_for(annotated: bool) -> Field:
     return objects_field(CLASSES, annotated, **_KEYS)
 
 
-def objects_of(entries: Sequence[Mapping[str, Any]], path: Path) -> dict[str, Any]:
+def objects_of(entries: Sequence[Record], path: Path) -> SampleTargets:
     for number, entry in enumerate(entries, 1):
         if entry["type"] not in CLASSES:
             raise SourceError(
@@ -75,10 +75,13 @@ def objects_of(entries: Sequence[Mapping[str, Any]], path: Path) -> dict[str, An
     return {"objects": {**rows, "image_id": layouts.id_in(path.stem)}}
 
 
-def _read(path: Path, size: Size) -> dict[str, Any]:
+def _read(path: Path, size: Size) -> SampleTargets:
     entries, remarks = [], []
     for number, (kind, *cells) in text.rows(path):
         values = text.numbers(cells[:14], 14, f"{path}, line {number},")
-        remarks += ["numbers after each line's 14, such as a score"] * (len(cells) > 14)
-        entries.append({"type": kind, **{key: values[at] for key, at in _COLUMNS.items()}})
+        if len(cells) > 14:
+            remarks.append("numbers after each line's 14, such as a score")
+        entries.append(
+            {"type": kind, **{key: values[columns] for key, columns in _COLUMNS.items()}}
+        )
     return {**objects_of(entries, path), REMARKS: remarks}

@@ -8,14 +8,16 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from dali_pipes.aliases import JsonObject, Record
 from dali_pipes.converters.annotations import objects_field, stated_size
 from dali_pipes.converters.discovery import layouts, pairing
 from dali_pipes.converters.discovery.classes import (
+    ClassMap,
     class_names,
     is_background,
     names_by_label,
@@ -26,7 +28,16 @@ from dali_pipes.converters.discovery.classes import (
 from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.formats import shapes, text
 from dali_pipes.converters.remarks import REMARKS, unread
-from dali_pipes.converters.source import Contents, Earlier, Request, Sample, Source, Span, Stated
+from dali_pipes.converters.source import (
+    Contents,
+    Earlier,
+    Request,
+    Sample,
+    SampleTargets,
+    Source,
+    Span,
+    Stated,
+)
 from dali_pipes.converters.writing.pixels import decode
 from dali_pipes.errors import SourceError, listing
 from dali_pipes.fields import Field, Size
@@ -37,27 +48,27 @@ _AREAS = ("polygon", "rectangle", "circle", "mask", "rotation", "oriented_rectan
 _IGNORE = "__ignore__"
 #: The keys that are read, and those that only the editor needs.
 _OF_THE_FILE = {
-    *("shapes", "version", "imagePath", "imageData", "imageHeight", "imageWidth"),
-    *("lineColor", "fillColor"),
-}
+    "shapes", "version", "imagePath", "imageData", "imageHeight", "imageWidth",
+    "lineColor", "fillColor",
+}  # fmt: skip
 _OF_A_SHAPE = {
-    *("label", "points", "group_id", "shape_type", "mask", "direction"),
-    *("line_color", "fill_color"),
-}
+    "label", "points", "group_id", "shape_type", "mask", "direction",
+    "line_color", "fill_color",
+}  # fmt: skip
 _CIRCLE = np.exp(np.linspace(0, 2j * np.pi, 64, endpoint=False))
 
 
 class _Shape(NamedTuple):
     number: int
     outline: list[float]
-    record: Mapping[str, Any]
+    record: Record
     where: str
 
 
 def labelme(
     request: Request,
     *,
-    class_map: Any = None,
+    class_map: ClassMap | None = None,
     masks: bool = True,
     check_sizes: bool = True,
     exif: str = "apply",
@@ -69,7 +80,8 @@ def labelme(
     for path in everywhere:
         with suppress(SourceError):  # its sample is skipped in its turn
             areas = [shape for shape in _document(path)["shapes"] if _type(shape) in _AREAS]
-            found, kinds = found | set(map(_name, areas)), kinds | set(map(_type, areas))
+            found.update(map(_name, areas))
+            kinds.update(map(_type, areas))
     listed = (
         with_background(sorted(found - {""}), root)
         if class_map is None
@@ -100,7 +112,7 @@ def labelme(
                 yield Sample(name, error, {})
 
     options = {"class_map": listed, "masks": bool(keys), **layouts.size_options(exif, check_sizes)}
-    images: Any = [(image, {}) for image, _ in pairs if image]
+    images: list[tuple[Path, object]] = [(image, {}) for image, _ in pairs if image]
     source = layouts.files_source(
         root, split, fields, images, [path for _, path in pairs], **options
     )
@@ -114,21 +126,25 @@ def labelme(
 def _without_ignore(labels: Mapping[str, int]) -> Mapping[str, int]:
     """The later labels move up, as in labelme, whose own lists start with it."""
     gap = labels.get(_IGNORE, -1)
-    return {name: own - (0 <= gap < own) for name, own in labels.items() if name != _IGNORE}
+    return {
+        name: label - 1 if 0 <= gap < label else label
+        for name, label in labels.items()
+        if name != _IGNORE
+    }
 
 
 def _is_reserved(name: str, labels: Mapping[str, int]) -> bool:
     return name == _IGNORE or (is_background(name) and labels.get(name, 0) <= 0)
 
 
-def _unread(record: Mapping[str, Any], read: Collection[str], owner: str) -> list[str]:
+def _unread(record: Record, read: Collection[str], owner: str) -> list[str]:
     """`flags` lists every flag of the project, whether it is set or not."""
     flags = record.get("flags")
     is_flagged = any(flags.values()) if isinstance(flags, dict) else flags
     return unread({**record, "flags": is_flagged}, read, owner)
 
 
-def _document(path: Path) -> dict[str, Any]:
+def _document(path: Path) -> JsonObject:
     document = text.parse_json(text.read(path), path)
     listed = document.get("shapes") if isinstance(document, dict) else None
     if not isinstance(listed, list) or not all(isinstance(shape, dict) for shape in listed):
@@ -136,15 +152,15 @@ def _document(path: Path) -> dict[str, Any]:
     return dict(document)
 
 
-def _type(shape: Mapping[str, Any]) -> str:
+def _type(shape: Record) -> str:
     return str(shape.get("shape_type") or "polygon")
 
 
-def _name(shape: Mapping[str, Any]) -> str:
+def _name(shape: Record) -> str:
     return "" if shape.get("label") is None else normalized(str(shape["label"]).strip())
 
 
-def _own_image(document: Mapping[str, Any], path: Path) -> bytes | Span:
+def _own_image(document: Record, path: Path) -> bytes | Span:
     """The image that a file names or holds, where none has the file's own name."""
     named = on_disk(path.parent / str(document.get("imagePath")))
     if os.path.isfile(named):
@@ -154,7 +170,7 @@ def _own_image(document: Mapping[str, Any], path: Path) -> bytes | Span:
     return _unpacked(document["imageData"], f"{path}, imageData,")
 
 
-def _unpacked(data: Any, where: str) -> bytes:
+def _unpacked(data: object, where: str) -> bytes:
     try:
         return base64.b64decode(str(data))
     except ValueError:
@@ -162,8 +178,8 @@ def _unpacked(data: Any, where: str) -> bytes:
 
 
 def _objects(
-    listed: list[Any], labels: Mapping[str, int], path: Path, remarks: list[str], size: Size
-) -> dict[str, Any]:
+    listed: list[Record], labels: Mapping[str, int], path: Path, remarks: list[str], size: Size
+) -> SampleTargets:
     """The shapes that have one label and one `group_id` are one object."""
     groups: dict[tuple[str, str], list[_Shape]] = {}
     holes, remarks = [], list(remarks)
@@ -183,27 +199,30 @@ def _objects(
             groups.setdefault(key, []).append(_Shape(number, _outline(shape, where), shape, where))
     objects = {
         "boxes": [
-            shapes.around([v for part in own for v in part.outline]) for own in groups.values()
+            shapes.around([value for member in members for value in member.outline])
+            for members in groups.values()
         ],
         "labels": [labels[name] for name, _ in groups],
-        "masks": (_painted(own, holes, size) for own in groups.values()),
+        "masks": (_painted(members, holes, size) for members in groups.values()),
         "image_id": layouts.id_in(path.stem),
     }
     return {"objects": objects, REMARKS: remarks}
 
 
-def _painted(parts: list[_Shape], holes: list[_Shape], size: Size) -> np.ndarray:
+def _painted(members: list[_Shape], holes: list[_Shape], size: Size) -> np.ndarray:
     """An object's mask. As in labelme's exports, a hole erases what was drawn before it."""
     mask = np.zeros(size, bool)
-    for shape in sorted([*parts, *holes], key=lambda shape: shape.number):
+    for shape in sorted([*members, *holes], key=lambda shape: shape.number):
         area = _mask(shape.outline, shape.record, shape.where, size)
         mask = mask & ~area if shape in holes else mask | area
     return mask
 
 
-def _outline(shape: Mapping[str, Any], where: str) -> list[float]:
-    points = own if isinstance(own := shape.get("points"), list) else []
-    flat = [value for point in points for value in (point if isinstance(point, list) else [point])]
+def _outline(shape: Record, where: str) -> list[float]:
+    points = shape["points"] if isinstance(shape.get("points"), list) else []
+    flat = []
+    for point in points:
+        flat += point if isinstance(point, list) else [point]
     xy = text.numbers(flat, 2 * max(len(points), 2), f"{where} points,")
     if _type(shape) == "circle":
         rim = complex(*xy[:2]) + math.dist(xy[:2], xy[2:4]) * _CIRCLE
@@ -213,7 +232,7 @@ def _outline(shape: Mapping[str, Any], where: str) -> list[float]:
     return shapes.outline(shapes.around(xy)) if _type(shape) == "rectangle" else xy
 
 
-def _mask(outline: list[float], shape: Mapping[str, Any], where: str, size: Size) -> np.ndarray:
+def _mask(outline: list[float], shape: Record, where: str, size: Size) -> np.ndarray:
     if _type(shape) != "mask":
         return shapes.filled([outline], size, where) > 0
     whole = Image.new("L", size[::-1])

@@ -3,19 +3,24 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from dali_pipes.aliases import Keywords
 from dali_pipes.converters.columns import LOOK_AHEAD
 from dali_pipes.converters.discovery import layouts, pairing, trees
 from dali_pipes.converters.discovery.class_folders import MASK_FOLDERS
-from dali_pipes.converters.discovery.classes import class_names, names_by_label, read_class_map
+from dali_pipes.converters.discovery.classes import (
+    ClassMap,
+    class_names,
+    names_by_label,
+    read_class_map,
+)
 from dali_pipes.converters.discovery.spelling import folded
-from dali_pipes.converters.formats.mask_files import MaskReader, label_map
+from dali_pipes.converters.formats.mask_files import MaskMap, MaskReader, label_map
 from dali_pipes.converters.remarks import Tally
 from dali_pipes.converters.source import Contents, Earlier, Request, Source
 from dali_pipes.errors import SourceError, listing, one_of, warn
@@ -32,9 +37,9 @@ _VISIBLE = 40
 def mask_folder(
     request: Request,
     *,
-    mask_map: Any = None,
+    mask_map: MaskMap | None = None,
     mask_suffix: str | None = None,
-    class_map: Any = None,
+    class_map: ClassMap | None = None,
     exif: str = "apply",
 ) -> Source:
     """Folders `images` and `masks`, with index, palette, 0/255 or colour masks."""
@@ -46,51 +51,64 @@ def mask_folder(
     split, belongs = pairing.chosen_split(names or [""], request.split, root)
     images, masks, strays = _by_key(root, list(filter(belongs, names)), mask_suffix)
 
+    reader = None if mask_map is None else MaskReader.of(mask_map)
     classes: tuple[str, ...] = ()
-    lists, reader = [], None if mask_map is None else MaskReader.of(mask_map)
+    lists = []
+    remarks = Tally.of_files(
+        entry.name for entry in tree.others if belongs(entry.name) and "/" in entry.name
+    )
+    _note_strays(remarks, strays, masks, root)
+    class_list = root / "classes.txt"
+    uses_class_list = class_map is None and class_list.is_file()
     if found := label_map(root):
-        lists, classes, reader = [found[0]], tuple(found[1]), reader or MaskReader(found[2])
-    if class_map is None and not found and (root / "classes.txt").is_file():
-        class_map = root / "classes.txt"
+        lists, classes = [found.path], tuple(found.classes)
+        reader = reader or MaskReader(found.colours)
+        if uses_class_list:
+            remarks.add(class_list.name, [f"a second list of classes beside {found.path.name}"])
+    elif uses_class_list:
+        class_map = class_list
     if class_map is not None:
         classes = class_names(names_by_label(read_class_map(class_map)))
+
     pairs = [(image, masks[key]) for key, image in images.items() if key in masks]
-    files = [mask for _, own in pairs for mask in own]
-    others = (e.name for e in tree.others if belongs(e.name) and "/" in e.name)
-    remarks = Tally.of_files(others)
-    for key, path in strays.items():
-        is_further = any(key[: cut.start()] in masks for cut in re.finditer("[_. /-]", key))
-        remark = "further mask files of an image" if is_further else "masks without an image"
-        remarks.add(os.path.relpath(path, root), [remark])
-    if found and class_map is None and (root / "classes.txt").is_file():
-        remarks.add("classes.txt", [f"a second list of classes beside {found[0].name}"])
-    options: dict[str, Any] = {
-        "classes": classes,
-        "exif": one_of("exif", exif, ("apply", "ignore")),
-    }
-    options |= reader.reuse_key if reader else {}
+    files = [mask for _, image_masks in pairs for mask in image_masks]
+    options: Keywords = {"classes": classes, "exif": one_of("exif", exif, ("apply", "ignore"))}
+    if reader:
+        options |= reader.reuse_key
 
     def source(reader: MaskReader, names: tuple[str, ...]) -> Source:
-        samples = [(image, reader.targets(*own)) for image, own in pairs]
+        samples = [(image, reader.targets(*image_masks)) for image, image_masks in pairs]
         fields = {"mask": Field("mask", names)}
         return layouts.files_source(
             root, split, fields, samples, files + lists, remarks=remarks, **options
         )
 
     def read(scratch: Path) -> Contents:
-        own = reader if reader and reader.ids else _surveyed(files)
-        names = classes or ("background", "foreground") * own.complete
+        chosen = reader if reader and reader.ids else _surveyed(files)
+        names = ("background", "foreground") if chosen.complete and not classes else classes
         alone = [
-            (os.path.relpath(images[k], root), "it has no mask") for k in images if k not in masks
+            (os.path.relpath(image, root), "it has no mask")
+            for key, image in images.items()
+            if key not in masks
         ]
-        return replace(source(own, names).read(scratch), left_out=alone)
+        return replace(source(chosen, names).read(scratch), left_out=alone)
 
     whole = replace(source(MaskReader({}), classes), read=read)
     if len(files) == len(pairs):
         return whole
-    firsts = [*(image for image, _ in pairs), *(own[0] for _, own in pairs), *lists]
+    firsts = [*(image for image, _ in pairs), *(image_masks[0] for _, image_masks in pairs), *lists]
     fault = "kept only one of an image's several mask files"
     return replace(whole, earlier=Earlier(fault, replace(whole, files=firsts)))
+
+
+def _note_strays(
+    remarks: Tally, strays: dict[str, Path], masked: Container[str], root: Path
+) -> None:
+    """`strays` are the masks that no image has, by key. `masked` has the keys of those with one."""
+    for key, path in strays.items():
+        is_further = any(key[: cut.start()] in masked for cut in re.finditer("[_. /-]", key))
+        remark = "further mask files of an image" if is_further else "masks without an image"
+        remarks.add(os.path.relpath(path, root), [remark])
 
 
 def _by_key(
@@ -120,8 +138,10 @@ def _by_key(
     owned: dict[str, list[Path]] = {}
     strays = {}
     for key, path in sorted(masks.items()):
-        spellings = (own for own in (key, _NUMBER.sub("", key)) if own.endswith(ending))
-        owners = [own.removesuffix(ending) for own in spellings]
+        spellings = (
+            spelling for spelling in (key, _NUMBER.sub("", key)) if spelling.endswith(ending)
+        )
+        owners = [spelling.removesuffix(ending) for spelling in spellings]
         if owner := next(filter(images.__contains__, owners), None):
             owned.setdefault(owner, []).append(path)
         else:
@@ -154,32 +174,15 @@ def _usual_ending(masks: Iterable[str], images: dict[str, Path], root: Path) -> 
 
 def _surveyed(files: list[Path]) -> MaskReader:
     """How to read masks without a `mask_map`. In a store, 255 is padding and never a class."""
-    counts, drawn, binary, blurred, errors = np.zeros(256, int), 0, 0, 0, []
-    for at in np.random.default_rng(0).permutation(len(files)):
-        try:
-            values = MaskReader({}).read(files[at])
-        except SourceError as error:
-            errors.append(error)
-        else:
-            values = values if values.dtype == np.uint8 else values.astype(int).clip(0, 256)
-            own = np.bincount(values.ravel(), minlength=257)[:256]
-            counts, drawn = counts + own, drawn + bool(own[1:].any())
-            binary += bool(own[255] and not own[1:255].any())
-            blurred += values.ndim == 2 and is_blurred(values)
-        if drawn + len(errors) >= LOOK_AHEAD:
-            break
-    if len(errors) > drawn:
-        raise SourceError(f"{errors[0]}.")
+    counts, drawn, binary, blurred = _survey(files)
     levels = np.flatnonzero(counts[1:255]) + 1
     if counts[255] and not len(levels):
         return MaskReader({0: 0, 255: 1}, complete=True)
-    is_mostly_black_and_white = (
-        counts[224:255].any() and counts[32:224].sum() < 0.1 * counts.sum() and counts[255]
-    )
+    has_few_grays = counts[32:224].sum() < 0.1 * counts.sum()
+    is_mostly_black_and_white = counts[255] and counts[224:255].any() and has_few_grays
     # Thin things may be blurred throughout. Unlike classes, no gray level of theirs stands out.
-    is_soft = (
-        2 * blurred > drawn and counts[128:].any() and 5 * counts[1:224].max() < counts[1:].sum()
-    )
+    has_no_common_gray = 5 * counts[1:224].max() < counts[1:].sum()
+    is_soft = 2 * blurred > drawn and counts[128:].any() and has_no_common_gray
     if is_mostly_black_and_white or is_soft:
         warn(
             f"Masks such as {files[0]} are black and white with blurred edges, so the values from "
@@ -193,3 +196,28 @@ def _surveyed(files: list[Path]) -> MaskReader:
             f"void; pass mask_map={proposal} or the like, or {{255: 255}} for void."
         )
     return MaskReader({})
+
+
+def _survey(files: list[Path]) -> tuple[np.ndarray, int, int, int]:
+    """Of some masks: each value's pixels, and how many are not empty, only 0/255, and blurred."""
+    counts = np.zeros(256, int)
+    errors: list[SourceError] = []
+    drawn = binary = blurred = 0
+    for index in np.random.default_rng(0).permutation(len(files)):
+        if drawn + len(errors) >= LOOK_AHEAD:
+            break
+        try:
+            values = MaskReader({}).read(files[index])
+        except SourceError as error:
+            errors.append(error)
+            continue
+        if values.dtype != np.uint8:
+            values = values.astype(int).clip(0, 256)
+        histogram = np.bincount(values.ravel(), minlength=257)[:256]
+        counts += histogram
+        drawn += bool(histogram[1:].any())
+        binary += bool(histogram[255] and not histogram[1:255].any())
+        blurred += values.ndim == 2 and is_blurred(values)
+    if len(errors) > drawn:
+        raise SourceError(f"{errors[0]}.")
+    return counts, drawn, binary, blurred

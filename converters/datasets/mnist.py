@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from dali_pipes.aliases import StrPath
 from dali_pipes.converters.discovery import splits
 from dali_pipes.converters.discovery.classes import check_labels
 from dali_pipes.converters.discovery.downloads import Download, download_root, first_file, obtain
@@ -15,8 +16,6 @@ from dali_pipes.converters.formats import archives, idx, text
 from dali_pipes.converters.source import Block, Contents, Request, Source
 from dali_pipes.errors import OptionError, SourceError, one_of
 from dali_pipes.fields import Field
-
-AnyPath = str | os.PathLike[str]
 
 _MNIST_URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 _FASHION_URL = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/"
@@ -58,9 +57,9 @@ EMNIST_DOWNLOAD = Download(
 )
 
 _GARMENTS = (
-    *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
-    *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
-)
+    "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
+    "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot",
+)  # fmt: skip
 #: Lower-case letters that look like their capitals share those classes.
 _MERGED = digits + ascii_uppercase + "abdefghnqrt"
 _EMNIST_CLASSES = {
@@ -80,7 +79,7 @@ class _Kind(NamedTuple):
 
 
 def mnist(
-    request: Request, *, image_path: AnyPath | None = None, label_path: AnyPath | None = None
+    request: Request, *, image_path: StrPath | None = None, label_path: StrPath | None = None
 ) -> Source:
     """Handwritten digits, 1×28×28; splits train and test."""
     paths = _given(request, image_path, label_path) or _classic(request, "MNIST")
@@ -88,7 +87,7 @@ def mnist(
 
 
 def fashion_mnist(
-    request: Request, *, image_path: AnyPath | None = None, label_path: AnyPath | None = None
+    request: Request, *, image_path: StrPath | None = None, label_path: StrPath | None = None
 ) -> Source:
     """Ten kinds of clothing, 1×28×28; splits train and test."""
     paths = _given(request, image_path, label_path) or _classic(request, "FashionMNIST")
@@ -99,8 +98,8 @@ def emnist(
     request: Request,
     *,
     variant: str = "byclass",
-    image_path: AnyPath | None = None,
-    label_path: AnyPath | None = None,
+    image_path: StrPath | None = None,
+    label_path: StrPath | None = None,
 ) -> Source:
     """Handwritten characters in six variants, 1×28×28; splits train and test."""
     variant = one_of("variant", str(variant).lower(), _EMNIST_CLASSES)
@@ -109,7 +108,7 @@ def emnist(
             f"{request.split!r} is a variant of emnist, not a split; pass variant={request.split!r}"
             " with split='train' or 'test'."
         )
-    kind = _Kind(_EMNIST_CLASSES[variant], int(variant == "letters"), "WHC")
+    kind = _Kind(_EMNIST_CLASSES[variant], first_label=1 if variant == "letters" else 0, axes="WHC")
     if paths := _given(request, image_path, label_path):
         return _source(request, paths, kind, variant=variant)
     root = download_root(request)
@@ -160,22 +159,21 @@ def _missing(request: Request, name: str, folders: list[Path], prefixes: dict[st
 
 
 def _classic(request: Request, folder: str) -> list[Path]:
+    """The images' and the labels' file of MNIST or Fashion-MNIST, fetched if need be."""
     root = download_root(request)
     folders = [root / folder / "raw", root / "raw", root, root / folder]
     prefixes = {"train": "train", "test": "t10k"}
-    return [
-        _find(folders, name)
-        or obtain(
-            request,
-            DOWNLOADS[request.name, name],
-            folders[0],
-            _missing(request, name, folders, prefixes),
-        )
-        for name in _names(prefixes[_split(request)])
-    ]
+    paths = []
+    for name in _names(prefixes[_split(request)]):
+        path = _find(folders, name)
+        if path is None:
+            missing = _missing(request, name, folders, prefixes)
+            path = obtain(request, DOWNLOADS[request.name, name], folders[0], missing)
+        paths.append(path)
+    return paths
 
 
-def _given(request: Request, images: AnyPath | None, labels: AnyPath | None) -> list[Path]:
+def _given(request: Request, images: StrPath | None, labels: StrPath | None) -> list[Path]:
     if images is None and labels is not None:
         raise OptionError("label_path= needs image_path= as well.")
     paths = []

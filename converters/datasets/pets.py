@@ -2,7 +2,6 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from dali_pipes.converters.annotations import read_mask
 from dali_pipes.converters.discovery import layouts, splits
@@ -10,7 +9,7 @@ from dali_pipes.converters.discovery.classes import class_names
 from dali_pipes.converters.discovery.downloads import Download
 from dali_pipes.converters.discovery.listed_files import image_file
 from dali_pipes.converters.formats import text
-from dali_pipes.converters.source import Request, Source
+from dali_pipes.converters.source import Request, SampleTargets, Source
 from dali_pipes.errors import SourceError
 from dali_pipes.fields import Field, Size
 
@@ -24,7 +23,7 @@ DOWNLOADS = [
 TARGETS = {"category": "label", "binary-category": "species", "segmentation": "mask"}
 
 
-def oxford_pets(request: Request, *, target_types: Any = "category") -> Source:
+def oxford_pets(request: Request, *, target_types: layouts.TargetTypes = "category") -> Source:
     """37 breeds of cats and dogs, with trimaps; splits train (trainval) and test."""
     target = layouts.chosen_targets("target_types", target_types, TARGETS)
     root = layouts.locate(request, "oxford-iiit-pet", "annotations", DOWNLOADS)
@@ -41,11 +40,12 @@ def oxford_pets(request: Request, *, target_types: Any = "category") -> Source:
                 f"{path}, line {number}, needs a class in 1..37 and a species of 1 or 2."
             )
         names[breed - 1] = name.rpartition("_")[0].replace("_", " ").title()
-        labels: Any = {"label": breed - 1, "species": species - 1}
+        labels = {"label": breed - 1, "species": species - 1}
+        targets: object = labels
         if trimaps.is_dir():
             files.append(trimaps / f"{name}.png")
-            labels = partial(_with_trimap, labels, files[-1])
-        samples.append((image_file(root / "images", name), labels))
+            targets = partial(_with_trimap, labels, files[-1])
+        samples.append((image_file(root / "images", name), targets))
     fields = fields_for(class_names(names))
     if not trimaps.is_dir():
         del fields["mask"]
@@ -60,5 +60,5 @@ def fields_for(breeds: tuple[str, ...]) -> dict[str, Field]:
     }
 
 
-def _with_trimap(labels: dict[str, int], path: Path, size: Size) -> dict[str, Any]:
+def _with_trimap(labels: dict[str, int], path: Path, size: Size) -> SampleTargets:
     return {**labels, "mask": read_mask(path)}

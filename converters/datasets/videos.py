@@ -15,6 +15,7 @@ from dali_pipes.converters.datasets.folder import (
 )
 from dali_pipes.converters.discovery import trees
 from dali_pipes.converters.discovery.classes import (
+    ClassMap,
     Labelling,
     class_names,
     names_by_label,
@@ -74,7 +75,7 @@ def with_settings(converter: Callable[..., Source]) -> Callable[..., Source]:
 def video_folder(
     request: Request,
     *,
-    class_map: Any = None,
+    class_map: ClassMap | None = None,
     class_order: str | None = None,
     unlabelled: bool = False,
     **video: Any,
@@ -105,7 +106,7 @@ def videos_source(
     root: Path,
     split: str | None,
     fields: Mapping[str, Field],
-    videos: Sequence[tuple[VideoInput, Mapping[str, Any]]],
+    videos: Sequence[tuple[VideoInput, Mapping[str, object]]],
     how: VideoSettings,
     lists: Collection[Path] = (),
     remarks: Tally | None = None,
@@ -116,7 +117,10 @@ def videos_source(
     present, absent = list[Sample](), list[Sample]()
     for video, targets in videos:
         sample = Sample(video.path.removeprefix(f"{root}/"), video, targets)
-        (present if os.path.exists(video.path) else absent).append(sample)
+        if os.path.exists(video.path):
+            present.append(sample)
+        else:
+            absent.append(sample)
     if not present:
         what = "no videos"
         if absent:
@@ -155,7 +159,7 @@ def in_class_folders(
 ) -> Source:
     """The tree's entries are videos, which `video_of` gives by name."""
     training = training_classes(root)
-    tree, _, objection = classified(tree, root, labelling, training, True)
+    tree, _, objection = classified(tree, root, labelling, training, videos=True)
     labels = (
         labelling.labels(tree.folders, training)
         if objection

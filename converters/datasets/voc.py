@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from dali_pipes.converters.datasets import voc_xml
 from dali_pipes.converters.discovery import layouts, pairing, splits, trees
 from dali_pipes.converters.discovery.class_folders import IMAGE_FOLDERS
 from dali_pipes.converters.discovery.classes import (
+    ClassMap,
     read_class_map,
     with_background,
 )
@@ -18,17 +18,18 @@ from dali_pipes.converters.discovery.downloads import Download, obtain
 from dali_pipes.converters.discovery.listed_files import image_file
 from dali_pipes.converters.discovery.spelling import on_disk
 from dali_pipes.converters.formats import mask_files, mat, text
+from dali_pipes.converters.formats.mask_files import MaskMap
 from dali_pipes.converters.formats.names import is_image_name
 from dali_pipes.converters.remarks import Tally
-from dali_pipes.converters.source import Contents, Request, Source
+from dali_pipes.converters.source import Contents, Request, SampleTargets, Source
 from dali_pipes.errors import SourceError, one_of
 from dali_pipes.fields import Field, Size
 
 CLASSES = (
-    *("__background__", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat"),
-    *("chair", "cow", "diningtable", "dog", "horse", "motorbike", "person", "pottedplant"),
-    *("sheep", "sofa", "train", "tvmonitor"),
-)
+    "__background__", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat",
+    "chair", "cow", "diningtable", "dog", "horse", "motorbike", "person", "pottedplant",
+    "sheep", "sofa", "train", "tvmonitor",
+)  # fmt: skip
 LABELS = {name: label for label, name in enumerate(CLASSES)}
 DOWNLOADS = {
     key: Download(
@@ -65,9 +66,9 @@ _VOID = (224, 224, 192)
 def voc_detection(
     request: Request,
     *,
-    year: Any = "2012",
+    year: int | str = "2012",
     image_set: str | None = None,
-    class_map: Any = None,
+    class_map: ClassMap | None = None,
     masks: bool = True,
     check_sizes: bool = True,
     exif: str | None = None,
@@ -78,13 +79,14 @@ def voc_detection(
         root, split, found, everywhere, remarks = pairing.paired(request, ".xml")
         pairs = [(image or path.with_suffix(".jpg"), path) for image, path in found]
     else:
-        root, split, pairs, remarks = _listed(request, year, image_set, "Main")
+        root, split, pairs, remarks = _in_voc_layout(request, year, image_set, "Main")
         everywhere = list(root.glob("Annotations/**/[!.]*.xml"))
     labels = _labels(root, everywhere) if class_map is None else read_class_map(class_map)
     files = [path for _, path in pairs]
     annotated = any(path.exists() for path in files) or not _is_test(split)
     options = {"year": str(year), "class_map": labels, **layouts.size_options(exif, check_sizes)}
-    options |= {} if masks else {"masks": False}
+    if not masks:
+        options["masks"] = False
 
     def source(has_masks: bool) -> Source:
         fields = {"objects": voc_xml.field_for(labels, annotated, has_masks)}
@@ -104,19 +106,19 @@ def voc_detection(
 def voc_segmentation(
     request: Request,
     *,
-    year: Any = "2012",
+    year: int | str = "2012",
     image_set: str | None = None,
-    mask_map: Any = None,
+    mask_map: MaskMap | None = None,
     exif: str | None = None,
 ) -> Source:
     """Masks of 21 classes with 255 for void, or CVAT's export of colour masks."""
-    root, split, pairs, remarks = _listed(request, year, image_set, "Segmentation")
+    root, split, pairs, remarks = _in_voc_layout(request, year, image_set, "Segmentation")
     files, reader = [path for _, path in pairs], mask_files.MaskReader({})
     classes: tuple[str, ...] = CLASSES
     annotated = any(path.exists() for path in files) or not _is_test(split)
     if found := mask_files.label_map(root):
-        files, classes = [*files, found[0]], tuple(found[1])
-        reader = mask_files.MaskReader({_VOID: 255, **found[2]})
+        files, classes = [*files, found.path], tuple(found.classes)
+        reader = mask_files.MaskReader({_VOID: 255, **found.colours})
     if mask_map is not None:
         reader = mask_files.MaskReader.of(mask_map)
         classes = classes if found else ()
@@ -155,7 +157,8 @@ def _labels(root: Path, files: list[Path]) -> dict[str, int]:
     is_full = (root / "ImageSets").is_dir() and not (root / "labelmap.txt").exists()
     if lower <= LABELS.keys() or (is_full and lower & LABELS.keys()):
         return LABELS
-    listed = own[1] if (own := mask_files.label_map(root)) else []
+    label_map = mask_files.label_map(root)
+    listed = label_map.classes if label_map else []
     return with_background([*listed, *sorted(found)], root)
 
 
@@ -163,64 +166,74 @@ def _is_loose(request: Request) -> bool:
     """Whether the XML files lie without VOC's folders around them."""
     if request.download or not (request.root and request.root.is_dir()):
         return False
-    own = ("JPEGImages", "ImageSets", "VOC20??", "VOCdevkit", "TrainVal")
-    has_own = any(any(request.root.glob(name)) for name in own)
-    return not has_own and any(request.root.rglob("*.[xX][mM][lL]"))
+    voc_folders = ("JPEGImages", "ImageSets", "VOC20??", "VOCdevkit", "TrainVal")
+    has_voc_folder = any(any(request.root.glob(name)) for name in voc_folders)
+    return not has_voc_folder and any(request.root.rglob("*.[xX][mM][lL]"))
 
 
 def _is_test(split: str) -> bool:
     return splits.canonical(split) == "test"
 
 
-def _listed(
-    request: Request, year: Any, image_set: str | None, task: str
+def _in_voc_layout(
+    request: Request, year: int | str, image_set: str | None, task: str
 ) -> tuple[Path, str, list[tuple[Path, Path]], Tally]:
     """The year's folder, the split, each image with its annotation, and the images left out."""
     year = one_of("year", str(year), [key for key in DOWNLOADS if len(key) == 4])
     wanted = layouts.renamed_split(request, "image_set", image_set)
-    key = "2007-test" if year == "2007" and _is_test(wanted or "") else year
-    inside = f"{'TrainVal/' * (year == '2011')}VOCdevkit/VOC{year}"
-    # 2007's two archives fill one folder, so a download is decided by the split's own list.
-    own_list = f"ImageSets/{task}/{'trainval' if key == year else 'test'}.txt"
-    images = "JPEGImages"
-    if (
-        request.root
-        and (request.root / "ImageSets").is_dir()
-        and not (request.root / images).exists()
-    ):
-        images = next(
-            (n for n in trees.subfolders(request.root) if n.lower() in IMAGE_FOLDERS), images
-        )
-    root = layouts.locate(
-        request, inside, own_list if request.download else images, [DOWNLOADS[key]]
-    )
+    archive = "2007-test" if year == "2007" and _is_test(wanted or "") else year
+    inside = f"TrainVal/VOCdevkit/VOC{year}" if year == "2011" else f"VOCdevkit/VOC{year}"
+    images = _image_folder_name(request.root)
+    marker = images
+    if request.download:  # 2007's two archives fill one folder, so the split's list must decide
+        marker = f"ImageSets/{task}/{'trainval' if archive == year else 'test'}.txt"
+    root = layouts.locate(request, inside, marker, [DOWNLOADS[archive]])
+
     kind, suffix = ("Annotations", ".xml") if task == "Main" else ("SegmentationClass", ".png")
-    folder, unlisted = root / "ImageSets" / task, []
-    if not folder.is_dir() and splits.canonical(wanted or "train") == "train":  # as tools export it
-        entries = (
-            trees.walk(root / kind, lambda name: name.endswith(suffix)).entries
-            if (root / kind).is_dir()
-            else []
-        )
-        split, names = "train", sorted(entry.name.removesuffix(suffix) for entry in entries)
+    lists, unlisted = root / "ImageSets" / task, []
+    if not lists.is_dir() and splits.canonical(wanted or "train") == "train":  # as tools export it
+        split, names = "train", []
+        if (root / kind).is_dir():
+            entries = trees.walk(root / kind, lambda name: name.endswith(suffix)).entries
+            names = sorted(entry.name.removesuffix(suffix) for entry in entries)
         unlisted = [root / images / entry.name for entry in trees.walk(root / images).entries]
     else:
-        lists = {path.stem for path in folder.glob("[!.]*.txt")}
-        by_class = {
-            f"{name}_{own}" for name in CLASSES for own in ("train", "val", "trainval", "test")
-        }
-        by_class |= {name for name in lists if name.endswith("_default")}
-        if len(lists - by_class) == 1 and wanted is None:  # CVAT calls its one list `default`
-            wanted = min(lists - by_class) if not splits.is_split(min(lists - by_class)) else None
-        split, path = layouts.listed_split(wanted, folder, by_class)
-        lines = [line.replace("\\", "/") for _, line in text.lines(text.read(path), path)]
-        names = [Path(line).stem if is_image_name(line) else line for line in lines]
-    pairs = [(image_file(root / images, n), on_disk(root / kind / f"{n}{suffix}")) for n in names]
-    unused = sorted(os.path.relpath(path, root) for path in set(unlisted) - {i for i, _ in pairs})
+        split, names = _listed_names(lists, wanted)
+    pairs = [
+        (image_file(root / images, name), on_disk(root / kind / f"{name}{suffix}"))
+        for name in names
+    ]
+    unused = sorted(
+        os.path.relpath(path, root) for path in set(unlisted) - {image for image, _ in pairs}
+    )
     return root, split, pairs, Tally.of_files(unused, f"without a {suffix} file")
 
 
-def _read_sbd(path: Path, size: Size) -> dict[str, Any]:
+def _image_folder_name(root: Path | None) -> str:
+    """VOC's own, unless a tool has exported the layout with another."""
+    if root and (root / "ImageSets").is_dir() and not (root / "JPEGImages").exists():
+        for name in trees.subfolders(root):
+            if name.lower() in IMAGE_FOLDERS:
+                return name
+    return "JPEGImages"
+
+
+def _listed_names(folder: Path, wanted: str | None) -> tuple[str, list[str]]:
+    """The split, and the names of its images, from a folder of lists."""
+    lists = {path.stem for path in folder.glob("[!.]*.txt")}
+    split_names = ("train", "val", "trainval", "test")
+    by_class = {f"{name}_{split}" for name in CLASSES for split in split_names}
+    by_class |= {name for name in lists if name.endswith("_default")}
+    if wanted is None and len(lists - by_class) == 1:
+        (only_list,) = lists - by_class
+        if not splits.is_split(only_list):  # CVAT calls it `default`
+            wanted = only_list
+    split, path = layouts.listed_split(wanted, folder, by_class)
+    lines = [line.replace("\\", "/") for _, line in text.lines(text.read(path), path)]
+    return split, [Path(line).stem if is_image_name(line) else line for line in lines]
+
+
+def _read_sbd(path: Path, size: Size) -> SampleTargets:
     record = mat.load(text.read(path), path, ["GTcls"], "get SBD's cls folder again")["GTcls"]
     try:
         outlines = [cell.toarray() for cell in record["Boundaries"][0, 0].ravel()]

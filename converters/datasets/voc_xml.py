@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
+from dali_pipes.aliases import JsonObject, Record
 from dali_pipes.converters.annotations import integers, objects_field, stated_size
 from dali_pipes.converters.discovery import layouts
 from dali_pipes.converters.discovery.classes import class_names, names_by_label, normalized
 from dali_pipes.converters.formats import shapes, text
 from dali_pipes.converters.remarks import REMARKS, unread
-from dali_pipes.converters.source import Stated
+from dali_pipes.converters.source import SampleTargets, Stated
 from dali_pipes.errors import SourceError, listing
 from dali_pipes.fields import Field, Size
 from dali_pipes.fields.boxes import to_corners
@@ -27,7 +28,9 @@ _REPEATED = {"object", "attribute", "part", "polygon", "pt"}
 
 
 def field_for(labels: Mapping[str, int], annotated: bool = True, masks: bool = False) -> Field:
-    keys = dict.fromkeys(_FLAGS, integers()) | ({"masks": Field("planes")} if masks else {})
+    keys = dict.fromkeys(_FLAGS, integers())
+    if masks:
+        keys["masks"] = Field("planes")
     return objects_field(class_names(names_by_label(labels)), annotated, **keys)
 
 
@@ -51,13 +54,13 @@ def from_file(path: Path, labels: Mapping[str, int], masks: bool) -> Stated:
     return Stated(partial(_size_in, path), str(path), partial(_objects_in, path, labels, masks))
 
 
-def stated_objects(document: Mapping[str, Any], labels: Mapping[str, int], path: Path) -> Stated:
+def stated_objects(document: Record, labels: Mapping[str, int], path: Path) -> Stated:
     """`document` is the XML as nested dicts of text, with a list of each `object`."""
     return Stated(_size(document), str(path), _objects(document, labels, path, None))
 
 
-def _as_dict(element: Element) -> Any:
-    children: dict[str, Any] = {}
+def _as_dict(element: Element) -> JsonObject | str:
+    children: JsonObject = {}
     for child in element:
         if child.tag in _REPEATED:
             children.setdefault(child.tag, []).append(_as_dict(child))
@@ -68,7 +71,7 @@ def _as_dict(element: Element) -> Any:
     return children or (element.text or "").strip()
 
 
-def _mapping(value: Any) -> Mapping[str, Any]:
+def _mapping(value: object) -> Record:
     return value if isinstance(value, Mapping) else {}
 
 
@@ -78,11 +81,11 @@ def _size_in(path: Path) -> Size | None:
     return None
 
 
-def _size(document: Mapping[str, Any]) -> Size | None:
+def _size(document: Record) -> Size | None:
     return stated_size(*map(_mapping(document.get("size")).get, ("height", "width")))
 
 
-def _objects_in(path: Path, labels: Mapping[str, int], masks: bool, size: Size) -> dict[str, Any]:
+def _objects_in(path: Path, labels: Mapping[str, int], masks: bool, size: Size) -> SampleTargets:
     top = text.parse_xml(path)
     if top.find("image") is not None:
         raise SourceError(f"{path} is in CVAT's own format; export Pascal VOC, COCO or YOLO")
@@ -90,16 +93,17 @@ def _objects_in(path: Path, labels: Mapping[str, int], masks: bool, size: Size) 
 
 
 def _objects(
-    document: Mapping[str, Any], labels: Mapping[str, int], path: Path, mask_size: Size | None
-) -> dict[str, Any]:
+    document: Record, labels: Mapping[str, int], path: Path, mask_size: Size | None
+) -> SampleTargets:
     """Without a `mask_size`, polygons are left out."""
     rows: dict[str, list[Any]] = {key: [] for key in ("boxes", "labels", *_FLAGS)}
     remarks, outlines = unread(document, _OF_THE_FILE, "file"), []
-    read = {*_OF_AN_OBJECT, *["polygon"] * bool(mask_size)}
+    read = _OF_AN_OBJECT | {"polygon"} if mask_size else _OF_AN_OBJECT
     for number, entry in enumerate(map(_mapping, document.get("object", ())), 1):
         where = f"{path}, object {number},"
         name = normalized(str(entry.get("name", "")).strip())
-        if (label := labels.get(name, labels.get(name.lower()))) is None:
+        label = labels.get(name, labels.get(name.lower()))
+        if label is None:
             raise SourceError(
                 f"{where} has the class {name!r}, which is not among {listing(labels, 4)}; "
                 "pass class_map= for other classes"
@@ -112,30 +116,37 @@ def _objects(
         angle = angle or math.radians(degrees)
         rows["boxes"].append(shapes.around_rotated(box, angle) if angle else box)
         outlines.append((polygons or [shapes.outline(rows["boxes"][-1])], where))
-        remarks += ["rotated box"] * bool(angle)
+        if angle:
+            remarks.append("rotated box")
         rows["labels"].append(label)
         for flag in _FLAGS:
             word = str(entry.get(flag) or "0").strip().lower()
             value = {"true": "1", "false": "0", "unspecified": "0"}.get(word, word)
             rows[flag] += text.integers([value], 1, f"{where} {flag},")
-    objects: dict[str, Any] = {**rows, "image_id": layouts.id_in(path.stem)}
+    objects: SampleTargets = {**rows, "image_id": layouts.id_in(path.stem)}
     if mask_size:
-        objects["masks"] = (shapes.filled(own, mask_size, where) for own, where in outlines)
+        objects["masks"] = (shapes.filled(outline, mask_size, where) for outline, where in outlines)
     return {"objects": objects, REMARKS: remarks}
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(value: object) -> list[object]:
     """torchvision gives an element that stands once as itself."""
-    return value if isinstance(value, list) else [value] if value else []
+    if isinstance(value, list):
+        return value
+    return [value] if value else []
 
 
-def _attributes(entry: Mapping[str, Any]) -> dict[str, Any]:
+def _attributes(entry: Record) -> SampleTargets:
     """CVAT's, without those that are false."""
     listed = map(_mapping, _listed(_mapping(entry.get("attributes")).get("attribute")))
-    return {str(own.get("name")): own.get("value") for own in listed if own.get("value") != "False"}
+    return {
+        str(attribute.get("name")): attribute.get("value")
+        for attribute in listed
+        if attribute.get("value") != "False"
+    }
 
 
-def _polygons(entry: Mapping[str, Any], where: str) -> list[list[float]]:
+def _polygons(entry: Record, where: str) -> list[list[float]]:
     """Each as x, y, x, y, ... Roboflow writes `x1`, `y1` and so on, and LabelMe a `pt` for each."""
     polygons = []
     for polygon in map(_mapping, _listed(entry.get("polygon"))):
@@ -148,9 +159,7 @@ def _polygons(entry: Mapping[str, Any], where: str) -> list[list[float]]:
     return polygons
 
 
-def _box(
-    entry: Mapping[str, Any], polygons: list[list[float]], where: str
-) -> tuple[list[float], float]:
+def _box(entry: Record, polygons: list[list[float]], where: str) -> tuple[list[float], float]:
     """An XYXY box, and the radians by which roLabelImg turns it."""
     if "robndbox" in entry and "bndbox" not in entry:
         given = list(map(_mapping(entry["robndbox"]).get, ("cx", "cy", "w", "h", "angle")))

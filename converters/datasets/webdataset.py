@@ -2,16 +2,17 @@
 
 import glob
 import itertools
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from braceexpand import UnbalancedBracesError, braceexpand
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.converters.columns import LOOK_AHEAD
 from dali_pipes.converters.datasets.webdataset_samples import Members, SampleReader
 from dali_pipes.converters.discovery import splits, trees
-from dali_pipes.converters.discovery.classes import read_class_map
+from dali_pipes.converters.discovery.classes import ClassMap, read_class_map
 from dali_pipes.converters.formats import archives
 from dali_pipes.converters.remarks import Tally
 from dali_pipes.converters.source import Contents, Request, Source, Span
@@ -19,7 +20,11 @@ from dali_pipes.errors import OptionError, SourceError, one_of
 
 
 def webdataset(
-    request: Request, *, class_map: Any = None, leave_out: Any = (), exif: str = "apply"
+    request: Request,
+    *,
+    class_map: ClassMap | None = None,
+    leave_out: str | Iterable[str] = (),
+    exif: str = "apply",
 ) -> Source:
     """Shards by folder, glob or brace pattern; labels, captions, JSON and further members."""
     shards = _shards(request)
@@ -30,7 +35,7 @@ def webdataset(
 
     def read(scratch: Path) -> Contents:
         remarks = Tally()
-        groups = (own for shard in shards for own in _groups(shard, scratch, unwanted, remarks))
+        groups = (group for shard in shards for group in _groups(shard, scratch, unwanted, remarks))
         head = list(itertools.islice(groups, LOOK_AHEAD))
         reader = SampleReader.like(head, request, labels)
         return Contents(
@@ -42,34 +47,44 @@ def webdataset(
             remarks=remarks,
         )
 
-    reuse_key = {"class_map": labels, "exif": exif, **({"leave_out": unwanted} if unwanted else {})}
+    reuse_key: JsonObject = {"class_map": labels, "exif": exif}
+    if unwanted:
+        reuse_key["leave_out"] = unwanted
     return Source(root, request.split, shards, read, reuse_key)
 
 
 def _shards(request: Request) -> list[Path]:
-    if (root := request.root) is None:
+    root = request.root
+    if root is None:
         raise OptionError("webdataset needs root=: a folder, a shard, or a glob or brace pattern.")
-    if (
-        root.is_dir()
-        and request.split
-        and (name := splits.match(request.split, trees.subfolders(root)))
-    ):
-        return _found(trees.tar_files(root / name), root / name)
-    try:
-        patterns = [] if root.exists() else list(braceexpand(str(root)))
-    except UnbalancedBracesError:
-        raise OptionError(f"The braces in {root} do not pair up.") from None
-    shards = trees.tar_files(root) if root.is_dir() else [root] * root.exists()
-    for pattern in patterns:
-        shards += _found([Path(path) for path in sorted(glob.glob(pattern))], pattern)
+    if root.is_dir():
+        subfolder = splits.match(request.split, trees.subfolders(root)) if request.split else None
+        if subfolder:
+            return _found(trees.tar_files(root / subfolder), root / subfolder)
+        shards = trees.tar_files(root)
+    elif root.exists():
+        shards = [root]
+    else:
+        shards = _matching(root)
     if request.split is None:
         return _found(shards, root)
-    words = {
-        shard: set(shard.name.replace("_", "-").replace(".", "-").split("-")) for shard in shards
-    }
-    named = {word for own in words.values() for word in own if splits.is_split(word)}
+
+    words = {shard: set(re.split(r"[-_.]", shard.name)) for shard in shards}
+    named = set(filter(splits.is_split, set().union(*words.values())))
     split = splits.choose(request.split, named, root)
     return [shard for shard in shards if split in words[shard]]
+
+
+def _matching(pattern: Path) -> list[Path]:
+    """Each pattern that the braces give must match some shard."""
+    try:
+        patterns = list(braceexpand(str(pattern)))
+    except UnbalancedBracesError:
+        raise OptionError(f"The braces in {pattern} do not pair up.") from None
+    shards = []
+    for expanded in patterns:
+        shards += _found([Path(path) for path in sorted(glob.glob(expanded))], expanded)
+    return shards
 
 
 def _found(shards: list[Path], where: object) -> list[Path]:
@@ -101,7 +116,8 @@ def _groups(
         if key in latest and members.keys().isdisjoint(latest[key]):
             latest[key].update(members)
         else:
-            remarks.add(key, ["repeated key"] * (key in latest))
+            if key in latest:
+                remarks.add(key, ["repeated key"])
             latest[key] = members
             groups.append((key, members))
     return iter(groups)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,7 @@ def widerface(request: Request) -> Source:
         path = lists / "wider_face_test_filelist.txt"
         listed = text.lines(text.read(path), path) if path.exists() else []
         names = [name for _, name in listed] or [entry.name for entry in trees.walk(folder).entries]
-        samples: list[tuple[Path, Any]] = [(folder / name, {}) for name in names]
+        samples: list[tuple[Path, object]] = [(folder / name, {}) for name in names]
     else:
         path = lists / f"wider_face_{split}_bbx_gt.txt"
         samples = [(folder / name, targets) for name, targets in _records(path)]
@@ -44,16 +43,16 @@ def field_for(annotated: bool) -> Field:
     )
 
 
-def objects_of(rows: np.ndarray, names: tuple[str, ...] = ATTRIBUTES) -> dict[str, Any]:
+def objects_of(rows: np.ndarray, names: tuple[str, ...] = ATTRIBUTES) -> dict[str, object]:
     """From `N×10` rows of a box and its attributes."""
     attributes = dict(zip(names, rows[:, 4:].T, strict=True))
     return {"objects": {"boxes": to_corners(rows[:, :4]), "labels": [1] * len(rows), **attributes}}
 
 
-def _records(path: Path) -> Iterator[tuple[str, Any]]:
+def _records(path: Path) -> Iterator[tuple[str, object]]:
     """Each image's name with its targets or their error. A name starts each record."""
     lines = text.lines(text.read(path), path)
-    starts = [at for at, (_, line) in enumerate(lines) if is_image_name(line)]
+    starts = [index for index, (_, line) in enumerate(lines) if is_image_name(line)]
     if starts[:1] != [0]:
         raise SourceError(f"{path} must start with the name of an image.")
     for start, stop in zip(starts, [*starts[1:], len(lines)], strict=True):

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+from dali_pipes.aliases import Keywords, Record
 from dali_pipes.converters.annotations import objects_field
 from dali_pipes.converters.datasets.yolo_lines import LineReader, has_polygons
 from dali_pipes.converters.discovery import layouts, splits, table_files, yolo_files
-from dali_pipes.converters.discovery.classes import normalized, numbered_classes
+from dali_pipes.converters.discovery.classes import ClassMap, normalized, numbered_classes
 from dali_pipes.converters.discovery.relabelling import Relabelling, warn_of_other_numbers
 from dali_pipes.converters.formats import shapes, text
 from dali_pipes.converters.remarks import Tally, unread
@@ -21,16 +21,16 @@ from dali_pipes.fields import Field
 
 #: The keys of `data.yaml`, beside its splits, that are read or say nothing about the labels.
 _SETTINGS = {
-    *("path", "names", "nc", "kpt_shape", "kpt_names", "flip_idx", "download", "roboflow"),
-    *("license", "minival"),
-}
+    "path", "names", "nc", "kpt_shape", "kpt_names", "flip_idx", "download", "roboflow",
+    "license", "minival",
+}  # fmt: skip
 
 
 def yolo(
     request: Request,
     *,
     masks: bool = True,
-    class_map: Any = None,
+    class_map: ClassMap | None = None,
     background: bool = False,
     exif: str = "apply",
 ) -> Source:
@@ -42,29 +42,17 @@ def yolo(
         raise SourceError(f"{found.images[0]} and the rest have no label file, such as {files[0]}.")
     shape, further_lists = _keypoint_shape(found), _further_lists(found)
     names = dict(enumerate(_classes(found.settings, found.file)))
-    if further_lists and class_map is None:
-        every = [name for own in found.lists.values() for name in map(normalized, own)]
-        main = Relabelling.of(names, list(dict.fromkeys(every)), background, found.file)
-    else:
-        main = Relabelling.of(names, class_map, background, found.file)
-    by_folder = {
-        path.parent: replace(main, names=dict(enumerate(own)))
-        for path, own in reversed(list(found.lists.items()) if further_lists else [])
-        if own
-    }
+    wanted_labels = _all_listed_classes(found) if further_lists and class_map is None else class_map
+    main = Relabelling.of(names, wanted_labels, background, found.file)
+    by_folder = _labels_by_folder(found, main) if further_lists else {}
     classes = main.classes(found.file)
-    options: dict[str, Any] = {"masks": masks, "background": background}
-    options |= {} if class_map is None else {"class_map": main.class_map}
+    options: Keywords = {"masks": masks, "background": background}
+    if class_map is not None:
+        options["class_map"] = main.class_map
 
     def source(polygons: bool) -> Source:
-        readers = {own: LineReader(labels, shape, polygons) for own, labels in by_folder.items()}
-        usual, samples = LineReader(main, shape, polygons), []
-        for image, file in zip(found.images, files, strict=True):
-            folders = [file.parent, image.parent, *file.parents] if readers else []
-            nearest = next((readers[folder] for folder in folders if folder in readers), usual)
-            samples.append((image, partial(nearest.read, file)))
-        keys = {"keypoints": Field("points", dtype="float32", shape=shape)} if shape else {}
-        keys |= {"masks": Field("planes")} if masks and polygons else {}
+        samples = _samples(found.images, files, LineReader(main, shape, polygons), by_folder)
+        keys = _further_keys(shape, has_masks=masks and polygons)
         return layouts.files_source(
             found.root,
             found.split,
@@ -81,10 +69,8 @@ def yolo(
         polygons = not shape and any(map(has_polygons, files))
         if masks and polygons:
             shapes.rasterizer()
-        if annotated and 2 * (absent := sum(not os.path.exists(f) for f in files)) > len(files):
-            warn(
-                f"{absent:,} of {len(files):,} images have no label file, and count as background."
-            )
+        if annotated:
+            _warn_of_absent(files)
         if class_map is None:
             _compare_lists(found, names)
         contents = (source(True) if polygons else plain).read(scratch)
@@ -97,8 +83,53 @@ def yolo(
     return replace(whole, earlier=Earlier(f"named all folders' classes by {found.file}", earlier))
 
 
+def _all_listed_classes(found: yolo_files.Layout) -> list[str]:
+    names = (normalized(name) for listed in found.lists.values() for name in listed)
+    return list(dict.fromkeys(names))
+
+
+def _further_keys(keypoint_shape: tuple[int, ...], has_masks: bool) -> dict[str, Field]:
+    keys = {}
+    if keypoint_shape:
+        keys["keypoints"] = Field("points", dtype="float32", shape=keypoint_shape)
+    if has_masks:
+        keys["masks"] = Field("planes")
+    return keys
+
+
+def _labels_by_folder(found: yolo_files.Layout, main: Relabelling) -> dict[Path, Relabelling]:
+    """A folder's own list of classes says what the numbers in and below it mean."""
+    by_folder: dict[Path, Relabelling] = {}
+    for path, names in found.lists.items():
+        if names:
+            by_folder.setdefault(path.parent, replace(main, names=dict(enumerate(names))))
+    return by_folder
+
+
+def _samples(
+    images: list[Path], files: list[Path], usual: LineReader, by_folder: Mapping[Path, Relabelling]
+) -> list[tuple[Path, object]]:
+    """Each image, with the function that reads its label file by the nearest list of classes."""
+    readers = {folder: replace(usual, labels=labels) for folder, labels in by_folder.items()}
+    samples: list[tuple[Path, object]] = []
+    for image, file in zip(images, files, strict=True):
+        reader = usual
+        if readers:
+            folders = [file.parent, image.parent, *file.parents]
+            reader = next((readers[folder] for folder in folders if folder in readers), usual)
+        samples.append((image, partial(reader.read, file)))
+    return samples
+
+
+def _warn_of_absent(files: list[Path]) -> None:
+    absent = sum(not os.path.exists(file) for file in files)
+    if 2 * absent > len(files):
+        warn(f"{absent:,} of {len(files):,} images have no label file, and count as background.")
+
+
 def _keypoint_shape(found: yolo_files.Layout) -> tuple[int, ...]:
-    if (shape := found.settings.get("kpt_shape")) is None:
+    shape = found.settings.get("kpt_shape")
+    if shape is None:
         return ()
     count, width = text.integers(shape, 2, f"{found.file}, kpt_shape,")
     if count < 1 or width not in (2, 3):
@@ -120,19 +151,19 @@ def _compare_lists(found: yolo_files.Layout, names: Mapping[int, str]) -> None:
         return
     firsts = {path.parent: path for path in reversed(list(found.lists))}
     others = {
-        path: own
-        for path, own in found.lists.items()
+        path: listed
+        for path, listed in found.lists.items()
         if found.file not in found.lists or path != firsts[path.parent]
     }
     training = table_files.training_path(found.file) if found.file in found.lists else None
     if training and training not in found.lists:
         with suppress(SourceError):  # its own conversion tells what is wrong
             others[training] = yolo_files.names_in(training)
-    for path, own in others.items():
-        warn_of_other_numbers(names, found.file, dict(enumerate(own)), path)
+    for path, listed in others.items():
+        warn_of_other_numbers(names, found.file, dict(enumerate(listed)), path)
 
 
-def _classes(settings: Mapping[str, Any], file: Path | None) -> tuple[str, ...]:
+def _classes(settings: Record, file: Path | None) -> tuple[str, ...]:
     names = settings.get("names", [])
     if isinstance(names, dict):
         labels = text.integers(list(names), len(names), f"{file}, names,")
@@ -157,8 +188,9 @@ def _unused(found: yolo_files.Layout, files: list[Path]) -> Tally:
     ]
     tally = Tally.of_files(name for name in names if not name.endswith((".txt", ".cache")))
     for name in names:
-        tally.add(name, ["label files without an image"] * name.endswith(".txt"))
-    settings = {key: own for key, own in found.settings.items() if not splits.is_split(key)}
+        if name.endswith(".txt"):
+            tally.add(name, ["label files without an image"])
+    settings = {key: value for key, value in found.settings.items() if not splits.is_split(key)}
     if found.file:
         tally.add(found.file.name, unread(settings, {*_SETTINGS, found.split}, "file"))
     return tally

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from dali_pipes.converters.discovery import layouts
 from dali_pipes.converters.discovery.relabelling import Relabelling
 from dali_pipes.converters.formats import shapes, text
 from dali_pipes.converters.remarks import REMARKS
+from dali_pipes.converters.source import SampleTargets
 from dali_pipes.errors import SourceError
 from dali_pipes.fields import Size
 from dali_pipes.fields.boxes import to_corners
@@ -33,8 +33,8 @@ class LineReader:
     keypoints: tuple[int, ...]
     polygons: bool
 
-    def read(self, path: Path, size: Size) -> dict[str, Any]:
-        rows: dict[str, list[Any]] = {"boxes": [], "labels": [], "keypoints": []}
+    def read(self, path: Path, size: Size) -> SampleTargets:
+        rows: dict[str, list[object]] = {"boxes": [], "labels": [], "keypoints": []}
         lines = text.rows(path) if os.path.lexists(path) else []
         outlines, remarks, scale = [], [], np.array(size[::-1])
         # One line with a number too many is more likely damaged.
@@ -43,15 +43,19 @@ class LineReader:
             where = f"{path}, line {number},"
             known = self._class(kind, where)
             values = self._values(cells, all_trail, where)
-            remarks += [_TRAILING] * (len(values) < len(cells))
+            if len(values) < len(cells):
+                remarks.append(_TRAILING)
             is_polygon = len(values) > 4 and not self.keypoints
-            own = values if is_polygon else values[:4]
-            if own.min() < -_SLACK or own.max() > 1 + _SLACK:
+            coordinates = values if is_polygon else values[:4]
+            if coordinates.min() < -_SLACK or coordinates.max() > 1 + _SLACK:
                 raise SourceError(f"{where} holds {cells[:4]}, but YOLO's coordinates are 0 to 1")
-            if (label := self.labels.label(known)) is None:
+            label = self.labels.label(known)
+            if label is None:
                 remarks.append(self.labels.left_out(known))
                 continue
-            points = (own if is_polygon else to_corners(own, "cxcywh")).reshape(-1, 2) * scale
+            points = (coordinates if is_polygon else to_corners(coordinates, "cxcywh")).reshape(
+                -1, 2
+            ) * scale
             corners = points.ravel().tolist()
             rows["boxes"].append(shapes.around(points) if is_polygon else corners)
             rows["labels"].append(label)
@@ -109,7 +113,7 @@ def _is_tracked_box(cells: Sequence[str]) -> bool:
 
 
 def _is_pose(cells: Sequence[str]) -> bool:
-    """A pose has visibilities of 0, 1 or 2 in every third place, which a polygon hardly has."""
+    """A pose has visibilities of 0, 1 or 2 as every third number, which a polygon hardly has."""
     if len(cells) < 7 or len(cells) % 3 != 1:
         return False
     flags = {cell.partition(".")[0] + cell.partition(".")[2].rstrip("0") for cell in cells[6::3]}

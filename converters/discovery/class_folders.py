@@ -29,12 +29,14 @@ def objection(
     tree: Tree, where: Path, training: Collection[str], videos: bool = False
 ) -> str | None:
     """Why a tree's top-level folders are not its classes, if they are not."""
-    cause = (
-        _splits(tree)
-        or _annotated(tree, where, training, videos)
-        or _one_folder(tree, where, training)
-    )
-    return cause and f"{where} does not hold one folder for each class: {cause}. {_WAYS_OUT}"
+    cause = _splits(tree)
+    if cause is None:
+        cause = _annotated(tree, where, training, videos)
+    if cause is None:
+        cause = _one_folder(tree, where, training)
+    if cause is None:
+        return None
+    return f"{where} does not hold one folder for each class: {cause}. {_WAYS_OUT}"
 
 
 def with_known_labels(tree: Tree, where: Path, training: Collection[str]) -> tuple[Tree, list[str]]:
@@ -45,7 +47,8 @@ def with_known_labels(tree: Tree, where: Path, training: Collection[str]) -> tup
     if os.path.basename(tree.entries[0].name).startswith("ILSVRC2012_val_"):
         paths = (folder / _KAGGLE_IMAGENET for folder in list(where.parents)[:4])
         tables += [Entry(str(path), (), Span(str(path))) for path in paths if path.is_file()]
-    if not tables or not isinstance(file := tables[0].content, Span):
+    file = tables[0].content if tables else None
+    if not isinstance(file, Span):
         if training and {name.lower() for name in tree.folders} <= set(IMAGE_FOLDERS):
             return unlabelled(tree), []
         return tree, []
@@ -64,7 +67,8 @@ def unlabelled(tree: Tree) -> Tree:
 
 def split_word(name: str) -> str | None:
     """The split that a name such as `seg_train` or `val2017` speaks of."""
-    return splits.canonical(found[1]) if (found := _SPLIT_WORD.search(name.lower())) else None
+    found = _SPLIT_WORD.search(name.lower())
+    return splits.canonical(found[1]) if found else None
 
 
 def _splits(tree: Tree) -> str | None:
@@ -80,47 +84,61 @@ def _splits(tree: Tree) -> str | None:
 
 
 def _annotated(tree: Tree, where: Path, training: Collection[str], videos: bool) -> str | None:
-    names = {name.lower() for name in tree.folders}
-    paired = bool(names & set(IMAGE_FOLDERS) and names & set(_ANNOTATION_FOLDERS))
-    filled = {entry.folders[0].lower() for entry in tree.entries if entry.folders}
-    if not tree.entries or (not paired and (len(filled) > 1 or (filled and len(training) > 1))):
+    """A sign that the labels lie in other files than the images."""
+    if not tree.entries:
         return None
-    if filled & set(_ANNOTATION_FOLDERS) and paired and not videos:
-        kind = "voc-segmentation" if "segmentationclass" in filled else "mask-folder"
+    names = {name.lower() for name in tree.folders}
+    has_both_folders = bool(names & set(IMAGE_FOLDERS) and names & set(_ANNOTATION_FOLDERS))
+    with_images = {entry.folders[0].lower() for entry in tree.entries if entry.folders}
+    has_several_classes = len(with_images) > 1 or (with_images and len(training) > 1)
+    if has_several_classes and not has_both_folders:
+        return None
+    if has_both_folders and with_images & set(_ANNOTATION_FOLDERS) and not videos:
+        kind = "voc-segmentation" if "segmentationclass" in with_images else "mask-folder"
         return f"it has images and masks, so convert it as {kind!r}"
     if len(names) < 2 and any("ILSVRC2012_val_" in entry.name for entry in tree.entries):
         return "it has ImageNet's validation images, so convert it as 'imagenet'"
+    if cause := _label_files(tree, where, videos):
+        return cause
+    return f"it has {listing(sorted(tree.folders))}" if has_both_folders else None
+
+
+def _label_files(tree: Tree, where: Path, videos: bool) -> str | None:
+    """A sign that each image has a file of labels, or that one file lists them all."""
     stems = {_stem(entry.name) for entry in tree.entries}
     files = [entry for entry in tree.others if is_list_name(entry.name)]
-    own = [entry for entry in files if _stem(entry.name) in stems]
-    if own and 2 * len(own) >= min(len(stems), 40) and not videos:
-        return f"its images have files such as {own[0].name}, so {_by_own_file(own)}"
-    if where.is_dir() and (
-        splits.canonical(where.name) in ("train", "val") or where.name.lower() in IMAGE_FOLDERS
-    ):
+    sidecars = [entry for entry in files if _stem(entry.name) in stems]
+    if sidecars and 2 * len(sidecars) >= min(len(stems), 40) and not videos:
+        return f"its images have files such as {sidecars[0].name}, so {_by_sidecars(sidecars)}"
+
+    is_split = splits.canonical(where.name) in ("train", "val")
+    if where.is_dir() and (is_split or where.name.lower() in IMAGE_FOLDERS):
         beside = sorted(path for path in where.parent.iterdir() if is_list_name(path.name))
         files += [Entry(str(path), (), Span(str(path))) for path in beside if path.is_file()]
     for entry in files[:50]:
-        if "submission" not in entry.name.lower() and _mentions(head := _head(entry), stems):
+        if "submission" in entry.name.lower():
+            continue
+        head = _head(entry)
+        if _mentions(head, stems):
             return f"{entry.name} lists its files, so {_by_list(entry.name, head, videos)}"
-    return f"it has {listing(sorted(tree.folders))}" if paired else None
+    return None
 
 
 def _one_folder(tree: Tree, where: Path, training: Collection[str]) -> str | None:
-    if len(tree.folders | set(training)) != 1 or not all(e.folders for e in tree.entries):
+    if len(tree.folders | set(training)) != 1 or not all(entry.folders for entry in tree.entries):
         return None
-    places = {os.path.dirname(entry.name) for entry in tree.entries}
-    common = os.path.commonpath(list(places) or [""])
+    folders = {os.path.dirname(entry.name) for entry in tree.entries}
+    common = os.path.commonpath(list(folders) or [""])
     # Large sets of unlabelled photos, such as FFHQ, come in folders like 00000 and 01000.
-    is_sharded = all(re.fullmatch(r"\d+000", os.path.basename(place)) for place in places)
-    if len(places) > 1 and common not in places and (where / common).is_dir() and not is_sharded:
+    is_sharded = all(re.fullmatch(r"\d+000", os.path.basename(folder)) for folder in folders)
+    if len(folders) > 1 and common not in folders and (where / common).is_dir() and not is_sharded:
         return f"all lies in folders below {common}, so pass root={str(where / common)!r}"
     return None
 
 
-def _by_own_file(own: list[Entry]) -> str:
-    ((suffix, _),) = Counter(os.path.splitext(e.name)[1].lower() for e in own).most_common(1)
-    head = "".join(_head(entry) for entry in own[:20] if entry.name.lower().endswith(suffix))
+def _by_sidecars(sidecars: list[Entry]) -> str:
+    ((suffix, _),) = Counter(os.path.splitext(e.name)[1].lower() for e in sidecars).most_common(1)
+    head = "".join(_head(entry) for entry in sidecars[:20] if entry.name.lower().endswith(suffix))
     if suffix == ".xml":
         return "convert it as 'voc-detection'"
     if suffix == ".json" and '"shapes"' in head:
@@ -147,7 +165,8 @@ def _mentions(head: str, stems: set[str]) -> bool:
 
 
 def _head(entry: Entry) -> str:
-    if not isinstance(file := entry.content, Span) or not os.path.isfile(file.path):
+    file = entry.content
+    if not isinstance(file, Span) or not os.path.isfile(file.path):
         return ""
     data = file._replace(length=file.length if 0 <= file.length < _HEAD else _HEAD).read()
     return data.replace(b"\0", b"").decode("utf-8-sig", "replace")

@@ -6,13 +6,16 @@ import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
+from dali_pipes.aliases import JsonObject, StrPath
 from dali_pipes.converters.formats import delimited, pickles, text
 from dali_pipes.errors import OptionError, SourceError, listing, one_of, warn
 
+#: Labels by class name, the names in label order, or a file that holds either.
+ClassMap: TypeAlias = Mapping[str, int] | Iterable[str] | StrPath
 #: Labels past this are far more likely ids or typing errors, and each costs a class name.
 MAX_LABEL = 10_000_000
 #: From here up, labels get names only if a tenth of them are in use.
@@ -38,14 +41,16 @@ class Labelling:
     unlabelled: bool = False
 
     @classmethod
-    def of(cls, class_map: Any, class_order: str | None, unlabelled: bool = False) -> "Labelling":
+    def of(
+        cls, class_map: ClassMap | None, class_order: str | None, unlabelled: bool = False
+    ) -> "Labelling":
         if class_order is not None:
             one_of("class_order", class_order, ("sorted", "natural"))
         labels = None if class_map is None else read_class_map(class_map)
         return cls(labels, class_order, bool(unlabelled))
 
     @property
-    def reuse_key(self) -> dict[str, Any]:
+    def reuse_key(self) -> JsonObject:
         key = {"class_map": self.class_map, "class_order": self.class_order or "sorted"}
         return {**key, "unlabelled": True} if self.unlabelled else key
 
@@ -70,7 +75,8 @@ class Labelling:
                 warn(f"class_map omits the folders {listing(omitted)}; their images are left out.")
             return
         by_text = sorted(training or found)
-        if by_text != (by_number := sorted(by_text, key=natural_key)) and self.class_order is None:
+        by_number = sorted(by_text, key=natural_key)
+        if by_text != by_number and self.class_order is None:
             warn(
                 f"Classes are in torchvision's order ({listing(by_text, 4)}), which differs from "
                 f"timm's natural order ({listing(by_number, 4)}). Pass class_order='sorted' or "
@@ -106,9 +112,9 @@ def is_background(name: str) -> bool:
 
 def with_background(names: Iterable[str], where: object) -> dict[str, int]:
     """Labels for objects. Detection models keep 0 for the background."""
-    own = dict.fromkeys(name for name in names if not is_background(name))
-    warn_of_twins(own, where)
-    return {name: label for label, name in enumerate(["__background__", *own])}
+    classes = dict.fromkeys(name for name in names if not is_background(name))
+    warn_of_twins(classes, where)
+    return {name: label for label, name in enumerate(["__background__", *classes])}
 
 
 def class_names(names: Mapping[int, str]) -> tuple[str, ...]:
@@ -118,7 +124,8 @@ def class_names(names: Mapping[int, str]) -> tuple[str, ...]:
 
 def numbered_classes(names: Mapping[int, str], where: object) -> tuple[str, ...]:
     """As `class_names`, for labels that a source gives as numbers. Those may be ids."""
-    if (largest := max(names, default=0)) <= min(max(_SPARSE, 10 * len(names)), MAX_LABEL):
+    largest = max(names, default=0)
+    if largest <= min(max(_SPARSE, 10 * len(names)), MAX_LABEL):
         return class_names(names)
     warn(
         f"{where} has the label {largest:,} among only {len(names):,} different ones. The labels "
@@ -127,7 +134,7 @@ def numbered_classes(names: Mapping[int, str], where: object) -> tuple[str, ...]
     return ()
 
 
-def read_class_map(class_map: Any) -> dict[str, int]:
+def read_class_map(class_map: object) -> dict[str, int]:
     """A dict, a list, or a `.txt`, `.json` or `.pkl` file of either, as labels by name."""
     where = "class_map"
     if isinstance(class_map, str | os.PathLike):
@@ -154,7 +161,7 @@ def read_class_map(class_map: Any) -> dict[str, int]:
     return labels
 
 
-def _read_file(path: Path) -> Any:
+def _read_file(path: Path) -> object:
     if not path.is_file():
         raise SourceError(f"The class_map file {path} does not exist.")
     data = text.read(path)

@@ -93,12 +93,15 @@ def _fetch(download: Download, path: Path) -> None:
     import requests  # which is slow
 
     start = path.stat().st_size if path.exists() else 0
-    headers = {"Accept-Encoding": "identity", **({"Range": f"bytes={start}-"} if start else {})}
+    headers = {"Accept-Encoding": "identity"}
+    if start:
+        headers["Range"] = f"bytes={start}-"
     with requests.get(download.url, headers=headers, stream=True, timeout=60) as reply:
         status = reply.status_code
         if status in (401, 403, 404, 410):
             raise PermissionError(f"the server answered {status} {reply.reason}")
-        start = start if status in (206, 416) else 0
+        if status not in (206, 416):  # the server sends the whole file
+            start = 0
         if status != 416:  # which says that no byte is left
             reply.raise_for_status()
             total = start + int(reply.headers.get("Content-Length", 0)) or None

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from dali_pipes.aliases import Keywords, StrPath
 from dali_pipes.converters.discovery import splits
 from dali_pipes.converters.discovery.downloads import Download, alone_at, download_root, unpack_into
 from dali_pipes.converters.discovery.spelling import on_disk
@@ -13,6 +14,9 @@ from dali_pipes.converters.remarks import Tally
 from dali_pipes.converters.source import Contents, Request, Sample, Source, Span, Stated
 from dali_pipes.errors import OptionError, SourceError, listing, one_of
 from dali_pipes.fields import Field
+
+#: torchvision's `target_type`: one name, or several.
+TargetTypes = str | Sequence[str] | None
 
 
 def locate(request: Request, inside: str, marker: str, downloads: Sequence[Download] | str) -> Path:
@@ -28,7 +32,8 @@ def locate(request: Request, inside: str, marker: str, downloads: Sequence[Downl
     missing = f"{request.name} needs {root / inside / marker}, which does not exist."
     with nullcontext() if by_hand else alone_at(request, root):
         for start in range(len(parts) + 1):
-            if (folder := root.joinpath(*parts[start:])).joinpath(marker).exists():
+            folder = root.joinpath(*parts[start:])
+            if (folder / marker).exists():
                 return folder
         if isinstance(downloads, str):
             raise SourceError(f"{missing} Check root=, or get the dataset from {downloads}.")
@@ -60,11 +65,13 @@ def renamed_split(request: Request, name: str, value: str | None) -> str | None:
 
 def train_or_test(request: Request, train: bool | None) -> str:
     """The split, for datasets whose torchvision class takes a `train` flag."""
-    flagged = None if train is None else "train" if train else "test"
+    flagged = None
+    if train is not None:
+        flagged = "train" if train else "test"
     return splits.choose(renamed_split(request, "train", flagged), ("train", "test"), request.name)
 
 
-def chosen_targets(option: str, given: Any, names: Mapping[str, str]) -> list[str]:
+def chosen_targets(option: str, given: TargetTypes, names: Mapping[str, str]) -> list[str]:
     """Our field names for torchvision's `target_type`, which may also be given as ours."""
     spellings = {**{name: name for name in names.values()}, **names}
     items = [given] if isinstance(given, str) else list(given or ())
@@ -75,7 +82,7 @@ def files_source(
     root: Path,
     split: str | None,
     fields: Mapping[str, Field],
-    samples: Sequence[tuple[Path, Any]],
+    samples: Sequence[tuple[Path, object]],
     annotations: Iterable[Path] = (),
     target: Sequence[str] = (),
     refused: Mapping[str, str] | None = None,
@@ -90,7 +97,7 @@ def files_source(
     refused = refused or {}
     samples = [(on_disk(path), targets) for path, targets in samples]
     if reuse_key.get("check_sizes") is False:
-        samples = [(path, t.targets if isinstance(t, Stated) else t) for path, t in samples]
+        samples = [(path, _unchecked(targets)) for path, targets in samples]
     if absent := [name for name in target if name not in fields]:
         raise SourceError(
             refused.get(absent[0])
@@ -111,18 +118,25 @@ def files_source(
     return Source(root, split, files, lambda _: contents, reuse_key, classes=classes)
 
 
-def size_options(exif: str | None, check_sizes: bool) -> dict[str, Any]:
+def _unchecked(targets: object) -> object:
+    return targets.targets if isinstance(targets, Stated) else targets
+
+
+def size_options(exif: str | None, check_sizes: bool) -> Keywords:
     """For `files_source`, where annotations state their images' sizes."""
-    chosen: dict[str, Any] = {"unstated_exif": "unsure"}
-    chosen |= {"exif": one_of("exif", exif, ("apply", "ignore"))} if exif else {}
-    return chosen if check_sizes else {**chosen, "check_sizes": False}
+    options: Keywords = {"unstated_exif": "unsure"}
+    if exif:
+        options["exif"] = one_of("exif", exif, ("apply", "ignore"))
+    if not check_sizes:
+        options["check_sizes"] = False
+    return options
 
 
-def sample_of(root: Path, path: Path, targets: Any) -> Sample:
+def sample_of(root: Path, path: Path, targets: object) -> Sample:
     return Sample(str(path).removeprefix(f"{root}/"), Span(str(path)), targets)
 
 
-def given_file(root: Path, given: Any) -> Path:
+def given_file(root: Path, given: StrPath) -> Path:
     """A file that an option names, from the working folder or from `root`."""
     path = Path(given).expanduser()
     return (path if path.exists() else root / path).absolute()

@@ -13,7 +13,10 @@ from dali_pipes.converters.discovery.spelling import folded, on_disk
 from dali_pipes.converters.formats.names import EXTENSIONS, is_image_name
 from dali_pipes.errors import SourceError, listing
 
-_Parts = tuple[str, ...]
+#: A folder below the root, as its folded path components.
+_Folder = tuple[str, ...]
+#: By folder, and then by listed name: how many of the name's own folders agree, and the file.
+_Fits = dict[_Folder, dict[str, tuple[int, str]]]
 
 
 def image_file(folder: Path, stem: str) -> Path:
@@ -43,26 +46,7 @@ def located(
 
     if any(os.path.isfile(on_disk(direct(name))) for name in names[:: len(names) // 200 + 1]):
         return list(map(direct, names))
-    by_name = defaultdict(list)
-    for entry in trees.walk(root, is_image).entries:
-        *above, file = folded(entry.name).split("/")
-        for key in (file, os.path.splitext(file)[0]):
-            by_name[key].append((tuple(above), entry.name))
-    #: By folder, and then by listed name: how many folders agree, and the file.
-    fits: dict[_Parts, dict[str, tuple[int, str]]] = defaultdict(dict)
-    bare = {}
-    for name in dict.fromkeys(names):
-        *folders, last = re.split(r"[/\\]|\?d=", folded(unquote(name)))
-        # Label Studio puts eight hex digits in front of an uploaded file's name.
-        namesakes = by_name.get(last) or by_name.get(re.sub("^[0-9a-f]{8}-", "", last), [])
-        for place, file in namesakes:
-            for depth in range(min(len(place), len(folders)) + 1):
-                if depth and place[-depth] != folders[-depth]:
-                    break
-                own = fits[place[: len(place) - depth]]
-                own[name] = max(own.get(name, (-1, "")), (depth, file))
-        if len(namesakes) == 1 and not folders:
-            bare[name] = namesakes[0][1]
+    fits, bare = _matches(names, root, is_image)
     if not fits:
         raise SourceError(f"{listed_in} lists {names[0]}, but {root} holds none of its images.")
     folder = _best(fits, split or listed_in.stem, listed_in)
@@ -78,10 +62,37 @@ def located(
     return [root / found.get(name, name) for name in names]
 
 
-def _best(fits: dict[_Parts, dict[str, tuple[int, str]]], hint: str, listed_in: Path) -> _Parts:
+def _matches(
+    names: Sequence[str], root: Path, is_image: Callable[[str], bool]
+) -> tuple[_Fits, dict[str, str]]:
+    """The folders from which each name could start, and the only file of each bare id."""
+    by_name = defaultdict(list)
+    for entry in trees.walk(root, is_image).entries:
+        *above, file = folded(entry.name).split("/")
+        for key in (file, os.path.splitext(file)[0]):
+            by_name[key].append((tuple(above), entry.name))
+
+    fits: _Fits = defaultdict(dict)
+    bare = {}
+    for name in dict.fromkeys(names):
+        *listed_folders, last = re.split(r"[/\\]|\?d=", folded(unquote(name)))
+        # Label Studio puts eight hex digits in front of an uploaded file's name.
+        namesakes = by_name.get(last) or by_name.get(re.sub("^[0-9a-f]{8}-", "", last), [])
+        for folder, file in namesakes:
+            for depth in range(min(len(folder), len(listed_folders)) + 1):
+                if depth and folder[-depth] != listed_folders[-depth]:
+                    break
+                from_start = fits[folder[: len(folder) - depth]]
+                from_start[name] = max(from_start.get(name, (-1, "")), (depth, file))
+        if len(namesakes) == 1 and not listed_folders:
+            bare[name] = namesakes[0][1]
+    return fits, bare
+
+
+def _best(fits: _Fits, hint: str, listed_in: Path) -> _Folder:
     """The folder that holds the most, and then by the agreeing folders, and by its name."""
 
-    def rank(folder: _Parts) -> tuple[int, ...]:
+    def rank(folder: _Folder) -> tuple[int, ...]:
         split = split_word("/".join(folder))
         return (
             len({file for _, file in fits[folder].values()}),

@@ -62,11 +62,12 @@ def chosen_split(
     """The split, and whether a path belongs to it. Any folder on the way may name the split."""
 
     def split_of(name: str) -> str | None:
-        return next(map(splits.canonical, filter(splits.is_split, name.split("/")[:-1])), None)
+        folders = [folder for folder in name.split("/")[:-1] if splits.is_split(folder)]
+        return splits.canonical(folders[0]) if folders else None
 
-    own = splits.canonical(root.name) if splits.is_split(root.name) else "train"
-    split = splits.choose(wanted or own, {split_of(name) or own for name in names}, root)
-    return split, lambda name: (split_of(name) or own) == split
+    default = splits.canonical(root.name) if splits.is_split(root.name) else "train"
+    split = splits.choose(wanted or default, {split_of(name) or default for name in names}, root)
+    return split, lambda name: (split_of(name) or default) == split
 
 
 def key_of(name: str) -> str:
@@ -78,6 +79,7 @@ def key_of(name: str) -> str:
 def by_key(root: Path, names: Iterable[str]) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for name in names:
-        if (first := found.setdefault(key_of(name), root / name)) != root / name:
+        first = found.setdefault(key_of(name), root / name)
+        if first != root / name:
             raise SourceError(f"{first} and {root / name} have one name; move one of them away.")
     return found

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from dali_pipes.converters.discovery.classes import (
+    ClassMap,
     is_background,
     names_by_label,
     normalized,
@@ -25,7 +25,7 @@ class Relabelling:
 
     @classmethod
     def of(
-        cls, names: Mapping[int, str], class_map: Any, background: bool, where: object
+        cls, names: Mapping[int, str], class_map: ClassMap | None, background: bool, where: object
     ) -> "Relabelling":
         labels = None if class_map is None else read_class_map(class_map)
         if names and labels and not labels.keys() & set(map(normalized, names.values())):
@@ -60,19 +60,22 @@ class Relabelling:
         if self.class_map is None:
             is_taken = 0 in self.names or not self.names
         else:
-            is_taken = any(own == 0 and not is_background(n) for n, own in self.class_map.items())
+            is_taken = any(
+                label == 0 and not is_background(name) for name, label in self.class_map.items()
+            )
         return int(self.background and is_taken)
 
 
 def warn_of_other_numbers(
-    own: Mapping[int, str], where: object, other: Mapping[int, str], other_where: object
+    names: Mapping[int, str], where: object, other: Mapping[int, str], other_where: object
 ) -> None:
     """One class must have one number in two lists, such as two splits', and one number one name."""
     numbers: dict[str, set[int]] = {}
     for number, name in other.items():
         numbers.setdefault(normalized(name), set()).add(number)
-    for number, name in own.items():
-        if number not in (theirs := numbers.get(normalized(name), {number})):
+    for number, name in names.items():
+        theirs = numbers.get(normalized(name), {number})
+        if number not in theirs:
             found = f"gives the class {name!r} the number {number}, but {other_where} {min(theirs)}"
         elif normalized(other.get(number, name)) != normalized(name):
             found = f"calls the class {number} {name!r}, but {other_where} {other[number]!r}"

@@ -25,7 +25,8 @@ def match(split: str, available: Collection[str]) -> str | None:
     if split in available:
         return split
     wanted = canonical(split)
-    for meaning in (wanted, "test") if wanted == "val" else (wanted,):
+    meanings = ["val", "test"] if wanted == "val" else [wanted]  # test stands in for a missing val
+    for meaning in meanings:
         for name in sorted(available):
             if canonical(name) == meaning:
                 return name

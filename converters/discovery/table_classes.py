@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -24,83 +24,78 @@ from dali_pipes.fields import Field
 _BLANK = ("", "nan", "n/a", "#n/a", "null")
 _WHOLE = re.compile(r"-?\d{1,18}", re.A)
 _PLACEHOLDER = re.compile(r"[?.\-–—]+|#.*")
+#: The class names in each row of a table.
+_Names = list[list[str]]
 
 
-def flags(table: Table, columns: list[int]) -> tuple[Field, Any]:
+def flags(table: Table, columns: list[int]) -> tuple[Field, np.ndarray]:
     """Read labels that have a column for each class, with its flag or its share."""
     values = np.empty((len(table.rows), len(columns)), np.float32)
-    for place, at in enumerate(columns):
-        numbers = values_of(table, at, as_numbers=True)
-        for row, ((number, cells), value) in enumerate(zip(table.rows, numbers, strict=True)):
-            value = FLAGS.get(cells[at].lower(), value)
+    for index, column in enumerate(columns):
+        numbers = values_of(table, column, as_numbers=True)
+        for row, ((line, cells), value) in enumerate(zip(table.rows, numbers, strict=True)):
+            value = FLAGS.get(cells[column].lower(), value)
             if not isinstance(value, int | float):
                 raise SourceError(
-                    f"{table.place(number)} holds {cells[at]!r}, not 0, 1 or a share."
+                    f"{table.where(line)} holds {cells[column]!r}, not 0, 1 or a share."
                 )
-            values[row, place] = value
-    return _multi_hot(tuple(table.names[at] for at in columns)), values
+            values[row, index] = value
+    return _multi_hot(tuple(table.names[column] for column in columns)), values
 
 
 def classes(
     table: Table,
-    at: int,
+    column: int,
     separator: str | None,
     labelling: Labelling,
     training: Table | None,
     declared: bool,
-) -> tuple[Field, Any]:
+) -> tuple[Field, list[int] | np.ndarray]:
     """One column of class names or numbers. A cell holds several as a list, or by `separator`.
 
-    A column that is `declared` a label is taken at the user's word.
+    A column that is `declared` a label is taken at the user's word. Classes get the labels that
+    they have in the `training` table.
     """
-    several = bool(separator) or any(isinstance(v, list) for v in values_of(table, at, True))
-    rows, trained_rows = (_names_in(own, at, separator) if own else [] for own in (table, training))
-    tally = Counter(name for row in (*rows, *trained_rows) for name in row)
-    blank = {name for name in tally if name.lower() in _BLANK} - set(labelling.class_map or ())
-    words = {name for name in tally if not _WHOLE.fullmatch(name)} - blank
-    numbers = tally.keys() - words - blank
-    if labelling.class_map is None and numbers and all(name.lower() in MISSING for name in words):
-        blank, words = blank | words, set()
-    if blank:
+    has_lists = any(isinstance(value, list) for value in values_of(table, column, as_numbers=True))
+    is_multi_label = bool(separator) or has_lists
+    rows = _names_in(table, column, separator)
+    training_rows = _names_in(training, column, separator) if training else []
+
+    blanks = _blanks(_distinct(rows + training_rows), labelling)
+    if blanks:
         warn(
-            f"{table.path} has {listing(map(repr, sorted(blank)))} as its {table.names[at]!r}, "
-            "which stands for no class. If it is one, list it in class_map=."
+            f"{table.path} has {listing(map(repr, sorted(blanks)))} as its "
+            f"{table.names[column]!r}, which stands for no class. If it is one, list it in "
+            "class_map=."
         )
-        rows, trained_rows = (
-            [[n for n in row if n not in blank] for row in part] for part in (rows, trained_rows)
-        )
-    found, trained = ({name for row in part for name in row} for part in (rows, trained_rows))
-    if labelling.class_map is None and not words:
+    counts = Counter(name for row in rows + training_rows for name in row)
+    rows, training_rows = _without(rows, blanks), _without(training_rows, blanks)
+    found, trained = _distinct(rows), _distinct(training_rows)
+    words = {name for name in found | trained if not _WHOLE.fullmatch(name)}
+
+    if labelling.class_map is None and not words:  # the numbers are the labels
         labels = {name: int(name) for name in sorted(found | trained)}
         names = numbered_classes(names_by_label(labels), table.path)
     else:
         if labelling.class_map is None:
-            if numbers:
-                _check_odd_cells(table, at, rows, tally, words)
-            if not (several or declared):
-                _check_not_tags(table, at, rows, found)
+            if words != found | trained:
+                _check_odd_cells(table, column, rows, counts, words)
+            if not (is_multi_label or declared):
+                _check_not_tags(table, column, rows, found)
             labelling.check(found, trained)
         labels = labelling.labels(found, trained)
         names = class_names(names_by_label(labels))
         warn_of_twins(found, table.path)
-    for (number, _), row in zip(table.rows, rows, strict=True):
-        for name in row:
-            label = labels.get(name, -2)
-            if (label < 0 and label not in NO_CLASS) or (several and label >= len(names)):
-                raise SourceError(
-                    f"{table.place(number)} has the class {name!r}; add it to a class_map."
-                )
-    if not several:
-        if len(found) > max(0.9 * len(rows), 50) and words and not declared:
-            warn(
-                f"{table.path} has {len(found):,} classes in {len(rows):,} rows; if they are text, "
-                f"pass fields={{{table.names[at]!r}: 'text'}}."
-            )
-        return Field("label", names), [labels[row[0]] if row else -1 for row in rows]
-    hot = np.zeros((len(rows), len(names)), np.uint8)
-    for own, row in zip(hot, rows, strict=True):
-        own[[labels[name] for name in row if labels[name] >= 0]] = 1
-    return _multi_hot(names), hot
+
+    _check_all_have_labels(table, rows, labels, len(names) if is_multi_label else None)
+    if is_multi_label:
+        return _multi_hot(names), _flags_of(rows, labels, len(names))
+    if words and not declared and len(found) > max(0.9 * len(rows), 50):
+        warn(
+            f"{table.path} has {len(found):,} classes in {len(rows):,} rows; if they are text, "
+            f"pass fields={{{table.names[column]!r}: 'text'}}."
+        )
+    return Field("label", names), [labels[row[0]] if row else -1 for row in rows]
 
 
 def class_name(cell: str) -> str:
@@ -115,31 +110,84 @@ def _multi_hot(names: tuple[str, ...]) -> Field:
     return Field("array", names, dtype="float32", shape=(len(names),))
 
 
-def _names_in(table: Table, at: int, separator: str | None) -> list[list[str]]:
+def _names_in(table: Table, column: int, separator: str | None) -> _Names:
     rows = []
-    for cell, value in zip(table.cells(at), values_of(table, at, True), strict=True):
-        parts = value if isinstance(value, list) else cell.split(separator) if separator else [cell]
-        rows.append([name for part in parts if (name := class_name(str(part)))])
+    values = values_of(table, column, as_numbers=True)
+    for cell, value in zip(table.cells(column), values, strict=True):
+        if isinstance(value, list):
+            items = value
+        elif separator:
+            items = cell.split(separator)
+        else:
+            items = [cell]
+        names = [class_name(str(item)) for item in items]
+        rows.append([name for name in names if name])
     return rows
 
 
-def _first(table: Table, rows: list[list[str]], names: set[str]) -> tuple[str, str]:
-    """The place of the first of these names, and that name."""
+def _distinct(rows: _Names) -> set[str]:
+    return {name for row in rows for name in row}
+
+
+def _without(rows: _Names, unwanted: set[str]) -> _Names:
+    if not unwanted:
+        return rows
+    return [[name for name in row if name not in unwanted] for row in rows]
+
+
+def _blanks(names: set[str], labelling: Labelling) -> set[str]:
+    """Those of a column's names that stand for no class."""
+    blanks = {name for name in names if name.lower() in _BLANK}
+    if labelling.class_map is not None:
+        return blanks - labelling.class_map.keys()
+    numbers = {name for name in names if _WHOLE.fullmatch(name)}
+    words = names - numbers - blanks
+    if numbers and all(word.lower() in MISSING for word in words):
+        return blanks | words
+    return blanks
+
+
+def _check_all_have_labels(
+    table: Table, rows: _Names, labels: Mapping[str, int], flag_count: int | None
+) -> None:
+    """With a `flag_count`, each label must also have a flag among that many."""
+    for (line, _), row in zip(table.rows, rows, strict=True):
+        for name in row:
+            label = labels.get(name)
+            if label is None or label < 0:
+                is_valid = label in NO_CLASS
+            else:
+                is_valid = flag_count is None or label < flag_count
+            if not is_valid:
+                raise SourceError(
+                    f"{table.where(line)} has the class {name!r}; add it to a class_map."
+                )
+
+
+def _flags_of(rows: _Names, labels: Mapping[str, int], count: int) -> np.ndarray:
+    all_flags = np.zeros((len(rows), count), np.uint8)
+    for row_flags, row in zip(all_flags, rows, strict=True):
+        row_flags[[labels[name] for name in row if labels[name] >= 0]] = 1
+    return all_flags
+
+
+def _first(table: Table, rows: _Names, names: set[str]) -> tuple[str, str]:
+    """Where the first of these names stands, and that name."""
     for (number, _), row in zip(table.rows, rows, strict=True):
         for name in names.intersection(row):
-            return table.place(number), name
+            return table.where(number), name
     return f"The training table beside {table.path}", min(names)
 
 
 def _check_odd_cells(
-    table: Table, at: int, rows: list[list[str]], tally: Counter[str], words: set[str]
+    table: Table, column: int, rows: _Names, counts: Counter[str], words: set[str]
 ) -> None:
     """A stray word among numbers would turn them all into names, and renumber them."""
-    count, total = sum(tally[name] for name in words), sum(tally.values())
+    count, total = sum(counts[name] for name in words), sum(counts.values())
     if 2 * count > total or any(re.fullmatch(r"\d+([ ,;|]+\d+)+", name) for name in words):
         return
-    place, name = _first(table, rows, words)
-    found = f"{place} has {name!r} among the numbers of {table.names[at]!r}"
+    where, name = _first(table, rows, words)
+    found = f"{where} has {name!r} among the numbers of {table.names[column]!r}"
     if count <= max(1, total // 100) or all(map(_PLACEHOLDER.fullmatch, words)):
         raise SourceError(
             f"{found}. Mend it, pass missing=[{name!r}] if it stands for no label, or list all "
@@ -148,19 +196,33 @@ def _check_odd_cells(
     warn(f"{found}, so all are taken as names and numbered anew; class_map= sets their labels.")
 
 
-def _check_not_tags(table: Table, at: int, rows: list[list[str]], found: set[str]) -> None:
+def _check_not_tags(table: Table, column: int, rows: _Names, found: set[str]) -> None:
+    """Refuse cells such as `cat;dog`, which would each become a class of its own."""
     for separator in ";|, ":
-        parts = {n: [p.strip() for p in n.split(separator) if p.strip()] for n in found}
-        uses = Counter(part for own in parts.values() for part in set(own))
-        split = {name for name in found if separator in name}
-        # Class names have commas and spaces too, but their parts do not recur in many mixes.
-        mixed = {n for n in split if all(uses[p] > 1 or p.isdecimal() for p in parts[n])}
-        recur = any(uses[part] > 1 for name in split for part in parts[name])
-        is_plural = table.titles[at] == "tags" or (table.titles[at] == "labels" and recur)
-        alone = any(uses[name] > 1 for name in found - split) or all(map(str.isdecimal, uses))
-        if split and (separator in ";|" or is_plural or (alone and 2 * len(mixed) >= len(split))):
-            place, name = _first(table, rows, split)
+        joined = {name for name in found if separator in name}
+        if not joined:
+            continue
+        if separator in ";|" or _look_like_tags(found, joined, separator, table.titles[column]):
+            where, name = _first(table, rows, joined)
             raise SourceError(
-                f"{place} has the label {name!r}; pass label_separator={separator!r} if that is "
-                f"several, or fields={{{table.names[at]!r}: 'label'}} if it is one."
+                f"{where} has the label {name!r}; pass label_separator={separator!r} if that is "
+                f"several, or fields={{{table.names[column]!r}: 'label'}} if it is one."
             )
+
+
+def _look_like_tags(names: set[str], joined: set[str], separator: str, title: str) -> bool:
+    """Class names have commas and spaces too, but their words do not recur in many mixes.
+
+    `joined` are the `names` that hold the separator.
+    """
+    tags = {name: [tag.strip() for tag in name.split(separator) if tag.strip()] for name in names}
+    uses = Counter(tag for name_tags in tags.values() for tag in set(name_tags))
+    if title == "tags":
+        return True
+    if title == "labels" and any(uses[tag] > 1 for name in joined for tag in tags[name]):
+        return True
+    some_stand_alone = any(uses[name] > 1 for name in names - joined)
+    if not some_stand_alone and not all(map(str.isdecimal, uses)):
+        return False
+    mixes = [name for name in joined if all(uses[tag] > 1 or tag.isdecimal() for tag in tags[name])]
+    return 2 * len(mixes) >= len(joined)

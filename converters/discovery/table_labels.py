@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
 
-from dali_pipes.converters.formats.delimited import Table
+from dali_pipes.converters.formats.delimited import ColumnChoice, Table
 from dali_pipes.converters.formats.tables import values_of
 from dali_pipes.errors import SourceError, listing
 
@@ -20,7 +19,7 @@ _BOOKKEEPING = re.compile(
 
 
 def main_columns(
-    table: Table, given: Any, keys: list[int], kinds: Mapping[int, str], has_classes: bool
+    table: Table, given: ColumnChoice, keys: list[int], kinds: Mapping[int, str], has_classes: bool
 ) -> tuple[list[int], list[int]]:
     """The columns that make the label, or else those that are the main target as they stand.
 
@@ -28,17 +27,13 @@ def main_columns(
     `has_classes` is set if an option is about classes.
     """
     if given is None:
-        given = [at for at, kind in kinds.items() if kind == "label"][:1] or None
+        declared_labels = [column for column, kind in kinds.items() if kind == "label"]
+        if declared_labels:
+            given = declared_labels[0]
     labels = _label_columns(table, given, keys, kinds, has_classes)
     if len(labels) == 1 and not has_classes:
-        (at,) = labels
-        if at not in kinds and (line := _free_text(table, at)):
-            name = table.names[at]
-            raise SourceError(
-                f"{table.place(line)} has a sentence as its {name!r}, and hardly two rows agree; "
-                f"pass fields={{{name!r}: 'text'}} for text, or 'label' for classes."
-            )
-        kind = kinds.get(at) or ("array" if _holds_no_classes(table, at) else "label")
+        (column,) = labels
+        kind = kinds.get(column) or _inferred_kind(table, column)
         return (labels, []) if kind == "label" else ([], labels)
     if labels:
         return labels, []
@@ -52,22 +47,38 @@ def main_columns(
 
 def titled_label(table: Table, among: Collection[int]) -> list[int]:
     """The columns whose titles say that they hold classes."""
-    found = ([at for at in among if table.titles[at] in own] for own in (_LABELS, _OTHER_LABELS))
-    return next(filter(None, found), [])
+    for titles in (_LABELS, _OTHER_LABELS):
+        if columns := [column for column in among if table.titles[column] in titles]:
+            return columns
+    return []
+
+
+def _inferred_kind(table: Table, column: int) -> str:
+    """Whether the one column of targets is a `label` or an `array`."""
+    if line := _free_text(table, column):
+        name = table.names[column]
+        raise SourceError(
+            f"{table.where(line)} has a sentence as its {name!r}, and hardly two rows agree; "
+            f"pass fields={{{name!r}: 'text'}} for text, or 'label' for classes."
+        )
+    return "array" if _holds_no_classes(table, column) else "label"
 
 
 def _candidates(table: Table, taken: Collection[int]) -> list[int]:
     titles = enumerate(table.titles)
-    return [at for at, name in titles if at not in taken and not _BOOKKEEPING.fullmatch(name)]
+    return [
+        column
+        for column, title in titles
+        if column not in taken and not _BOOKKEEPING.fullmatch(title)
+    ]
 
 
 def _label_columns(
-    table: Table, given: Any, keys: list[int], declared: Collection[int], has_classes: bool
+    table: Table, given: ColumnChoice, keys: list[int], declared: Collection[int], has_classes: bool
 ) -> list[int]:
     """The column of classes, or those with a flag or a share for each class. There may be none."""
     if given is not None:
-        names = given if isinstance(given, list | tuple) else [given]
-        return [table.column(name) for name in names]
+        return table.columns(given)
     others = _candidates(table, [*keys, *declared])
     named = titled_label(table, others)
     if len(named) == 1:
@@ -75,9 +86,9 @@ def _label_columns(
     if len(others) > 1 and _are_flags(table, others):
         return others
 
-    def is_no_label(at: int) -> bool:
-        is_text = not has_classes and (table.titles[at] in _TEXTS or _free_text(table, at))
-        return bool(is_text) or _holds_no_classes(table, at)
+    def is_no_label(column: int) -> bool:
+        is_text = not has_classes and (table.titles[column] in _TEXTS or _free_text(table, column))
+        return bool(is_text) or _holds_no_classes(table, column)
 
     if declared or any(map(is_no_label, others)):
         others = named
@@ -92,20 +103,27 @@ def _label_columns(
 def _are_flags(table: Table, columns: list[int]) -> bool:
     """Whether all are 0, 1, -1 for uncertain, or soft labels rather than measurements."""
     values = []
-    for at in columns:
-        pairs = zip(table.cells(at), values_of(table, at, as_numbers=True), strict=True)
-        values.append([FLAGS.get(cell.lower(), value) for cell, value in pairs])
-        if not all(isinstance(v, int | float) and (v == -1 or 0 <= v <= 1) for v in values[-1]):
+    for column in columns:
+        pairs = zip(table.cells(column), values_of(table, column, as_numbers=True), strict=True)
+        column_values = [FLAGS.get(cell.lower(), value) for cell, value in pairs]
+        if not all(map(_is_flag_or_share, column_values)):
             return False
+        values.append(column_values)
     rows = list(zip(*values, strict=True))
-    whole = sum(not value % 1 for row in rows for value in row)
-    return 3 * whole >= len(rows) * len(columns) or all(abs(sum(row) - 1) < 0.02 for row in rows)
+    whole_numbers = sum(value % 1 == 0 for row in rows for value in row)
+    if 3 * whole_numbers >= len(rows) * len(columns):
+        return True
+    return all(abs(sum(row) - 1) < 0.02 for row in rows)
+
+
+def _is_flag_or_share(value: object) -> bool:
+    return isinstance(value, int | float) and (value == -1 or 0 <= value <= 1)
 
 
 def _holds_no_classes(table: Table, column: int) -> bool:
     """Whether a column has fractions, negative numbers, arrays or nested objects."""
 
-    def is_no_class(value: Any) -> bool:
+    def is_no_class(value: object) -> bool:
         if isinstance(value, list):
             return not all(isinstance(item, str) for item in value)
         if isinstance(value, int | float):
@@ -113,9 +131,8 @@ def _holds_no_classes(table: Table, column: int) -> bool:
         return isinstance(value, dict)
 
     values = [value for value in values_of(table, column, as_numbers=True) if value is not None]
-    return 2 * sum(isinstance(v, str) for v in values) <= len(values) and any(
-        map(is_no_class, values)
-    )
+    is_mostly_text = 2 * sum(isinstance(value, str) for value in values) > len(values)
+    return not is_mostly_text and any(map(is_no_class, values))
 
 
 def _free_text(table: Table, column: int) -> int | None:
@@ -124,5 +141,6 @@ def _free_text(table: Table, column: int) -> int | None:
     texts = [(line, value) for (line, _), value in values if value and isinstance(value, str)]
     # Chinese and Japanese have no spaces, and about two characters to a word.
     words = sum(len(re.findall(r"[\u3040-\u9fff]{2}|\S+", value)) for _, value in texts)
-    is_text = words >= 4 * len(texts) and len({value for _, value in texts}) > 0.8 * len(texts) > 1
-    return texts[0][0] if is_text else None
+    are_long = words >= 4 * len(texts)
+    mostly_differ = len({value for _, value in texts}) > 0.8 * len(texts)
+    return texts[0][0] if len(texts) > 1 and are_long and mostly_differ else None

@@ -40,10 +40,12 @@ class Tree:
     def below(self, folder: str) -> "Tree":
         """What lies in a folder, and the other files beside it."""
 
-        def inside(entries: list[Entry], *places: tuple[str, ...]) -> Iterator[Entry]:
-            return (e._replace(folders=e.folders[1:]) for e in entries if e.folders[:1] in places)
+        def inside(entries: list[Entry], tops: list[tuple[str, ...]]) -> Iterator[Entry]:
+            for entry in entries:
+                if entry.folders[:1] in tops:
+                    yield entry._replace(folders=entry.folders[1:])
 
-        return Tree.of(inside(self.entries, (folder,)), inside(self.others, (folder,), ()))
+        return Tree.of(inside(self.entries, [(folder,)]), inside(self.others, [(folder,), ()]))
 
 
 def subfolders(folder: Path) -> list[str]:
@@ -55,16 +57,19 @@ def subfolders(folder: Path) -> list[str]:
 def walk(root: Path, wanted: Callable[[str], bool] = is_image_name) -> Tree:
     """The images below a folder, in the order of torchvision's `ImageFolder`."""
     names = subfolders(root)
-    places: list[tuple[Path, tuple[str, ...]]] = [(root, ())]
+    to_list: list[tuple[Path, tuple[str, ...]]] = [(root, ())]
     for name in names:
         below = sorted(_descend(root / name, {root.resolve()}), key=str)
-        places += [(folder, (normalized(name),)) for folder in below]
+        to_list += [(folder, (normalized(name),)) for folder in below]
     tree = Tree([], set(map(normalized, names)))
-    for folder, folders in places:
+    for folder, folders in to_list:
         prefix = f"{folder.relative_to(root)}/" if folders else ""
         for file in file_names(folder):
             entry = Entry(prefix + file, folders, Span(os.path.join(folder, file)))
-            (tree.entries if wanted(file) else tree.others).append(entry)
+            if wanted(file):
+                tree.entries.append(entry)
+            else:
+                tree.others.append(entry)
     return tree
 
 
@@ -110,9 +115,8 @@ def _tree(
                 folders.append(normalized(stem or part))
         entries.append(Entry(name, tuple(folders), content))
     entries.sort(key=lambda e: (e.folders[:1], "/".join(e.folders), e.name.rpartition("/")[2]))
-    tree = Tree.of(
-        (e for e in entries if wanted(e.name)), (e for e in entries if not wanted(e.name))
-    )
+    images = [entry for entry in entries if wanted(entry.name)]
+    tree = Tree.of(images, [entry for entry in entries if not wanted(entry.name)])
     while _is_wrapped(tree):
         (wrapper,) = tree.folders
         apart = [e for e in tree.others if e.folders[:1] not in ((), (wrapper,))]

@@ -1,12 +1,14 @@
 """Where Ultralytics, Roboflow and labelling tools put a YOLO dataset's files."""
 
+import itertools
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from dali_pipes.aliases import Record
 from dali_pipes.converters.discovery import listed_files, pairing, splits, trees
 from dali_pipes.converters.discovery.class_folders import split_word
 from dali_pipes.converters.discovery.spelling import on_disk
@@ -24,7 +26,7 @@ class Layout(NamedTuple):
     #: The folders that were searched for them.
     folders: list[Path]
     #: What `data.yaml` holds. Without one, a list of classes gives the `names`.
-    settings: Mapping[str, Any]
+    settings: Record
     #: The file that holds those.
     file: Path | None
     #: Every list of classes among the files, with its names. labelImg writes one in each folder.
@@ -43,8 +45,10 @@ def locate(request: Request) -> Layout:
 def label_file(image: Path) -> Path:
     """In the folder `labels` that takes the place of the last `images`, or beside the image."""
     start, found, rest = str(image.with_suffix(".txt")).rpartition("/images/")
-    places = [Path(f"{start}/labels/{rest}")] * bool(found) + [image.with_suffix(".txt")]
-    return next(filter(os.path.lexists, map(on_disk, places)), places[0])
+    candidates = [image.with_suffix(".txt")]
+    if found:
+        candidates.insert(0, Path(f"{start}/labels/{rest}"))
+    return next(filter(os.path.lexists, map(on_disk, candidates)), candidates[0])
 
 
 def _by_settings(path: Path, wanted: str | None) -> Layout:
@@ -56,43 +60,50 @@ def _by_settings(path: Path, wanted: str | None) -> Layout:
         raise SourceError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(settings, dict):
         raise SourceError(f"{path} must hold keys such as train, val and names.")
-    given = {key: own for key, own in settings.items() if own and own not in ("null", "~")}
+    given = {key: value for key, value in settings.items() if value and value not in ("null", "~")}
     available = [key for key in given if key not in ("path", "names", "nc", "download")]
     split = splits.choose(wanted, list(filter(splits.is_split, available)) or available, path)
+
     images, folders = [], []
-    for name in given[split] if isinstance(given[split], list) else [given[split]]:
-        place = _place(path, str(given.get("path", "")), str(name))
-        if place.is_dir():
-            folders.append(place)
-            images += [place / entry.name for entry in trees.walk(place).entries]
-        else:
-            lines = [line for _, line in text.lines(text.read(place), place)]
-            images += listed_files.located(lines, place.parent, place, split) if lines else []
-    with_labels = {label_file(image).parent for image in {i.parent: i for i in images}.values()}
-    places = (
-        folder / name for folder in (path.parent, *sorted(with_labels)) for name in CLASS_LISTS
-    )
+    sources = given[split] if isinstance(given[split], list) else [given[split]]
+    for name in sources:
+        source = _resolved(path, str(given.get("path", "")), str(name))
+        if source.is_dir():
+            folders.append(source)
+            images += [source / entry.name for entry in trees.walk(source).entries]
+        elif listed := names_in(source):
+            images += listed_files.located(listed, source.parent, source, split)
+    return Layout(path.parent, split, images, folders, given, path, _class_lists(path, images))
+
+
+def _class_lists(settings_file: Path, images: list[Path]) -> dict[Path, list[str]]:
+    """Those beside the settings, and in the folders of the images' labels."""
+    one_image_a_folder = {image.parent: image for image in images}.values()
+    label_folders = sorted({label_file(image).parent for image in one_image_a_folder})
     lists = {}
-    for place in filter(Path.is_file, places):
-        with suppress(SourceError):  # it is only compared
-            lists[place] = names_in(place)
-    return Layout(path.parent, split, images, folders, given, path, lists)
+    for folder, name in itertools.product([settings_file.parent, *label_folders], CLASS_LISTS):
+        if (folder / name).is_file():
+            with suppress(SourceError):  # it is only compared
+                lists[folder / name] = names_in(folder / name)
+    return lists
 
 
-def _place(file: Path, base: str, name: str) -> Path:
+def _resolved(file: Path, base: str, name: str) -> Path:
     """Paths are often another machine's, and Roboflow starts each with a `../` too many."""
     name, base = name.replace("\\", "/"), base.replace("\\", "/")
     parts = [part for part in name.split("/") if part not in ("", ".")]
-    inside = "/".join(part for part in parts if part != "..")
-    places = [file.parent / base / n for n in (inside, name)[:: -1 if name[:1] == "/" else 1]]
-    places += [file.parent / name]
-    # Some of the path must remain that tells the split.
-    tails = (parts[start:] for start in range(len(parts)))
-    places += [file.parent.joinpath(*t) for t in tails if t == parts or split_word("/".join(t))]
-    for place in map(on_disk, places):
-        if os.path.exists(place):
-            return Path(os.path.abspath(place))
-    raise SourceError(f"{file} names {name}, but {places[0]} does not exist.")
+    without_dots = "/".join(part for part in parts if part != "..")
+    spellings = [name, without_dots] if name.startswith("/") else [without_dots, name]
+    candidates = [file.parent / base / spelling for spelling in spellings]
+    candidates.append(file.parent / name)
+    for start in range(len(parts)):
+        tail = parts[start:]
+        if start == 0 or split_word("/".join(tail)):  # what remains must still tell the split
+            candidates.append(file.parent.joinpath(*tail))
+    for candidate in map(on_disk, candidates):
+        if os.path.exists(candidate):
+            return Path(os.path.abspath(candidate))
+    raise SourceError(f"{file} names {name}, but {candidates[0]} does not exist.")
 
 
 def _by_folders(root: Path, wanted: str | None) -> Layout:

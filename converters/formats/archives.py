@@ -107,14 +107,14 @@ class _Indexer:
             raise SourceError(f"{name} is nested more than {limits.NESTING} archives deep.")
         with _explained(name, None if outer else self.path):
             for entry in _entries(file):
-                parts, place = outer + entry.parts, None
+                parts, span = outer + entry.parts, None
                 if entry.offset is not None:
-                    place = Span(home.path, home.offset + entry.offset, entry.size)
+                    span = Span(home.path, home.offset + entry.offset, entry.size)
                 if stem(parts[-1]) is None:
                     wanted = self.wanted(parts[-1])
-                    yield Member(parts, self._locate(entry, place) if wanted else UNREAD)
-                elif place:
-                    yield from self.walk(entry.open(), parts, place, depth + 1)
+                    yield Member(parts, self._locate(entry, span) if wanted else UNREAD)
+                elif span:
+                    yield from self.walk(entry.open(), parts, span, depth + 1)
                 else:
                     yield from self._walk_copy(entry, parts, depth + 1)
 
@@ -129,12 +129,12 @@ class _Indexer:
             os.unlink(copy.name)
         yield from members
 
-    def _locate(self, entry: _Entry, place: Span | None) -> Span | SourceError:
+    def _locate(self, entry: _Entry, span: Span | None) -> Span | SourceError:
         offset = self.spool.tell()
         try:
             limits.check_size("it", entry.size)
-            if place is not None:
-                return place
+            if span is not None:
+                return span
             shutil.copyfileobj(entry.open(), self.spool)
             self.spool.flush()
         except (SourceError, zipfile.BadZipFile) as error:  # this member alone is bad
@@ -146,7 +146,8 @@ def _entries(file: IO[bytes]) -> Iterator[_Entry]:
     """An archive's files without clutter. The format comes from the bytes."""
     is_zip = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
     file.seek(0)
-    for entry in (_zip_entries if is_zip else _tar_entries)(file):
+    entries = _zip_entries(file) if is_zip else _tar_entries(file)
+    for entry in entries:
         if entry.parts and not any(map(is_clutter, entry.parts)):
             yield entry
 

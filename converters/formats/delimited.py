@@ -4,9 +4,9 @@ import csv
 import itertools
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from dali_pipes.converters import limits
 from dali_pipes.converters.formats import text
@@ -17,6 +17,10 @@ _MOST_TITLE_ROWS = 30
 #: A space is the delimiter of Caffe's lists, whose lines start with the file.
 _DELIMITERS = ",;\t| "
 Row = tuple[int, list[str]]
+#: A column as a user names it: by its title, or by its index.
+ColumnName = str | int
+#: One column or several. None leaves the choice to the converter.
+ColumnChoice = ColumnName | Sequence[ColumnName] | None
 
 
 class Table(NamedTuple):
@@ -31,13 +35,13 @@ class Table(NamedTuple):
     #: Each column's values, where the file gives them types.
     values: list[list[Any]] | None = None
 
-    def place(self, number: int) -> str:
+    def where(self, line: int) -> str:
         """Names a row in a message."""
-        return (
-            f"{self.path}, {'row' if self.path.suffix.lower() == '.parquet' else 'line'} {number},"
-        )
+        unit = "row" if self.path.suffix.lower() == ".parquet" else "line"
+        return f"{self.path}, {unit} {line},"
 
-    def column(self, name: str | int) -> int:
+    def column(self, name: ColumnName) -> int:
+        """The index of the column that a user has named."""
         if isinstance(name, int) and 0 <= name < len(self.titles):
             return name
         if self.names.count(str(name)) == 1:
@@ -48,8 +52,29 @@ class Table(NamedTuple):
             )
         return self.titles.index(title(str(name)))
 
+    def columns(self, names: ColumnChoice) -> list[int]:
+        if names is None:
+            return []
+        if isinstance(names, list | tuple):
+            return [self.column(name) for name in names]
+        return [self.column(cast(ColumnName, names))]
+
     def cells(self, column: int) -> list[str]:
         return [cells[column] for _, cells in self.rows]
+
+
+class _Start(NamedTuple):
+    """A row at which the table may start, if it has this delimiter. The lowest one wins."""
+
+    line: int
+    is_space: bool
+    #: Where the cell that tells it ends in the line, and how long that cell is.
+    cell_end: int
+    cell_length: int
+    delimiter_index: int
+    #: The row itself if it is a header, and otherwise the row above it.
+    names: list[str]
+    is_header: bool
 
 
 def title(cell: str) -> str:
@@ -67,22 +92,18 @@ def read(
     content = text.decode(text.read(path, limits.TABLE_BYTES), path)
     csv.field_size_limit(max(csv.field_size_limit(), len(content)))
     lines = re.findall(r".*\n|.+", re.sub(r"\r\n?", "\n", content))
-    starts = []
-    for delimiter in _DELIMITERS:
-        above: list[str] = []
-        for number, cells in itertools.islice(_rows(lines, delimiter), _MOST_TITLE_ROWS):
-            for at, cell in enumerate(cells[: 1 if delimiter == " " else None]):
-                is_header = delimiter != " " and title(cell) in key_titles
-                if is_header or is_key(cell):
-                    end = len(delimiter.join(cells[: at + 1]))
-                    rank = number, delimiter == " ", end, len(cell), _DELIMITERS.index(delimiter)
-                    starts.append((rank, delimiter, cells if is_header else above, is_header))
-            above = cells
+    starts = [
+        start
+        for delimiter in _DELIMITERS
+        for start in _possible_starts(lines, delimiter, key_titles, is_key)
+    ]
     if not starts:
         raise SourceError(f"{path} has no header with the expected columns in its first lines.")
-    (first, *_), delimiter, names, has_header = min(starts)
-    rows = _valid_rows(path, lines, delimiter, first)
-    if not has_header and len(names) != len(rows[0][1]):  # or else its titles are unknown ones
+    start = min(starts)
+    delimiter, names = _DELIMITERS[start.delimiter_index], start.names
+    rows = _valid_rows(path, lines, delimiter, start.line)
+    # A row of the same length above the first record is a header with unknown titles.
+    if not start.is_header and len(names) != len(rows[0][1]):
         names = [f"column {number}" for number in range(len(rows[0][1]))]
     for number, cells in rows:
         if any(cells[len(names) :]):
@@ -96,6 +117,22 @@ def read(
     return Table(path, list(map(title, names)), rows, names, delimiter)
 
 
+def _possible_starts(
+    lines: list[str], delimiter: str, key_titles: Collection[str], is_key: Callable[[str], bool]
+) -> Iterator[_Start]:
+    is_space, row_above = delimiter == " ", list[str]()
+    for line, cells in itertools.islice(_rows(lines, delimiter), _MOST_TITLE_ROWS):
+        candidates = cells[:1] if is_space else cells
+        for column, cell in enumerate(candidates):
+            is_header = not is_space and title(cell) in key_titles
+            if is_header or is_key(cell):
+                cell_end = len(delimiter.join(cells[: column + 1]))
+                names = cells if is_header else row_above
+                index = _DELIMITERS.index(delimiter)
+                yield _Start(line, is_space, cell_end, len(cell), index, names, is_header)
+        row_above = cells
+
+
 def _valid_rows(path: Path, lines: list[str], delimiter: str, first: int) -> list[Row]:
     """Spaces may follow a closing quote, as in aligned columns, though CSV does not allow it."""
     rows: list[Row] = []
@@ -107,10 +144,11 @@ def _valid_rows(path: Path, lines: list[str], delimiter: str, first: int) -> lis
         except csv.Error:
             continue
         return rows
+    bad_line = rows[-1][0] + 1 if rows else first
     raise SourceError(
-        f"{path}, at or after line {rows[-1][0] + 1 if rows else first}, is not valid CSV. A cell "
-        f"that holds {delimiter!r} needs quotes, one that starts with a quote must end with one, "
-        'and a quote inside is written "".'
+        f"{path}, at or after line {bad_line}, is not valid CSV. A cell that holds {delimiter!r} "
+        "needs quotes, one that starts with a quote must end with one, and a quote inside is "
+        'written "".'
     )
 
 
@@ -122,6 +160,7 @@ def _rows(
     reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=strict)
     number = first
     for row in reader:
-        if any(cells := [sys.intern(cell.strip()) for cell in row]):
+        cells = [sys.intern(cell.strip()) for cell in row]
+        if any(cells):
             yield number, cells
         number = first + reader.line_num

@@ -86,7 +86,8 @@ def _tiff(data: bytes, size: tuple[int, int] | None, remarks: list[str]) -> np.n
         values, axes = series.asarray(), series.axes
         tags = {tag.code: tag.value for tag in series.keyframe.tags}
         remarks += tiff.unapplied_to_dense(tags, values)
-        remarks += ["frames and pages after the first"] * (len(file.series) > 1)
+        if len(file.series) > 1:
+            remarks.append("frames and pages after the first")
     if "Q" in axes:  # an array that was saved without saying what its axes are
         return channels_last(values.squeeze(), size)
     values = np.moveaxis(values, [axes.index("Y"), axes.index("X")], [0, 1])

@@ -49,10 +49,8 @@ def _unzipped(data: bytes, name: str, dimensions: int) -> bytes:
     try:
         with gzip.open(io.BytesIO(data)) as file:
             header = file.read(4 + 4 * dimensions)
-            if (
-                header[:4] != (_UNSIGNED_BYTES + dimensions).to_bytes(4, "big")
-                or len(header) < 4 + 4 * dimensions
-            ):
+            magic = (_UNSIGNED_BYTES + dimensions).to_bytes(4, "big")
+            if not header.startswith(magic) or len(header) < 4 + 4 * dimensions:
                 return header + file.read(256)
             promised = math.prod(struct.unpack_from(f">{dimensions}I", header, 4))
             limits.check_size(f"{name}, by its header,", promised)

@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.converters import limits
 from dali_pipes.converters.formats import delimited, text
 from dali_pipes.converters.remarks import REMARKS, claim
@@ -23,6 +24,8 @@ from dali_pipes.fields.doubts import some_rows
 from dali_pipes.fields.masks import MAX_ID
 
 Colour = tuple[int, int, int]
+#: `mask_map`: a class id for each value or RGB triple.
+MaskMap = Mapping[int | Colour | str, int]
 _MOST_COLOURS = 4096
 _LABEL_MAPS = ("labelmap.txt", "class_dict.csv", "label_class_dict.csv")
 
@@ -35,23 +38,24 @@ class MaskReader:
     complete: bool = False
 
     @classmethod
-    def of(cls, mask_map: Any) -> "MaskReader":
+    def of(cls, mask_map: object) -> "MaskReader":
         """From the user's option. On the command line, a key is text such as "255" or "0,0,128"."""
         ids: dict[Any, int] = {}
-        for key, value in mask_map.items() if isinstance(mask_map, Mapping) else [("", mask_map)]:
+        pairs = mask_map.items() if isinstance(mask_map, Mapping) else [("", mask_map)]
+        for key, value in pairs:
             numbers = tuple(map(int, re.findall(r"-?\b\d+\b", str(key))))
             most = 255 if len(numbers) == 3 else MAX_ID
             is_key = len(numbers) in (1, 3) and 0 <= min(numbers) <= max(numbers) <= most
-            if not (is_key and str(value).isdecimal() and int(value) <= MAX_ID):
+            if not (is_key and str(value).isdecimal() and int(str(value)) <= MAX_ID):
                 raise OptionError(
                     f"mask_map has {key!r}: {value!r:.60}; it must map values or RGB triples to "
                     "ids, as {255: 1} and {(128, 0, 0): 1} do."
                 )
-            ids[numbers if len(numbers) == 3 else numbers[0]] = int(value)
+            ids[numbers if len(numbers) == 3 else numbers[0]] = int(str(value))
         return cls(ids)
 
     @property
-    def reuse_key(self) -> dict[str, Any]:
+    def reuse_key(self) -> JsonObject:
         return {"mask_map": sorted(map(str, self.ids.items()))} if self.ids else {}
 
     def targets(self, *paths: Path) -> Stated:
@@ -72,8 +76,9 @@ class MaskReader:
         except (OSError, SourceError, SyntaxError) as error:
             raise SourceError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
-    def _targets(self, paths: Sequence[Path], size: Size) -> dict[str, Any]:
-        masks, remarks = [], ["merged masks"] * (len(paths) > 1)
+    def _targets(self, paths: Sequence[Path], size: Size) -> dict[str, object]:
+        masks = []
+        remarks = ["merged masks"] if len(paths) > 1 else []
         for path in paths:
             ids = self.read(path, remarks)
             if ids.shape != size:
@@ -84,16 +89,15 @@ class MaskReader:
         return {"mask": reduce(np.maximum, masks), REMARKS: remarks}
 
     def _by_value(self, values: np.ndarray) -> np.ndarray:
-        mapped = {key: own for key, own in self.ids.items() if isinstance(key, int)}
-        if (
-            not mapped
-            or values.dtype.kind == "f"
-            or not 0 <= values.min() <= values.max() <= MAX_ID
-        ):
+        mapped = {key: label for key, label in self.ids.items() if isinstance(key, int)}
+        if not mapped:
+            return values
+        if values.dtype.kind == "f" or values.min() < 0 or values.max() > MAX_ID:  # refused later
             return values
         table = np.full(MAX_ID + 1, -1) if self.complete else np.arange(MAX_ID + 1)
         table[list(mapped)] = list(mapped.values())
-        if (ids := table[values]).min() < 0:
+        ids = table[values]
+        if ids.min() < 0:
             raise SourceError(
                 f"it has the value {values[ids < 0][0]}, but the other masks have only "
                 f"{listing(mapped)}; say what each means with mask_map="
@@ -109,19 +113,22 @@ class MaskReader:
             raise SourceError("it has the colours of a photo or a JPEG, not one for each class")
         colours, values = sorted(colour for _, colour in found), np.asarray(rgb)
         grays = [colour for colour in colours if len(set(colour)) == 1]
-        if grays == colours and (
-            not has_colours or (image.mode == "L" and not self.ids.keys() >= set(colours[1:]))
-        ):
-            return self._by_value(values[..., 0])
-        known = {(0, 0, 0): 0, **{c: self.ids[c[0]] for c in grays if c[0] in self.ids}, **self.ids}
+        if grays == colours:
+            has_unmapped_gray = image.mode == "L" and not set(colours[1:]) <= self.ids.keys()
+            if not has_colours or has_unmapped_gray:
+                return self._by_value(values[..., 0])
+
+        known: dict[int | Colour, int] = {(0, 0, 0): 0}
+        known |= {gray: self.ids[gray[0]] for gray in grays if gray[0] in self.ids}
+        known |= self.ids
         if unknown := [colour for colour in colours if colour not in known]:
             raise SourceError(
                 f"it has the colours {listing(unknown)}; give each its id, as in "
                 f"mask_map={{{unknown[0]}: 1}}"
             )
         weights = np.array([65536, 256, 1], np.int32)
-        places = np.searchsorted(np.array(colours) @ weights, values @ weights)
-        return np.asarray(np.array([known[colour] for colour in colours])[places])
+        indices = np.searchsorted(np.array(colours) @ weights, values @ weights)
+        return np.asarray(np.array([known[colour] for colour in colours])[indices])
 
 
 def palette_claims(image: Image.Image, indices: np.ndarray, name: str) -> list[str]:
@@ -139,31 +146,50 @@ def palette_claims(image: Image.Image, indices: np.ndarray, name: str) -> list[s
     return claims
 
 
-def label_map(folder: Path) -> tuple[Path, list[str], dict[int | Colour, int]] | None:
+class LabelMap(NamedTuple):
+    path: Path
+    #: The names in label order.
+    classes: list[str]
+    colours: dict[int | Colour, int]
+
+
+def label_map(folder: Path) -> LabelMap | None:
     """CVAT's `labelmap.txt` or a table of `name,r,g,b`, with its classes and their colours."""
     path = next(filter(Path.is_file, (folder / name for name in _LABEL_MAPS)), None)
     if path is None:
         return None
-    if path.suffix == ".csv":
-        table = delimited.read(path, ["r"])
-        columns = [table.column(channel) for channel in "rgb"]
-        rows = [
-            (n, cells[min({0, 1, 2, 3} - set(columns))], [cells[at] for at in columns])
-            for n, cells in table.rows
-        ]
-    else:
-        lines = [(n, line) for n, line in text.lines(text.read(path), path) if line[0] != "#"]
-        if 0 < len(bare := [n for n, line in lines if ":" not in line]) < len(lines):
-            raise SourceError(f"{path}, line {bare[0]}, is not of the form name:r,g,b::.")
-        parts = [(n, f"{line}:".split(":")) for n, line in lines]
-        rows = [(n, name, re.findall(r"[^, ]+", rgb)) for n, (name, rgb, *_) in parts]
+    rows = _colour_table(path) if path.suffix == ".csv" else _cvat_label_map(path)
     rows.sort(key=lambda row: row[1] != "background")
     colours: dict[Any, int] = {}
     for label, (number, _, cells) in enumerate(rows):
         colour = tuple(text.integers(cells, 3, f"{path}, line {number},")) if cells else None
         if colour and colours.setdefault(colour, label) != label:
             raise SourceError(f"{path}, line {number}, gives a second class the colour {colour}.")
-    return path, [name.strip() for _, name, _ in rows], colours
+    return LabelMap(path, [name.strip() for _, name, _ in rows], colours)
+
+
+def _colour_table(path: Path) -> list[tuple[int, str, list[str]]]:
+    """Each class's line, its name, and the cells of its colour."""
+    table = delimited.read(path, ["r"])
+    channels = [table.column(channel) for channel in "rgb"]
+    name_column = min({0, 1, 2, 3} - set(channels))
+    return [
+        (line, cells[name_column], [cells[column] for column in channels])
+        for line, cells in table.rows
+    ]
+
+
+def _cvat_label_map(path: Path) -> list[tuple[int, str, list[str]]]:
+    """The same from lines of `name:r,g,b::`, or from lines that all have only a name."""
+    lines = [(number, line) for number, line in text.lines(text.read(path), path) if line[0] != "#"]
+    without_colour = [number for number, line in lines if ":" not in line]
+    if 0 < len(without_colour) < len(lines):
+        raise SourceError(f"{path}, line {without_colour[0]}, is not of the form name:r,g,b::.")
+    rows = []
+    for number, line in lines:
+        name, rgb, *_ = f"{line}:".split(":")
+        rows.append((number, name, re.findall(r"[^, ]+", rgb)))
+    return rows
 
 
 def _size(path: Path) -> Size | None:

@@ -10,7 +10,7 @@ from dali_pipes.errors import SourceError, is_bug, listing
 
 
 def load(
-    file: Path | bytes, name: object, variables: Sequence[str], instead: str, **options: Any
+    file: Path | bytes, name: object, variables: Sequence[str], instead: str, **options: object
 ) -> dict[str, Any]:
     """Read these variables. `instead` says which file to get when this is the wrong one."""
     from scipy.io import loadmat

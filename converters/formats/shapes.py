@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from types import ModuleType
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dali_pipes.errors import DaliPipesError, SourceError
 from dali_pipes.fields import Size
 
 
-def around(points: Any) -> list[float]:
+def around(points: ArrayLike) -> list[float]:
     """The XYXY box around (x, y) points."""
     xy = np.reshape(points, (-1, 2))
     return [*xy.min(0).tolist(), *xy.max(0).tolist()]
@@ -29,7 +30,7 @@ def outline(box: Sequence[float]) -> list[float]:
     return [left, top, right, top, right, bottom, left, bottom]
 
 
-def rasterizer() -> Any:
+def rasterizer() -> ModuleType:
     try:
         from pycocotools import mask
     except ModuleNotFoundError:
@@ -41,9 +42,10 @@ def rasterizer() -> Any:
 
 def filled(polygons: Iterable[Sequence[float]], size: Size, where: str) -> np.ndarray:
     """One mask from polygons of x, y, x, y, ... They are checked, as pycocotools can crash."""
-    if not (parts := [list(polygon) for polygon in polygons if len(polygon) >= 6]):
+    outlines = [list(polygon) for polygon in polygons if len(polygon) >= 6]
+    if not outlines:
         return np.zeros(size, bool)
-    if max(abs(value) for part in parts for value in part) > 100 * max(size):
+    if max(abs(value) for polygon in outlines for value in polygon) > 100 * max(size):
         raise SourceError(f"{where} reaches far outside the image")
     tools = rasterizer()
-    return np.asarray(tools.decode(tools.merge(tools.frPyObjects(parts, *size))))
+    return np.asarray(tools.decode(tools.merge(tools.frPyObjects(outlines, *size))))

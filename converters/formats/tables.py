@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dali_pipes.aliases import JsonObject, Keywords
 from dali_pipes.converters.formats import text
 from dali_pipes.converters.formats.delimited import Table, title
 from dali_pipes.errors import SourceError
@@ -36,19 +37,27 @@ def read_typed(path: Path) -> Table:
 
 def values_of(table: Table, column: int, as_numbers: bool = False) -> list[Any]:
     """A column's values. Cells are read as numbers if all of them can be, or if `as_numbers`."""
-    values = table.values[column] if table.values else [row[column] for _, row in table.rows]
+    values = table.values[column] if table.values else table.cells(column)
     if table.values and not as_numbers:
         return values
-    parsed = [_parsed(v, table.delimiter) if isinstance(v, str) else v for v in values]
-    is_text = any(isinstance(v, str) for v in parsed) or all(v is None for v in parsed)
-    return values if is_text and not as_numbers else parsed
+    parsed = [
+        _parsed(value, table.delimiter) if isinstance(value, str) else value for value in values
+    ]
+    if as_numbers:
+        return parsed
+    has_text = any(isinstance(value, str) for value in parsed)
+    is_empty = all(value is None for value in parsed)
+    return values if has_text or is_empty else parsed
 
 
 def odd_among_numbers(table: Table, column: int) -> tuple[int, str] | None:
     """The first cell that is no number, with its line, where at least half of the cells are."""
-    values = list(zip(table.rows, values_of(table, column, as_numbers=True), strict=True))
-    odd = [(line, v) for (line, _), v in values if isinstance(v, str) and not v.isdecimal()]
-    numbers = sum(isinstance(value, int | float) for _, value in values)
+    odd, numbers = [], 0
+    for (line, _), value in zip(table.rows, values_of(table, column, as_numbers=True), strict=True):
+        if isinstance(value, int | float):
+            numbers += 1
+        elif isinstance(value, str) and not value.isdecimal():
+            odd.append((line, value))
     return odd[0] if 0 < len(odd) <= numbers else None
 
 
@@ -60,15 +69,14 @@ def written_number(table: Table, column: int) -> str | None:
     return next((cell for cell in cells if isinstance(_parsed(cell, table.delimiter), str)), None)
 
 
-def _parsed(cell: str, delimiter: str) -> Any:
+def _parsed(cell: str, delimiter: str) -> object:
     if cell.lower() in MISSING:
         return None
     # Spreadsheets that separate cells by semicolons write decimal commas.
     number = cell.replace(",", ".") if delimiter == ";" else cell
     if _NUMBER.fullmatch(number):
-        return (
-            int(number) if number.lstrip("+-").isdecimal() and len(number) < 99 else float(number)
-        )
+        is_whole = number.lstrip("+-").isdecimal() and len(number) < 99
+        return int(number) if is_whole else float(number)
     if cell.startswith(("[", '{"choices":')):  # as JSON, pandas and Label Studio write lists
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -77,7 +85,7 @@ def _parsed(cell: str, delimiter: str) -> Any:
     return _FLAGS.get(cell.lower(), cell)
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     """A value as a CSV file would hold it. Arrays of numbers are only read through `values`."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
@@ -86,16 +94,16 @@ def _cell(value: Any) -> str:
     return str(value).strip()
 
 
-def _parquet(path: Path) -> list[tuple[int, dict[str, Any]]]:
+def _parquet(path: Path) -> list[tuple[int, JsonObject]]:
     import duckdb
 
     try:
-        offline: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": 1}
+        offline: Keywords = {"autoinstall_known_extensions": False, "threads": 1}
         with duckdb.connect(config=offline) as connection, path.open("rb") as file:
             connection.execute("SET enable_progress_bar = false")
             relation = connection.read_parquet(f"/proc/self/fd/{file.fileno()}")  # no wildcards
             columns = []
-            for at, (name, kind) in enumerate(
+            for position, (name, kind) in enumerate(
                 zip(relation.columns, relation.types, strict=True), 1
             ):
                 if "BLOB" in str(kind):
@@ -105,17 +113,20 @@ def _parquet(path: Path) -> list[tuple[int, dict[str, Any]]]:
                         "datasets.Dataset.from_parquet(...)."
                     )
                 plain = re.sub(r"DECIMAL\(.*?\)", "DOUBLE", str(kind))
-                columns.append(f"#{at}::{plain.replace('TIMESTAMP WITH TIME ZONE', 'TIMESTAMP')}")
+                columns.append(
+                    f"#{position}::{plain.replace('TIMESTAMP WITH TIME ZONE', 'TIMESTAMP')}"
+                )
             rows = relation.project(", ".join(columns)).fetchall()
             return [
-                (n, dict(zip(relation.columns, row, strict=True))) for n, row in enumerate(rows, 1)
+                (number, dict(zip(relation.columns, row, strict=True)))
+                for number, row in enumerate(rows, 1)
             ]
     except (duckdb.Error, OSError) as error:
         cause = str(error).partition("\n")[0]
         raise SourceError(f"{path} cannot be read as Parquet: {cause}") from None
 
 
-def _json_lines(path: Path) -> list[tuple[int, dict[str, Any]]]:
+def _json_lines(path: Path) -> list[tuple[int, JsonObject]]:
     records = []
     # Not `splitlines`, which also cuts at characters that may stand inside a JSON string.
     for number, line in enumerate(re.split(r"\r\n?|\n", text.decode(text.read(path), path)), 1):

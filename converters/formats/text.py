@@ -63,7 +63,7 @@ def numbers(cells: Sequence[Any], count: int, where: str) -> list[float]:
     return values
 
 
-def integers(cells: Sequence[Any], count: int, where: str) -> list[int]:
+def integers(cells: Sequence[object], count: int, where: str) -> list[int]:
     values = numbers(cells, count, where)
     if any(value % 1 for value in values):
         raise SourceError(f"{where} holds {cells!r:.100}, not whole numbers")

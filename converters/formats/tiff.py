@@ -14,7 +14,7 @@ _BIG_ENDIAN_TAG = b"\x01\x06\0\x03\0\0\0\x01\0"
 _SCALING = re.compile(r'role="(scale|offset)"[^>]*>([^<]+)')
 
 
-def is_white_at_zero(tags: Mapping[int, Any]) -> bool:
+def is_white_at_zero(tags: Mapping[int, object]) -> bool:
     return tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO
 
 
@@ -25,7 +25,7 @@ def with_black_at_zero(data: bytes) -> bytes | None:
     return data.replace(_BIG_ENDIAN_TAG + b"\0", _BIG_ENDIAN_TAG + b"\x01", 1)
 
 
-def unapplied_to_values(tags: Mapping[int, Any], values: Any) -> list[str]:
+def unapplied_to_values(tags: Mapping[int, Any], values: object) -> list[str]:
     """Remarks on the tags that GDAL would heed, and that no reading here does."""
     remarks = []
     with suppress(KeyError, TypeError, ValueError), np.errstate(over="ignore"):
@@ -34,12 +34,13 @@ def unapplied_to_values(tags: Mapping[int, Any], values: Any) -> list[str]:
             remarks.append(f"the nodata tag, so that {marker:g} passes for a measurement")
     with suppress(ValueError):
         for role, number in _SCALING.findall(str(tags.get(_GDAL_METADATA, ""))):
-            if float(number) != (role == "scale"):
+            neutral = 1 if role == "scale" else 0
+            if float(number) != neutral:
                 remarks.append(f"the {role} that GDAL's metadata gives the values")
     return list(dict.fromkeys(remarks))
 
 
-def unapplied_to_dense(tags: Mapping[int, Any], values: np.ndarray) -> list[str]:
+def unapplied_to_dense(tags: Mapping[int, object], values: np.ndarray) -> list[str]:
     """With those that a picture heeds, but that values which stay as they are cannot."""
     found = {
         "the tag that says white is zero": is_white_at_zero(tags),

@@ -23,25 +23,25 @@ _GAMMA_CHUNKS = (b"sRGB", b"gAMA", b"cHRM")
 
 def plain_jpeg(data: bytes) -> bool:
     """One 8-bit frame with usual subsampling, and nothing stray between the header's segments."""
-    at, frames, components = 2, 0, b""
+    offset, frames, components = 2, 0, b""
     notes: dict[int, bytes] = {}
-    while at + 4 <= len(data) and data[at] == 0xFF:
-        marker, length = struct.unpack_from(">BH", data, at + 1)
+    while offset + 4 <= len(data) and data[offset] == 0xFF:
+        marker, length = struct.unpack_from(">BH", data, offset + 1)
         if marker == _SCAN:
             return frames == 1 and _has_plain_colours(components, notes)
         if marker in _FRAMES:
-            frame = data[at + 4 : at + 2 + length]
+            frame = data[offset + 4 : offset + 2 + length]
             sampling = frame[7::3]
             if not sampling or frame[0] != 8 or sampling[0] not in _SAMPLINGS:
                 return False
             if any(factor != 0x11 for factor in sampling[1:]):
                 return False
             frames, components = frames + 1, frame[6::3]
-        elif data.startswith((b"JFIF\0", b"Adobe"), at + 4) and marker in (_JFIF, _ADOBE):
-            notes[marker] = data[at + 4 : at + 2 + length]
+        elif data.startswith((b"JFIF\0", b"Adobe"), offset + 4) and marker in (_JFIF, _ADOBE):
+            notes[marker] = data[offset + 4 : offset + 2 + length]
         elif marker not in _TABLES_AND_NOTES or length < 2:
             return False
-        at += 2 + length
+        offset += 2 + length
     return False
 
 
@@ -58,17 +58,17 @@ def plain_png(data: bytes) -> bool:
     """8-bit gray or RGB, with right checksums and no chunk that changes the pixels."""
     if data[24:26] not in (b"\x08\x00", b"\x08\x02"):
         return False
-    view, at = memoryview(data), 8
-    while at + 12 <= len(data):
-        length, kind = struct.unpack_from(">I4s", data, at)
-        end = at + 8 + length
+    view, offset = memoryview(data), 8
+    while offset + 12 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, offset)
+        end = offset + 8 + length
         if kind not in _PLAIN_CHUNKS:
             return False
-        if zlib.crc32(view[at + 4 : end]).to_bytes(4, "big") != data[end : end + 4]:
+        if zlib.crc32(view[offset + 4 : end]).to_bytes(4, "big") != data[end : end + 4]:
             return False
         if kind == b"IEND":
             return True
-        at = end + 4
+        offset = end + 4
     return False
 
 
@@ -82,17 +82,20 @@ def without_gamma(data: bytes) -> bytes:
 
 def without_metadata(data: bytes) -> bytes:
     """A JPEG or PNG file with only the parts that its pixels depend on."""
-    at, parts = 0, []
+    offset, kept = 0, []
     if data.startswith(b"\x89PNG"):
-        at, parts = 8, [data[:8]]
-        while at + 12 <= len(data):
-            length, kind = struct.unpack_from(">I4s", data, at)
-            parts += [data[at : at + 12 + length]] * (kind[:1].isupper() or kind == b"tRNS")
-            at += 12 + length
+        offset, kept = 8, [data[:8]]
+        while offset + 12 <= len(data):
+            length, kind = struct.unpack_from(">I4s", data, offset)
+            is_critical = kind[:1].isupper()
+            if is_critical or kind == b"tRNS":
+                kept.append(data[offset : offset + 12 + length])
+            offset += 12 + length
     elif data.startswith(b"\xff\xd8"):
-        at, parts = 2, [data[:2]]
-        while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] != _SCAN:
-            marker, length = struct.unpack_from(">BH", data, at + 1)
-            parts += [data[at : at + 2 + length]] * (marker not in _METADATA)
-            at += 2 + length
-    return b"".join([*parts, data[at:]])
+        offset, kept = 2, [data[:2]]
+        while offset + 4 <= len(data) and data[offset] == 0xFF and data[offset + 1] != _SCAN:
+            marker, length = struct.unpack_from(">BH", data, offset + 1)
+            if marker not in _METADATA:
+                kept.append(data[offset : offset + 2 + length])
+            offset += 2 + length
+    return b"".join([*kept, data[offset:]])

@@ -56,7 +56,9 @@ def restore(folder: Path, key: str | None, elsewhere: Mapping[str, int]) -> Chec
             found.columns.pop("image", None)
         least = {f"{name}.npy": state.end for name, state in found.columns.items()}
         for name, shard in found.shards.items():
-            least |= {name: shard.size, **{name[:-3] + own: 1 for own in ("idx", "crc")}}
+            least[name] = shard.size
+            for suffix in (".idx", ".crc"):
+                least[name.removesuffix(".tar") + suffix] = 1
         fits = found.key == key and all(
             (elsewhere.get(name) or (folder / name).stat().st_size) >= size
             for name, size in least.items()

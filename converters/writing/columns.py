@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -33,7 +33,7 @@ class Column:
         self._file.flush()
         return ColumnState(self.dtype.str, self.row, self.rows, self._file.tell())
 
-    def extend(self, rows: Any) -> None:
+    def extend(self, rows: np.ndarray) -> None:
         values = np.ascontiguousarray(rows, self.dtype)
         if values.shape[1:] != self.row:
             raise ValueError(f"{self.path.name} takes rows of {self.row}, not {values.shape[1:]}")
@@ -99,9 +99,8 @@ class Columns:
 
     def rows_of(self, name: str) -> Iterator[bytes]:
         """Read back the rows that a ragged column of bytes has so far."""
-        values, offsets = (
-            self._columns[f"{name}.{part}"].mapped() for part in ("values", "offsets")
-        )
+        values = self._columns[f"{name}.values"].mapped()
+        offsets = self._columns[f"{name}.offsets"].mapped()
         return (values[start:stop].tobytes() for start, stop in itertools.pairwise(offsets))
 
     def extend_bytes(self, name: str, rows: list[bytes]) -> None:

@@ -4,19 +4,19 @@ import glob
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.cache import cache_folder, locked
 from dali_pipes.converters.source import Contents, Source
 from dali_pipes.converters.writing import reuse, staging, writer
-from dali_pipes.converters.writing.depot import Depot, UnreachableError
 from dali_pipes.converters.writing.image_writer import ImageWriter
+from dali_pipes.converters.writing.shared_destination import SharedDestination, UnreachableError
 from dali_pipes.errors import SourceError, StoreError, listing, warn
 from dali_pipes.progress import tell
 from dali_pipes.store import Store, manifest
@@ -32,17 +32,19 @@ class Conversion:
 
     found: Source
     origin: Origin
-    options: dict[str, Any]
+    options: JsonObject
     job: writer.Job
     overwrite: bool
 
-    def at(self, place: Path | Remote | None) -> Store:
-        return self.at_url(place) if isinstance(place, Remote) else self.in_folder(place)
+    def at(self, out: Path | Remote | None) -> Store:
+        return self.at_url(out) if isinstance(out, Remote) else self.in_folder(out)
 
-    def earlier_store(self, place: Path | Remote | None, fault: str) -> Store | None:
+    def earlier_store(self, out: Path | Remote | None, fault: str) -> Store | None:
         """The store that this call made in a version which had this fault, if it is there."""
         found = [
-            own for own, old in self._stores_like_this(place) if old.source.revision < REVISION
+            location
+            for location, old in self._stores_like_this(out)
+            if old.source.revision < REVISION
         ]
         if not found:
             return None
@@ -53,54 +55,57 @@ class Conversion:
         )
         return store
 
-    def is_done_at(self, place: Path | Remote | None) -> bool:
+    def is_done_at(self, out: Path | Remote | None) -> bool:
         """Whether this version has already made the store."""
-        return any(old.source.revision >= REVISION for _, old in self._stores_like_this(place))
+        return any(old.source.revision >= REVISION for _, old in self._stores_like_this(out))
 
     def _stores_like_this(
-        self, place: Path | Remote | None
+        self, out: Path | Remote | None
     ) -> Iterator[tuple[Path | Remote, Manifest]]:
-        """Those at the place, or else in the cache, that have this source and these options."""
-        short = _default_place(self.origin, [self.origin.root, self.options])
-        for own in [place] if place else sorted(short.parent.glob(f"{glob.escape(short.name)}*")):
-            if isinstance(own, Remote):
-                old = own.manifest()
+        """The one at `out`, or else in the cache, that have this source and these options."""
+        short = _cache_path(self.origin, [self.origin.root, self.options])
+        pattern = f"{glob.escape(short.name)}*"
+        locations: Sequence[Path | Remote] = [out] if out else sorted(short.parent.glob(pattern))
+        for location in locations:
+            if isinstance(location, Remote):
+                old = location.manifest()
             else:
-                old = manifest.read(own) if manifest.is_store(own) else None
+                old = manifest.read(location) if manifest.is_store(location) else None
             if old and not self._difference(old):
-                yield own, old
+                yield location, old
 
     def in_folder(self, out: Path | None) -> Store:
         found, origin = self.found, self.origin
-        place = out or self._place_in_cache()
-        if found.root is not None and found.root.is_relative_to(place):
-            raise StoreError(f"out= ({place}) contains the source {found.root}; choose another.")
+        folder = out or self._path_in_cache()
+        if found.root is not None and found.root.is_relative_to(folder):
+            raise StoreError(f"out= ({folder}) contains the source {found.root}; choose another.")
 
         def reusable(built: Path | None = None) -> bool:
-            there = staging.holds_store(place) and not self.overwrite
-            return there and self._matches(manifest.read(place), place, built)
+            there = staging.holds_store(folder) and not self.overwrite
+            return there and self._matches(manifest.read(folder), folder, built)
 
         # Checked before the lock, so that a finished store also opens on a read-only disk.
         if reusable():
-            return self._reuse(Store(place))
-        with staging.workspace(place) as space:
+            return self._reuse(Store(folder))
+        with staging.workspace(folder) as space:
             if reusable():  # another process converted while this one waited
-                return self._reuse(Store(place))
-            new = self._write(space, Depot(space.built, space.scratch))
+                return self._reuse(Store(folder))
+            new = self._write(space, SharedDestination(space.built, space.scratch))
             space.finish()
             if found.files is None and out is None:
-                place = _default_place(origin, [self.options, new.identity, repr(new.fields)])
-                place = (not self.overwrite and self._earlier_place(place, space.built)) or place
+                folder = _cache_path(origin, [self.options, new.identity, repr(new.fields)])
+                if not self.overwrite:
+                    folder = self._earlier_path(folder, space.built) or folder
             if reusable(space.built):
-                self._warn_of_missing(Store(place))
+                self._warn_of_missing(Store(folder))
             else:
-                space.publish(place)
+                space.publish(folder)
         _summarize(new)
-        return Store(place)
+        return Store(folder)
 
     def at_url(self, remote: Remote) -> Store:
         """Convert in the cache and upload. What was written there stays as this machine's copy."""
-        local = _default_place(self.origin, [remote.url])
+        local = _cache_path(self.origin, [remote.url])
         with locked(local.with_name(f"{local.name}-upload")):
             if (old := remote.manifest()) is None:
                 remote.check_free()
@@ -120,11 +125,11 @@ class Conversion:
         """The samples of a dataset object are in the caller's hands anyway."""
         return self.job.executor is not None and self.found.files is not None
 
-    def _write(self, space: staging.Workspace, depot: Depot | None) -> Manifest:
+    def _write(self, space: staging.Workspace, destination: SharedDestination | None) -> Manifest:
         if self.found.objection:
             raise SourceError(self.found.objection)
         contents = self.found.read(space.scratch)
-        job = replace(self.job, depot=depot if self._workers_write else None)
+        job = replace(self.job, destination=destination if self._workers_write else None)
         try:
             return _writer_for(contents).write(space, contents, job, self.origin, self.options)
         except UnreachableError as error:
@@ -136,8 +141,10 @@ class Conversion:
         """A store that replaces another goes into a subfolder, until its manifest switches over."""
         subfolder = _digest([old.folder, old.identity]) if old else None
         with staging.workspace(local) as space:
-            depot = Depot(space.built, space.scratch, remote.url, remote.options, subfolder)
-            new = self._write(space, depot)
+            destination = SharedDestination(
+                space.built, space.scratch, remote.url, remote.options, subfolder
+            )
+            new = self._write(space, destination)
             remote.upload(space.built, msgspec.structs.replace(new, folder=subfolder), old)
             space.finish()
             (space.built / manifest.FILENAME).unlink()
@@ -153,34 +160,36 @@ class Conversion:
         )
         new = replace(self, overwrite=stale).in_folder(local).manifest
         if not (kept and self._matches(kept, remote, local)):
-            subfolder = old and (old.folder if old.files == new.files else new.identity)
+            subfolder = None
+            if old:  # files that differ go into a subfolder, until the manifest switches over
+                subfolder = old.folder if old.files == new.files else new.identity
             remote.upload(local, msgspec.structs.replace(new, folder=subfolder), old)
             _keep_as_copy(local, remote.copy_of(new))
         shutil.rmtree(local, ignore_errors=True)
 
-    def _place_in_cache(self) -> Path:
+    def _path_in_cache(self) -> Path:
         """It goes by all that the store depends on. The first release left the files out."""
-        short = _default_place(self.origin, [self.origin.root, self.options])
+        short = _cache_path(self.origin, [self.origin.root, self.options])
         with suppress(StoreError):
             old = None if self.found.files is None else manifest.read(short)
             if old is None or self.overwrite or not self._difference(old):
                 return short
         state = [self.origin.fingerprint, self.origin.excerpt, dict(self.found.classes)]
-        place = short.with_name(f"{short.name}-{_digest(state)}")
+        path = short.with_name(f"{short.name}-{_digest(state)}")
         others = list(short.parent.glob(f"{glob.escape(short.name)}*"))
-        if others and not place.exists():
+        if others and not path.exists():
             tell(f"The cache keeps other stores of this source: {listing(others, 3)}.")
-        return place
+        return path
 
     def _difference(self, old: Manifest) -> str | None:
         return reuse.difference(old, self.found, self.origin, self.options)
 
-    def _earlier_place(self, place: Path, built: Path) -> Path | None:
+    def _earlier_path(self, path: Path, built: Path) -> Path | None:
         """Where in the cache an earlier version has put the same samples, in another form."""
-        if place.exists():
+        if path.exists():
             return None
         new = manifest.read(built)
-        for other in place.parent.glob(f"{glob.escape(place.name.rpartition('-')[0])}-*"):
+        for other in path.parent.glob(f"{glob.escape(path.name.rpartition('-')[0])}-*"):
             with suppress(StoreError):
                 old = manifest.read(other)
                 if self._difference(old):
@@ -203,21 +212,22 @@ class Conversion:
         return store
 
     def _warn_of_missing(self, store: Store) -> None:
-        if missing := [name for name in self.found.columns or () if name not in store.fields]:
+        columns = self.found.columns or ()
+        if missing := [name for name in columns if name not in store.fields]:
             warn(
                 f"{store.source.title} was converted before the columns {listing(missing)} "
                 "were kept; pass overwrite=True to get them."
             )
 
-    def _matches(self, old: Manifest, place: Path | Remote, built: Path | None = None) -> bool:
+    def _matches(self, old: Manifest, out: Path | Remote, built: Path | None = None) -> bool:
         """Whether the store `old` can be reused. Raises if it holds something else.
 
         `built` holds the new conversion, where only that can tell.
         """
-        how, where = self._difference(old), place.url if isinstance(place, Remote) else place
+        how, where = self._difference(old), out.url if isinstance(out, Remote) else out
         if not how and built and not reuse.same_contents(old, manifest.read(built)):
             if old.source.revision < REVISION and reuse.same_samples(
-                place.fetch(old) if isinstance(place, Remote) else place, built
+                out.fetch(old) if isinstance(out, Remote) else out, built
             ):
                 warn(
                     f"{where} is reused. It has the same samples, but in the form of an earlier "
@@ -259,10 +269,10 @@ def _writer_for(contents: Contents) -> type[writer.Writer]:
     return VideoWriter
 
 
-def _default_place(origin: Origin, key: list[Any]) -> Path:
+def _cache_path(origin: Origin, key: Sequence[object]) -> Path:
     name = "-".join(filter(None, [origin.name, origin.split, _digest(key)]))
     return cache_folder() / "stores" / name
 
 
-def _digest(key: list[Any]) -> str:
+def _digest(key: Sequence[object]) -> str:
     return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:12]

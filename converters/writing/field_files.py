@@ -30,7 +30,7 @@ class FieldFiles:
     #: Collects the remarks on dense values and masks.
     remarks: list[str] = field(default_factory=list)
 
-    def picture(self, source: Any, sample: EncodedSample) -> tuple[str, bytes, int]:
+    def picture(self, source: object, sample: EncodedSample) -> tuple[str, bytes, int]:
         def stored_size(size: Size) -> Size:
             scale = scale_of(size, sample.original)
             return sample.stored[0] * scale, sample.stored[1] * scale
@@ -42,14 +42,15 @@ class FieldFiles:
         sample.remarks += stored.remarks
         return stored.extension, stored.data, stored.size[0] // sample.stored[0]
 
-    def values(self, source: Any, size: Size | None) -> np.ndarray:
+    def values(self, source: object, size: Size | None) -> np.ndarray:
         values = self._values(_content(source), size)
         limits.check_pixels(*values.shape[:2])
         return values
 
-    def _values(self, source: Any, size: Size | None) -> np.ndarray:
+    def _values(self, source: object, size: Size | None) -> np.ndarray:
         if isinstance(source, bytes):
-            if (values := dense.parse(source, size, self.remarks)) is not None:
+            values = dense.parse(source, size, self.remarks)
+            if values is not None:
                 return values
             source = decode(source)
         if isinstance(source, Image.Image):
@@ -57,7 +58,7 @@ class FieldFiles:
             return np.atleast_3d(np.asarray(source))
         return dense.channels_last(np.asarray(source), size)
 
-    def ids(self, source: Any, name: str) -> Any:
+    def ids(self, source: object, name: str) -> Any:
         source = _content(source)
         if not isinstance(source, bytes):
             return source
@@ -69,7 +70,7 @@ class FieldFiles:
         return ids
 
 
-def size_of(image: Any) -> Size | None:
+def size_of(image: object) -> Size | None:
     """A main image's (height, width), if it can be read."""
     try:
         height, width, _ = FieldFiles(Settings(None, "auto")).values(image, None).shape
@@ -80,9 +81,10 @@ def size_of(image: Any) -> Size | None:
     return height, width
 
 
-def inferred_kind(name: str, file: Any, image: Any) -> str | None:
+def inferred_kind(name: str, file: object, image: object) -> str | None:
     """The kind of a file that comes with this main image, unless it is in doubt."""
-    if (size := size_of(image)) is None or size_of(file) is None:
+    size = size_of(image)
+    if size is None or size_of(file) is None:
         return None
     data = _content(file)
     if data.startswith(b"PIEH"):
@@ -97,7 +99,7 @@ def inferred_kind(name: str, file: Any, image: Any) -> str | None:
 
 
 @contextmanager
-def naming(name: str, value: Any) -> Iterator[None]:
+def naming(name: str, value: object) -> Iterator[None]:
     """Name the field's own file in any error, since the report names only the main image."""
     path = value.path if isinstance(value, Span) else value
     try:
@@ -109,12 +111,14 @@ def naming(name: str, value: Any) -> Iterator[None]:
         raise SourceError(f"its {name}, {os.fspath(path)}, cannot be used: {cause}") from error
 
 
-def _content(source: Any) -> Any:
+def _content(source: object) -> Any:
     """A file's bytes, or else the value itself."""
     if isinstance(source, Exception):
         raise source
     if source is None:
         raise SourceError("a field that needs a file has none")
-    source = source.image if isinstance(source, MaybeFile) else source
-    source = Span(os.fspath(source)) if isinstance(source, str | os.PathLike) else source
+    if isinstance(source, MaybeFile):
+        return source.image
+    if isinstance(source, str | os.PathLike):
+        source = Span(os.fspath(source))
     return source.read() if isinstance(source, Span) else source

@@ -14,14 +14,14 @@ from dali_pipes.converters.columns import RECORD
 from dali_pipes.converters.remarks import REMARKS
 from dali_pipes.converters.source import Block, Sample, Stated
 from dali_pipes.converters.writing import records
-from dali_pipes.converters.writing.depot import Spool
 from dali_pipes.converters.writing.field_files import FieldFiles, naming
 from dali_pipes.converters.writing.images import Prepared, Settings, prepare, shrunk_size
 from dali_pipes.converters.writing.pixels import same_shape
+from dali_pipes.converters.writing.shared_destination import Spool
 from dali_pipes.converters.writing.writer import Writer
 from dali_pipes.errors import SourceError
 from dali_pipes.fields import Dense, EncodedSample, Field, kind_of
-from dali_pipes.store.manifest import Storage
+from dali_pipes.store import forms
 
 _ROWS_AT_ONCE = 4096
 
@@ -48,32 +48,33 @@ class ImageWriter(Writer):
             samples, partial(_prepare, self.contents.fields, settings), self._add_sample
         )
 
-    def _settle(self) -> Storage:
+    def _settle(self) -> forms.Form:
         if self.job.settings.dense:
-            return "dense"
+            return forms.DenseFiles()
         if not self.columns.row_of("image"):
-            return "raw" if self.job.settings.encoding == "raw" else "encoded"
+            return forms.RawFiles() if self.job.settings.encoding == "raw" else forms.EncodedFiles()
         self.shards.discard()
         self.columns.discard("image.place")
         self.columns.discard("image.size")
         del self.counts["encoded_anew"]
-        return "array"
+        return forms.PixelArray()
 
     def _add_sample(self, sample: Sample, result: tuple[Prepared, EncodedSample]) -> str | None:
         image, targets = result
         for name, traits in targets.traits.items():
             field = msgspec.structs.replace(self.fields[name], **traits)
             if self.length and field != self.fields[name]:
-                own, first = _form(field), _form(self.fields[name])
-                return f"its {name} has {own}, but the first sample's has {first}"
+                this, first = _traits(field), _traits(self.fields[name])
+                return f"its {name} has {this}, but the first sample's has {first}"
             self.fields[name] = field
         self._add_pixels(None if targets.files else image.pixels)  # masks need the shards
-        members, extensions = {image.extension: image.data}, {"image": image.extension}
+        members, member_names = {image.extension: image.data}, {"image": image.extension}
         for stem, (extension, data) in targets.files.items():
-            members[extensions.setdefault(stem, f"{stem}.{extension}")] = data
+            member_names[stem] = f"{stem}.{extension}"
+            members[member_names[stem]] = data
         places = self._add_row(sample.name, image.size, image.original, members, targets.fixed)
         places_by_column = {
-            f"{stem}.place": np.array(places[own]) for stem, own in extensions.items()
+            f"{stem}.place": np.array(places[member]) for stem, member in member_names.items()
         }
         self.columns.add_row(places_by_column, targets.ragged)
         self.wide |= targets.wide
@@ -82,8 +83,11 @@ class ImageWriter(Writer):
         return None
 
     def _add_pixels(self, pixels: np.ndarray | None) -> None:
-        first = None if self.length or pixels is None else pixels.shape
-        if (shape := self.columns.row_of("image") or first) is None:
+        """Add a tiny image to the array, or give that up if this one does not fit."""
+        shape = self.columns.row_of("image")
+        if shape is None and self.length == 0 and pixels is not None:
+            shape = pixels.shape
+        if shape is None:
             return
         if pixels is not None and pixels.shape in (shape, (*shape[:2], 1)):
             self.columns.extend("image", np.broadcast_to(pixels, (1, *shape)))
@@ -119,10 +123,8 @@ def _prepare(
 ) -> tuple[Prepared, EncodedSample]:
     files, targets, stated = FieldFiles(settings), sample.targets, None
     if isinstance(targets, Stated):
-        stated, targets = (
-            targets.size() if callable(targets.size) else targets.size,
-            targets.targets,
-        )
+        stated = targets.size() if callable(targets.size) else targets.size
+        targets = targets.targets
     if settings.dense:
         image, encoded = _prepare_dense(files.values(sample.image, None), settings.short_side)
     else:
@@ -161,15 +163,16 @@ def _prepare_dense(values: np.ndarray, short_side: int | None) -> tuple[Prepared
         planes = (Image.fromarray(plane.astype(np.float32)) for plane in values.transpose(2, 0, 1))
         resized = (plane.resize(size[::-1], Image.Resampling.BILINEAR) for plane in planes)
         values = np.dstack(list(map(np.asarray, resized)))
-    own, encoded = EncodedSample(size, size), EncodedSample(original, size)
-    Dense("image", Field("dense")).write(values, own)
-    encoded.traits, encoded.wide = own.traits, own.wide
-    notes = ("resized",) * (size != original)
-    return Prepared(*own.files["image"], size, None, notes, original), encoded
+    written, encoded = EncodedSample(size, size), EncodedSample(original, size)
+    Dense("image", Field("dense")).write(values, written)
+    encoded.traits, encoded.wide = written.traits, written.wide
+    notes = ("resized",) if size != original else ()
+    return Prepared(*written.files["image"], size, None, notes, original), encoded
 
 
-def _form(field: Field) -> str:
-    channels = [f"{count} channels" for count in field.shape]
-    return " and ".join(
-        [*channels, f"{field.scale} times the image's size"][: 1 + (field.scale > 1)]
-    )
+def _traits(field: Field) -> str:
+    """What all samples of a raster must agree on, in words."""
+    traits = [f"{count} channels" for count in field.shape]
+    if field.scale > 1 or not traits:
+        traits.append(f"{field.scale} times the image's size")
+    return " and ".join(traits)

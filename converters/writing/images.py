@@ -10,7 +10,7 @@ from PIL import Image
 
 from dali_pipes.converters.formats.png import quick_png
 from dali_pipes.converters.formats.wellformed import plain_jpeg, plain_png, without_gamma
-from dali_pipes.converters.source import MaybeFile, Span
+from dali_pipes.converters.source import ImageSource, MaybeFile, Span
 from dali_pipes.converters.writing import pixels as shown
 from dali_pipes.errors import SourceError
 from dali_pipes.fields import Size
@@ -49,7 +49,7 @@ class Prepared(NamedTuple):
 
 
 def prepare(
-    source: Any,
+    source: ImageSource,
     settings: Settings,
     stored_size: Callable[[Size], Size] | None = None,
     stated: Size | None = None,
@@ -63,48 +63,78 @@ def prepare(
         raise source
     if isinstance(source, MaybeFile):
         source = _file_or_image(source)
-    data = source.read() if isinstance(source, Span) else source
-    if isinstance(data, bytes):
-        changes = settings.short_side or settings.quality or settings.encoding == "raw"
-        if (
-            not (changes or stored_size)
-            and plain_jpeg(data)
-            and (size := shown.upright_jpeg_size(data))
-        ):
-            return Prepared("jpg", _file(source, data), size, None, (), size)
-        original, readable = shown.as_viewed(data)
-        source, data = source if readable is data else readable, readable
+    content = source.read() if isinstance(source, Span) else source
+    data = b""
+    if isinstance(content, bytes):
+        may_change = settings.short_side or settings.quality or settings.encoding == "raw"
+        if not (may_change or stored_size) and plain_jpeg(content):
+            size = shown.upright_jpeg_size(content)
+            if size:  # the usual case: the file is stored as it is
+                return Prepared("jpg", _file(source, content), size, None, (), size)
+        original, data = shown.as_viewed(content)
+        if data is not content:  # it has been mended, so its file no longer holds it
+            source = data
     else:
-        original = _from_array(data) if isinstance(data, np.ndarray) else data
-        data = b""
+        original = _from_array(content) if isinstance(content, np.ndarray) else content
     if not original.width or not original.height:
         raise SourceError(f"it has {original.width} × {original.height} pixels")
 
-    image, notes, remarks = original, [], shown.remarks_on(original, data)
-    if getattr(source, "dtype", None) == np.uint16:
+    notes: list[str] = []
+    remarks = shown.remarks_on(original, data)
+    is_array = isinstance(source, np.ndarray)
+    if isinstance(source, np.ndarray) and source.dtype == np.uint16:
         remarks += shown.remarks_on_depth(source, 65535)
-    if (turn := shown.orientation(original)) > 1:
-        exif = settings.exif
-        sides = original.size, original.size[::-1]
-        fits = [shown.same_shape(stated, size) for size in sides] if stated else []
-        if turn >= 5 and sum(fits) == 1:
-            exif = "apply" if fits[0] else "ignore"
-        notes.append("exif_applied" if exif == "apply" else "exif_ignored")
-        remarks += ["sideways"] * (exif == "unsure")
-        image = shown.upright(image, turn) if exif == "apply" else image
-    if (alpha := shown.transparency(image)) is not None:
-        if isinstance(source, np.ndarray) or shown.is_band(original, alpha):
-            remarks.append(shown.FURTHER_CHANNELS)
-        elif settings.alpha == "drop":
-            remarks.append("transparency, which alpha='white' lays on white")
-        else:
-            image = shown.eight_bit(image, alpha)
-            notes.append("laid_on_white")
+    image = _oriented(original, settings.exif, stated, notes, remarks)
+    image = _opaque(image, original, is_array, settings.alpha, notes, remarks)
     stored = _stored(image, original, data, _file(source, data), settings, stored_size)
     return stored._replace(notes=(*notes, *stored.notes), remarks=tuple(remarks))
 
 
-def _file(source: Any, data: bytes) -> bytes | Span:
+def _oriented(
+    image: Image.Image, exif: str, stated: Size | None, notes: list[str], remarks: list[str]
+) -> Image.Image:
+    """The image, turned by its EXIF orientation if `exif` or the `stated` size says so."""
+    orientation = shown.orientation(image)
+    if orientation == 1:
+        return image
+    swaps_sides = orientation >= 5
+    if stated and swaps_sides:
+        fits_turned = shown.same_shape(stated, (image.width, image.height))
+        fits_as_stored = shown.same_shape(stated, (image.height, image.width))
+        if fits_turned != fits_as_stored:
+            exif = "apply" if fits_turned else "ignore"
+    if exif == "apply":
+        notes.append("exif_applied")
+        return shown.upright(image, orientation)
+    notes.append("exif_ignored")
+    if exif == "unsure":
+        remarks.append("sideways")
+    return image
+
+
+def _opaque(
+    image: Image.Image,
+    original: Image.Image,
+    is_array: bool,
+    alpha_mode: str | None,
+    notes: list[str],
+    remarks: list[str],
+) -> Image.Image:
+    """The image laid on white, unless its fourth channel is to be dropped."""
+    alpha = shown.transparency(image)
+    if alpha is None:
+        return image
+    if is_array or shown.is_band(original, alpha):
+        remarks.append(shown.FURTHER_CHANNELS)
+        return image
+    if alpha_mode == "drop":
+        remarks.append("transparency, which alpha='white' lays on white")
+        return image
+    notes.append("laid_on_white")
+    return shown.eight_bit(image, alpha)
+
+
+def _file(source: object, data: bytes) -> bytes | Span:
     """Reading a file again costs the writer less than receiving its bytes from a process."""
     return source._replace(length=len(data)) if isinstance(source, Span) else data
 
@@ -120,9 +150,7 @@ def _stored(
     """`original` is what `data` decodes to, and `file` holds those bytes."""
     notes: list[str] = []
     was_jpeg = bool(data) and original.format in shown.JPEG_FORMATS
-    smaller = shrunk_size(image.size, settings.short_side)
-    if stored_size and (wanted := stored_size(image.size[::-1])[::-1]) != image.size:
-        smaller = wanted
+    smaller = _new_size(image, settings.short_side, stored_size)
     size = (smaller or image.size)[::-1]
     full = image.size[::-1]
     untouched = image is original and not smaller
@@ -149,14 +177,31 @@ def _stored(
             "ppm", encode(image.convert("RGB"), "PPM"), size, pixels, tuple(notes), full
         )
     if untouched and original.format == "PNG" and plain_png(data):
-        data = without_gamma(data)
+        png = without_gamma(data)
     else:
-        notes += ["encoded_anew"] if data else []
-        data = encode(image, "PNG", compress_level=1)
-    if size[0] * size[1] >= LARGE_PIXELS:
-        quick = quick_png(np.asarray(image).reshape(*size, -1))
-        data = quick if len(quick) < 1.25 * len(data) else data  # drawings would grow a lot
-    return Prepared("png", data, size, pixels, tuple(notes), full)
+        png = encode(image, "PNG", compress_level=1)
+        if data:
+            notes.append("encoded_anew")
+    return Prepared("png", _quicker_if_large(image, png), size, pixels, tuple(notes), full)
+
+
+def _new_size(
+    image: Image.Image, short_side: int | None, stored_size: Callable[[Size], Size] | None
+) -> tuple[int, int] | None:
+    """The (width, height) to resize the image to, or None if it keeps its size."""
+    if stored_size:
+        height, width = stored_size((image.height, image.width))
+        if (width, height) != image.size:
+            return width, height
+    return shrunk_size(image.size, short_side)
+
+
+def _quicker_if_large(image: Image.Image, png: bytes) -> bytes:
+    """A PNG of the image that decodes faster than this one, where that is worth its size."""
+    if image.width * image.height < LARGE_PIXELS:
+        return png
+    quick = quick_png(np.asarray(image).reshape(image.height, image.width, -1))
+    return quick if len(quick) < 1.25 * len(png) else png  # drawings would grow a lot
 
 
 def encode(image: Image.Image, form: str, **options: Any) -> bytes:
@@ -176,7 +221,7 @@ def shrunk_size(size: tuple[int, int], short_side: int | None) -> tuple[int, int
     return short_side * size[0] // short, short_side * size[1] // short
 
 
-def _file_or_image(candidate: MaybeFile) -> Any:
+def _file_or_image(candidate: MaybeFile) -> bytes | Image.Image:
     image = candidate.image
     image = _from_array(image) if isinstance(image, np.ndarray) else image
     try:

@@ -2,7 +2,6 @@
 
 import io
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
@@ -28,7 +27,10 @@ def decoded(data: bytes) -> tuple[Image.Image, bytes]:
     try:
         return _loaded(_opened(data), data), data
     except Exception as error:
-        if is_bug(error) or (bare := without_metadata(data)) == data:
+        if is_bug(error):
+            raise
+        bare = without_metadata(data)
+        if bare == data:
             raise
     return _loaded(_opened(bare), bare), bare
 
@@ -39,7 +41,8 @@ def as_viewed(data: bytes) -> tuple[Image.Image, bytes]:
         image, data = decoded(data)
         is_inverted = tiff.is_white_at_zero(getattr(image, "tag_v2", {}))
     except SourceError:
-        if (readable := tiff.with_black_at_zero(data)) is None:
+        readable = tiff.with_black_at_zero(data)
+        if readable is None:
             raise
         image, is_inverted = decode(readable), True
     if is_inverted and image.mode.startswith(("I", "F")):
@@ -123,31 +126,35 @@ def eight_bit(image: Image.Image, alpha: np.ndarray | None = None) -> Image.Imag
 
 def remarks_on(image: Image.Image, data: bytes) -> list[str]:
     """What is lost when this file becomes one 8-bit picture."""
-    tags: Any = getattr(image, "tag_v2", {})
-    remarks = [FURTHER_CHANNELS] * (
-        tags.get(ExifTags.Base.SamplesPerPixel, 1) > 3 and image.mode in ("RGB", "RGBX")
-    )
-    remarks += tiff.unapplied_to_values(tags, image) if tags else []
+    tags = getattr(image, "tag_v2", {})
+    remarks = []
+    if tags.get(ExifTags.Base.SamplesPerPixel, 1) > 3 and image.mode in ("RGB", "RGBX"):
+        remarks.append(FURTHER_CHANNELS)
+    if tags:
+        remarks += tiff.unapplied_to_values(tags, image)
     if image.format != "MPO" and getattr(image, "is_animated", False):
         remarks.append("frames and pages after the first")
-    is_cut = (
-        16 in tags.get(ExifTags.Base.BitsPerSample, ()) or data[12:16] + data[24:25] == b"IHDR\x10"
-    )
-    if image.mode.startswith("I") or is_cut:  # Pillow gives the high bytes of deep colours
-        remarks += remarks_on_depth(np.asarray(image), 65535 if image.mode.startswith("I") else 255)
+
+    is_deep_tiff = 16 in tags.get(ExifTags.Base.BitsPerSample, ())
+    is_deep_png = data[12:16] == b"IHDR" and data[24:25] == b"\x10"
+    if image.mode.startswith("I"):
+        remarks += remarks_on_depth(np.asarray(image), 65535)
+    elif is_deep_tiff or is_deep_png:  # Pillow gives the high bytes of deep colours
+        remarks += remarks_on_depth(np.asarray(image), 255)
     return remarks
 
 
 def remarks_on_depth(values: np.ndarray, white: int) -> list[str]:
     is_dim = np.atleast_3d(values)[..., :3].max() <= white // 4
-    return ["deep image", *["few bits"] * bool(is_dim)]
+    return ["deep image", "few bits"] if is_dim else ["deep image"]
 
 
 def _opened(data: bytes) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(data))
     except UnidentifiedImageError:
-        advice = f"; {KEEP_VALUES}" * data.startswith((b"II*", b"MM\0", b"II+", b"\x93NUMPY"))
+        may_be_dense = data.startswith((b"II*", b"MM\0", b"II+", b"\x93NUMPY"))
+        advice = f"; {KEEP_VALUES}" if may_be_dense else ""
         raise SourceError(
             f"it is not an image that Pillow can read{really(data)}{advice}"
         ) from None

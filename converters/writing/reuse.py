@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.converters.source import Source
 from dali_pipes.converters.writing.pixels import decode
 from dali_pipes.errors import SourceError, listing
@@ -23,7 +23,7 @@ _EXCERPT_FILES, _EXCERPT_BYTES = 64, 1 << 16
 _OF_THE_FORM = re.compile(r"(image|filename)\.|.*\.(place|table\.\w+)\.npy$")
 
 
-def difference(old: Manifest, found: Source, origin: Origin, options: dict[str, Any]) -> str | None:
+def difference(old: Manifest, found: Source, origin: Origin, options: JsonObject) -> str | None:
     """How the store differs, as the end of "holds a store ..."."""
     if (old.source.name, old.source.split) != (origin.name, origin.split):
         return f"of {title(old.source)}, not of {title(origin)}"
@@ -52,13 +52,15 @@ def _earlier_excerpt(old: Origin, found: Source) -> str:
 def excerpt(files: Sequence[str | Path]) -> str:
     """A digest of bytes from all over these files."""
     digest = hashlib.sha256()
-    for at in np.unique(np.linspace(0, len(files) - 1, min(len(files), _EXCERPT_FILES)).round()):
-        with suppress(OSError):
-            if os.path.isfile(path := files[int(at)]):
-                with open(path, "rb") as file:
-                    last = max(os.path.getsize(path) - _EXCERPT_BYTES, 0)
-                    for start in sorted({0, last // 2, last}):
-                        digest.update(os.pread(file.fileno(), _EXCERPT_BYTES, start))
+    spread = np.linspace(0, len(files) - 1, min(len(files), _EXCERPT_FILES)).round()
+    for index in np.unique(spread):
+        path = files[int(index)]
+        if not os.path.isfile(path):
+            continue
+        with suppress(OSError), open(path, "rb") as file:
+            last = max(os.path.getsize(path) - _EXCERPT_BYTES, 0)
+            for start in sorted({0, last // 2, last}):
+                digest.update(os.pread(file.fileno(), _EXCERPT_BYTES, start))
     return digest.hexdigest()[:16] if files else ""
 
 
@@ -67,11 +69,8 @@ def same_contents(old: Manifest, new: Manifest) -> bool:
         kinds = old.fields[name].kind, new.fields[name].kind
         return old.fields[name] == new.fields[name] or kinds == ("label", "array")
 
-    if (old.identity, old.images, old.fields.keys()) == (
-        new.identity,
-        new.images,
-        new.fields.keys(),
-    ):
+    has_same_files = old.identity == new.identity and old.images == new.images
+    if has_same_files and old.fields.keys() == new.fields.keys():
         return all(map(same, old.fields))
     return is_part_of(old, new)
 
@@ -91,25 +90,34 @@ def same_samples(old_folder: Path, new_folder: Path) -> bool:
     old, new = StoreReader(old_folder), StoreReader(new_folder)
     if _outline(old.manifest) != _outline(new.manifest) or new.images.is_video:
         return False
-    if any(
-        field.classes not in ((), new.fields[name].classes) for name, field in old.fields.items()
-    ):
-        return False
+    for name, field in old.fields.items():
+        if field.classes and field.classes != new.fields[name].classes:
+            return False
+
     files = new.manifest.files
-    stems = {"image", *(n.removesuffix(".place.npy") for n in files if n.endswith(".place.npy"))}
-    tables = [n.removesuffix(".values.npy") for n in files if n.endswith(".table.values.npy")]
-    for row in range(len(new)):
-        for stem in stems:
-            if not _same_picture(*(own.read_files(stem, np.array([row]))[0] for own in (old, new))):
-                return False
-        for name in tables:
-            one, other = (flat_table(own.read_row(name, row)) for own in (old, new))
-            if not np.array_equal(one, other):
-                return False
-    return True
+    stems = {name.removesuffix(".place.npy") for name in files if name.endswith(".place.npy")}
+    stems.add("image")
+    tables = [
+        name.removesuffix(".values.npy") for name in files if name.endswith(".table.values.npy")
+    ]
+    return all(_same_row(old, new, row, stems, tables) for row in range(len(new)))
 
 
-def _outline(store: Manifest) -> Any:
+def _same_row(
+    old: StoreReader, new: StoreReader, row: int, stems: set[str], tables: list[str]
+) -> bool:
+    """`stems` name the fields that are pictures, and `tables` the columns of masks' tables."""
+    rows = np.array([row])
+    for stem in stems:
+        if not _same_picture(old.read_files(stem, rows)[0], new.read_files(stem, rows)[0]):
+            return False
+    return all(
+        np.array_equal(flat_table(old.read_row(name, row)), flat_table(new.read_row(name, row)))
+        for name in tables
+    )
+
+
+def _outline(store: Manifest) -> tuple[object, ...]:
     columns = (name for name in store.files if name.endswith(".npy"))
     values = {name: store.files[name] for name in columns if not _OF_THE_FORM.match(name)}
     return store.length, store.images.smallest, store.images.largest, list(store.fields), values

@@ -47,7 +47,8 @@ class ShardWriter:
             self._write(info.tobuf(tarfile.USTAR_FORMAT))
             places[extension] = (self.number, self._size, info.size)
             entries.append(f"{extension} {self._size} {info.size} {info.name}")
-            for piece in data.pieces() if isinstance(data, Span) else [data]:
+            pieces = data.pieces() if isinstance(data, Span) else [data]
+            for piece in pieces:
                 self._write(piece)
             self._write(bytes(-info.size % tarfile.BLOCKSIZE))
         self._index.append(" ".join(entries))
@@ -70,7 +71,8 @@ class ShardWriter:
         self._sums, self._rest = bytearray(), b""
         self.checksums[path.name] = Checksum(self._size, self._digest.hexdigest())
         self._digest, self._size, self._index = hashlib.sha256(), 0, []
-        self.indexes |= {own.name: checksum(own) for own in map(path.with_suffix, (".idx", ".crc"))}
+        for index in (path.with_suffix(".idx"), path.with_suffix(".crc")):
+            self.indexes[index.name] = checksum(index)
         if then:
             then()
 
@@ -79,8 +81,9 @@ class ShardWriter:
 
     def discard(self) -> None:
         self.finish()
-        for name in (name for number in range(self.number) for name in shard_files(number)):
-            (self._folder / name).unlink()
+        for number in range(self.number):
+            for name in shard_files(number):
+                (self._folder / name).unlink()
         self.checksums, self.indexes = {}, {}
 
     def close(self) -> None:

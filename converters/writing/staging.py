@@ -51,9 +51,11 @@ class Workspace:
         """Remove all but finished shards, from which the same conversion can go on."""
         if self._replaced.exists() and not self._out.exists():  # stopped between the two renames
             self._replaced.rename(self._out)
-        resumable = checkpoints.path_for(self.built).exists()
-        for folder in (self.scratch, self._replaced) if resumable else (self._folder,):
-            shutil.rmtree(folder, ignore_errors=True)
+        if checkpoints.path_for(self.built).exists():
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            shutil.rmtree(self._replaced, ignore_errors=True)
+        else:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
 
 @contextmanager

@@ -3,10 +3,10 @@
 import io
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple, TypeAlias
 
 import av
 import msgspec
@@ -23,6 +23,9 @@ from dali_pipes.fields import Size
 from dali_pipes.video import ivf
 from dali_pipes.video.tracks import Display, Track
 
+#: A frame to encode. For a store of JPEG frames, it may be the finished file.
+_Content: TypeAlias = Image.Image | bytes
+
 
 class Pictures(NamedTuple):
     """`places` has each frame's (offset, length) in the scratch file, as in `video.place`."""
@@ -37,9 +40,7 @@ class Pictures(NamedTuple):
 
 
 class _Frame(NamedTuple):
-    """`content` is an image, or for JPEG frames perhaps the finished file."""
-
-    content: Any
+    content: _Content
     size: Size
     original: Size
 
@@ -53,12 +54,13 @@ def encode(
 ) -> Pictures:
     times: list[float] = []
 
-    def contents(frames: Iterator[Timed]) -> Iterator[Any]:
-        for frame, *span in frames:
-            times[-1:] = span
+    def contents(frames: Iterator[Timed]) -> Iterator[_Content]:
+        for frame, start, end in frames:
+            times[-1:] = start, end  # it starts where the last one ended
             yield frame.content
 
-    frames = (_from_images if video.frames else _from_file)(video, settings, given, remarks)
+    read = _from_images if video.frames else _from_file
+    frames = read(video, settings, given, remarks)
     first = next(frames)
     _, size, original = first.frame
     write = {"jpeg": _write_jpegs, "vp9": _write_vp9, "h264": _write_h264}[settings.codec]
@@ -89,21 +91,27 @@ def _from_images(
     video: VideoInput, settings: VideoSettings, given: images.Settings, remarks: set[str]
 ) -> Iterator[Timed]:
     """JPEG files keep their bytes, unless they are shrunk or `quality` makes them lighter."""
-    as_jpeg, original = settings.codec == "jpeg", None
-    how = replace(given, short_side=None, encoding="jpeg" if as_jpeg else "raw", exif="apply")
-    how, short_side = how if as_jpeg else replace(how, quality=None), given.short_side
+    as_jpeg, short_side = settings.codec == "jpeg", given.short_side
+    how = replace(given, short_side=None, encoding="jpeg", exif="apply")
+    if not as_jpeg:
+        how = replace(how, encoding="raw", quality=None)
+    original = None
 
     def stored_size(size: Size) -> Size:
         return _stored_size(size, short_side, settings.codec)
 
-    every = (Timed(f, n / video.fps, (n + 1) / video.fps) for n, f in enumerate(video.files))
+    every = (
+        Timed(path, number / video.fps, (number + 1) / video.fps)
+        for number, path in enumerate(video.files)
+    )
     timed = video_reading.within(every, video.start, video.end, remarks)
     for path, start, end in video_reading.at_rate(timed, settings.frame_rate):
         with naming("frame", Span(path)):
             image = images.prepare(
                 Span(path), how, stored_size if short_side or not as_jpeg else None
             )
-        if (original := original or image.original) != image.original:
+        original = original or image.original
+        if image.original != original:
             raise SourceError(
                 f"its frame {os.path.basename(path)} has the height and width {image.original}, "
                 f"but the first has {original}"
@@ -120,21 +128,28 @@ def _stored_size(size: Size, short_side: int | None, codec: str) -> Size:
     return (height, width) if codec == "jpeg" else (max(height & ~1, 2), max(width & ~1, 2))
 
 
-def _write_jpegs(frames: Iterator[Any], size: Size, quality: int, spool: IO[bytes]) -> np.ndarray:
-    files = (
-        f if isinstance(f, bytes) else images.encode(f, "JPEG", quality=quality) for f in frames
-    )
-    return np.array([(spool.tell(), spool.write(file)) for file in files])
+def _write_jpegs(
+    frames: Iterator[_Content], size: Size, quality: int, spool: IO[bytes]
+) -> np.ndarray:
+    places = []
+    for frame in frames:
+        file = frame if isinstance(frame, bytes) else images.encode(frame, "JPEG", quality=quality)
+        places.append((spool.tell(), spool.write(file)))
+    return np.array(places)
 
 
-def _write_vp9(frames: Iterator[Any], size: Size, quality: int, spool: IO[bytes]) -> np.ndarray:
+def _write_vp9(
+    frames: Iterator[_Content], size: Size, quality: int, spool: IO[bytes]
+) -> np.ndarray:
     spool.write(ivf.header(*size[::-1]))
     crf = min(63, round(20 + (100 - quality) * 0.9))
     options = {"crf": crf, "auto-alt-ref": 0, "lag-in-frames": 0, "cpu-used": 5}
     return _write_packets("libvpx-vp9", options, frames, size, spool)
 
 
-def _write_h264(frames: Iterator[Any], size: Size, quality: int, spool: IO[bytes]) -> np.ndarray:
+def _write_h264(
+    frames: Iterator[_Content], size: Size, quality: int, spool: IO[bytes]
+) -> np.ndarray:
     crf = min(51, round(19 + (100 - quality) * 0.4))
     options = {"crf": crf, "preset": "veryfast", "bf": 0, "sc_threshold": 0}
     starts, lengths = _write_packets("libx264", options, frames, size, spool).T
@@ -143,10 +158,14 @@ def _write_h264(frames: Iterator[Any], size: Size, quality: int, spool: IO[bytes
 
 
 def _write_packets(
-    name: str, options: dict[str, Any], frames: Iterator[Any], size: Size, spool: IO[bytes]
+    name: str,
+    options: Mapping[str, object],
+    frames: Iterator[_Content],
+    size: Size,
+    spool: IO[bytes],
 ) -> np.ndarray:
     """One record a frame, in order, and a key frame at every multiple of `ivf.GROUP`."""
-    encoder: Any = av.CodecContext.create(name, "w")
+    encoder = av.CodecContext.create(name, "w")
     encoder.height, encoder.width, encoder.pix_fmt = *size, "yuv420p"
     encoder.time_base, encoder.thread_count, encoder.bit_rate = Fraction(1, ivf.RATE), 1, 0
     options = {**options, "g": ivf.GROUP, "keyint_min": ivf.GROUP}

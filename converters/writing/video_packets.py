@@ -8,10 +8,11 @@ import itertools
 import os
 import zlib
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 import av
 import numpy as np
+from av.container import InputContainer
 
 from dali_pipes.converters.source import VideoInput
 from dali_pipes.converters.writing import video_reading
@@ -32,11 +33,12 @@ def keep(video: VideoInput, spool: IO[bytes], remarks: set[str]) -> Pictures:
         codec = video_reading.video_stream(container).codec_context
         extradata, options, log = codec.extradata or b"", _options(codec), _Log(spool)
         times: list[float] = []
-        for frame, *span in video_reading.within(log.frames(container), start, end, remarks):
+        timed = video_reading.within(log.frames(container), start, end, remarks)
+        for frame, frame_start, frame_end in timed:
             if not times:
                 display = video_reading.display_of(container, frame, remarks)
                 first = len(log.packets) - 1
-            times[-1:] = span
+            times[-1:] = frame_start, frame_end  # it starts where the last one ended
         options["reorder_depth"] = str(codec.reorder_depth)
         track = Track(codec.name, extradata, options, display, log.plain_size())
     places = log.places(track, first)[first : first + len(times) - 1]
@@ -54,7 +56,7 @@ class _Log:
         self._digests: dict[int, list[object]] = {}
         self._forms: set[tuple[int, int] | None] = set()
 
-    def frames(self, container: Any) -> Iterator[Timed]:
+    def frames(self, container: InputContainer) -> Iterator[Timed]:
         digests: list[object] = []
         for timed in video_reading.frames(container, self._write):
             frame = timed.frame
@@ -62,8 +64,9 @@ class _Log:
                 digests = self._digests[len(self.packets)] = []
             if len(digests) < _COMPARED:
                 digests.append(_digest(frame))
-            plain = frame.format.name in ("yuv420p", "yuvj420p") and frame.colorspace in _BT601
-            self._forms.add((frame.width, frame.height) if plain > frame.interlaced_frame else None)
+            is_420 = frame.format.name in ("yuv420p", "yuvj420p")
+            is_plain = is_420 and frame.colorspace in _BT601 and not frame.interlaced_frame
+            self._forms.add((frame.width, frame.height) if is_plain else None)
             self.packets.append(frame.pts)
             yield timed
 
@@ -75,11 +78,8 @@ class _Log:
         if None in self.packets or len(set(self.packets)) < len(self.packets):
             raise _refusal("its frames cannot be traced to their packets")
         self._spool.flush()
-        file, offsets, packets = (
-            self._spool.fileno(),
-            np.array(self._offsets),
-            np.array(self.packets),
-        )
+        file = self._spool.fileno()
+        offsets, packets = np.array(self._offsets), np.array(self.packets)
         for number, packet in enumerate(self.packets, -first):
             length = offsets[packet + 1] - offsets[packet] - ivf.RECORD.size
             os.pwrite(file, ivf.RECORD.pack(length, number), offsets[packet])
@@ -99,14 +99,14 @@ class _Log:
             raise _refusal("its frames lie before their key frames")
         return np.column_stack([starts, stops - starts])
 
-    def _write(self, packet: Any) -> None:
+    def _write(self, packet: av.Packet) -> None:
         if len(self._offsets) > 1 and packet.has_sidedata("new_extradata"):
             raise _refusal("its codec's settings change along the way")
         length = self._spool.write(ivf.record(bytes(packet), ivf.NO_FRAME))
         self._offsets.append(self._offsets[-1] + length)
 
 
-def _options(codec: Any) -> dict[str, str]:
+def _options(codec: av.VideoCodecContext) -> dict[str, str]:
     """What a decoder learns from the container."""
     options = {"colorspace": codec.colorspace, "color_range": codec.color_range}
     options["video_size"] = f"{codec.width}x{codec.height}"
@@ -123,7 +123,7 @@ def _decodes_to(track: Track, records: bytes, frames: list[int], digests: list[o
         return False
 
 
-def _digest(frame: Any) -> object:
+def _digest(frame: av.VideoFrame) -> object:
     plane = frame.planes[0]
     rows = np.frombuffer(plane, np.uint8, plane.height * plane.line_size).reshape(plane.height, -1)
     pixels = zlib.crc32(rows[::4, : plane.width].tobytes())

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 
 import av
 import numpy as np
+from av.container import InputContainer
 from av.video.frame import PictureType
 
+from dali_pipes.aliases import Keywords
 from dali_pipes.converters import limits
 from dali_pipes.converters.formats.sniff import really_at
 from dali_pipes.converters.source import VideoInput
@@ -26,7 +28,7 @@ _OPTIONS = {
     "protocol_whitelist": "file",
 }
 #: Before version 19, PyAV refuses a file whose tags are not UTF-8.
-ANY_METADATA: dict[str, Any] = (
+ANY_METADATA: Keywords = (
     {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 )
 #: AVI files give frames in the right order but with the time stamps of up to this many mixed up.
@@ -48,7 +50,7 @@ class Timed(NamedTuple):
 
 
 @contextmanager
-def opened(path: str) -> Iterator[Any]:
+def opened(path: str) -> Iterator[InputContainer]:
     limits.file_size(path, "it")
     try:
         container = av.open(f"file:{path}", container_options=_OPTIONS, **ANY_METADATA)
@@ -61,7 +63,7 @@ def opened(path: str) -> Iterator[Any]:
             raise SourceError(f"it is cut short or damaged: {error.strerror}") from None
 
 
-def video_stream(container: Any) -> Any:
+def video_stream(container: InputContainer) -> av.VideoStream:
     for stream in container.streams.video:
         if not stream.disposition & stream.disposition.attached_pic:
             if stream.codec_context is None:
@@ -71,7 +73,7 @@ def video_stream(container: Any) -> Any:
 
 
 @contextmanager
-def opened_at(video: VideoInput) -> Iterator[tuple[Any, float, float]]:
+def opened_at(video: VideoInput) -> Iterator[tuple[InputContainer, float, float]]:
     """The file, at or before the first frame to keep, and the times to keep on its own clock."""
     start, end, seeks = -math.inf, math.inf, False
     if (video.start, video.end) != (0, math.inf):
@@ -115,11 +117,12 @@ def _frame_times(path: str, changed: int) -> tuple[np.ndarray, float]:
         return (times - times[0]) * float(stream.time_base), _usual_duration(stream)
 
 
-def _usual_duration(stream: Any) -> float:
-    return 1 / float(stream.average_rate or stream.guessed_rate or 25)
+def _usual_duration(stream: av.VideoStream) -> float:
+    rate = stream.average_rate or stream.guessed_rate
+    return 1 / float(rate) if rate else 1 / 25
 
 
-def seek(container: Any, time: float) -> None:
+def seek(container: InputContainer, time: float) -> None:
     """Go to a key frame some way before this time, where that is safe."""
     time -= _SEEK_MARGIN
     begun = time > (container.start_time or 0) / av.time_base
@@ -135,7 +138,8 @@ def within(timed: Iterable[Timed], start: float, end: float, remarks: set[str]) 
         if first >= end - _ROUNDING and last is not None:
             return
         if following > start + _ROUNDING:
-            yield Timed(frame, max(first, start), last := min(following, end))
+            last = min(following, end)
+            yield Timed(frame, max(first, start), last)
     if last is None:
         raise SourceError("it ends before its listed start time")
     if last + _SLACK < end < math.inf:
@@ -155,7 +159,7 @@ def at_rate(timed: Iterable[Timed], rate: float | None) -> Iterator[Timed]:
             ticks += 1
 
 
-def display_of(container: Any, frame: Any, remarks: set[str]) -> Display:
+def display_of(container: InputContainer, frame: av.VideoFrame, remarks: set[str]) -> Display:
     """The first frame settles it for all. Pixels that are not square change the width."""
     aspect = video_stream(container).sample_aspect_ratio or 1
     width = max(round(frame.width * aspect), 1) if 1 / 4 <= aspect <= 4 else frame.width
@@ -168,7 +172,9 @@ def display_of(container: Any, frame: Any, remarks: set[str]) -> Display:
     return Display(width, frame.height, round(frame.rotation / 90) % 4, mirrored)
 
 
-def frames(container: Any, on_packet: Callable[[Any], object] = bool) -> Iterator[Timed]:
+def frames(
+    container: InputContainer, on_packet: Callable[[av.Packet], object] = bool
+) -> Iterator[Timed]:
     """Each frame lasts until the next one starts. Its `pts` is the number of its packet."""
     stream, last, reached = video_stream(container), None, [0.0]
     usual = _usual_duration(stream)
@@ -188,8 +194,11 @@ def frames(container: Any, on_packet: Callable[[Any], object] = bool) -> Iterato
 
 
 def _decoded(
-    container: Any, stream: Any, reached: list[float], on_packet: Callable[[Any], object]
-) -> Iterator[tuple[Any, float | None]]:
+    container: InputContainer,
+    stream: av.VideoStream,
+    reached: list[float],
+    on_packet: Callable[[av.Packet], object],
+) -> Iterator[tuple[av.VideoFrame, float | None]]:
     """`reached` gets the time at which the last packet of any stream ends."""
     times: dict[int, float] = {}
     numbers = itertools.count()
@@ -210,15 +219,17 @@ def _decoded(
 
 
 def _in_order(
-    decoded: Iterator[tuple[Any, float | None]], usual: float
-) -> Iterator[tuple[Any, float]]:
-    waiting: deque[Any] = deque()
+    decoded: Iterator[tuple[av.VideoFrame, float | None]], usual: float
+) -> Iterator[tuple[av.VideoFrame, float]]:
+    """The frames with their times sorted. One without a time follows the one before it."""
+    waiting: deque[av.VideoFrame] = deque()
     times: list[float] = []
     previous = -usual
-    for frame, time in itertools.chain(decoded, [(None, None)]):
-        if frame is not None:
-            previous = previous + usual if time is None else time
-            waiting.append(frame)
-            heapq.heappush(times, previous)
-        while len(waiting) > (0 if frame is None else _REORDER):
+    for frame, time in decoded:
+        previous = previous + usual if time is None else time
+        waiting.append(frame)
+        heapq.heappush(times, previous)
+        if len(waiting) > _REORDER:
             yield waiting.popleft(), heapq.heappop(times)
+    while waiting:
+        yield waiting.popleft(), heapq.heappop(times)

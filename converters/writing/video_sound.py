@@ -3,10 +3,11 @@
 import itertools
 import wave
 from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import av
 import numpy as np
+from av.container import InputContainer
 
 from dali_pipes.errors import SourceError
 from dali_pipes.video import ivf
@@ -29,10 +30,16 @@ class Sound(NamedTuple):
 
 
 def write_wav(
-    container: Any, start: float, end: float, rate: int | None, spool: IO[bytes], remarks: set[str]
+    container: InputContainer,
+    start: float,
+    end: float,
+    rate: int | None,
+    spool: IO[bytes],
+    remarks: set[str],
 ) -> Sound:
     pieces = _samples(container, start, end, rate, remarks)
-    if (first := next(pieces, None)) is None:
+    first = next(pieces, None)
+    if first is None:
         return Sound()
     rate, channels = first[0], first[1].shape[1]
     with wave.open(spool, "wb") as file:
@@ -43,34 +50,35 @@ def write_wav(
 
 
 def write_packets(
-    container: Any, start: float, end: float, spool: IO[bytes], remarks: set[str]
+    container: InputContainer, start: float, end: float, spool: IO[bytes], remarks: set[str]
 ) -> Sound:
     """Each packet is decoded as a loader will decode it, and numbered with its first sample."""
     stream = container.streams.audio[0]
     track, form, entries = _track_of(stream), None, []
-    at = offset = count = 0
+    position = offset = count = 0
     for packet, frames in _decoded(stream, track, remarks):
         time = None if packet.pts is None else float(packet.pts * packet.time_base) - start
         rate = frames[0].rate if frames else stream.rate
-        if time is not None and (form is None or abs(time * rate - at) > _GAP * rate):
-            at = round(time * rate)
-        if at >= (end - start) * rate:
+        if time is not None and (form is None or abs(time * rate - position) > _GAP * rate):
+            position = round(time * rate)
+        if position >= (end - start) * rate:
             break
-        form = form or (frames and (rate, frames[0].layout.nb_channels)) or None
+        if form is None and frames:
+            form = rate, frames[0].layout.nb_channels
         samples = sum(frame.samples for frame in frames)
-        if at + samples > -_LEAD * rate:
+        if position + samples > -_LEAD * rate:
             if count % _PACKETS_AN_ENTRY == 0:
-                entries.append((at, offset))
-            offset, count = offset + spool.write(ivf.record(bytes(packet), at)), count + 1
-        at += samples
+                entries.append((position, offset))
+            offset, count = offset + spool.write(ivf.record(bytes(packet), position)), count + 1
+        position += samples
     if form is None or not count:
         return Sound()
-    index = np.array([*entries, (max(min(at, round((end - start) * form[0])), 0), offset)])
+    index = np.array([*entries, (max(min(position, round((end - start) * form[0])), 0), offset)])
     index[:, 0] = np.minimum.accumulate(index[::-1, 0])[::-1]  # time stamps may jump back
     return Sound(*form, track, index)
 
 
-def _track_of(stream: Any) -> Track:
+def _track_of(stream: av.AudioStream) -> Track:
     codec = stream.codec_context
     options = {"ar": codec.rate, "ch_layout": f"{codec.channels}C", "b": codec.bit_rate or 0}
     if codec.name.startswith(("wma", "adpcm")):  # whose block size PyAV does not tell
@@ -84,13 +92,14 @@ def _track_of(stream: Any) -> Track:
 
 
 def _decoded(
-    stream: Any, track: Track | None, remarks: set[str]
-) -> Iterator[tuple[Any, list[Any]]]:
+    stream: av.AudioStream, track: Track | None, remarks: set[str]
+) -> Iterator[tuple[av.Packet, list[av.AudioFrame]]]:
     """Each sound packet with its frames, from the `track`'s decoder or else the stream's own.
 
     One that is damaged, or has another format than the first, leaves a gap.
     """
-    decoder, forms = track and track.opened(), list[Any]()
+    decoder = track.opened() if track else None
+    first_format = None
     for packet in stream.container.demux(stream):
         try:
             if decoder and not packet.size:
@@ -99,30 +108,42 @@ def _decoded(
         except av.FFmpegError:
             remarks.add("damaged sound")
             continue
-        own = [(frame.rate, frame.layout.name, frame.format.name) for frame in frames]
-        forms = forms or own[:1]
-        if set(own) <= set(forms):
+        formats = [(frame.rate, frame.layout.name, frame.format.name) for frame in frames]
+        if first_format is None and formats:
+            first_format = formats[0]
+        if all(frame_format == first_format for frame_format in formats):
             yield packet, frames
         else:
             remarks.add("damaged sound")
 
 
 def _samples(
-    container: Any, start: float, end: float, rate: int | None, remarks: set[str]
+    container: InputContainer, start: float, end: float, rate: int | None, remarks: set[str]
 ) -> Iterator[tuple[int, np.ndarray]]:
     """The sample rate and `samples×channels` int16 pieces that run from `start` to `end`."""
-    resampler, written = None, 0
+    written = 0
     decoded = _decoded(container.streams.audio[0], None, remarks)
-    for frame in itertools.chain((frame for _, own in decoded for frame in own), [None]):
-        if resampler is None and frame is not None:
+    for piece in _resampled((frame for _, frames in decoded for frame in frames), rate):
+        samples: np.ndarray = piece.to_ndarray().reshape(piece.samples, -1)
+        room = round((end - start) * piece.rate) - written
+        late = 0 if piece.time is None else round((piece.time - start) * piece.rate) - written
+        if (
+            not written or abs(late) > _GAP * piece.rate
+        ):  # cut an overlap, and fill a gap with silence
+            overlap, gap = max(-late, 0), min(max(late, 0), room)
+            samples = np.pad(samples[overlap:], [(gap, 0), (0, 0)])
+        yield piece.rate, samples[:room]
+        written += len(samples[:room])
+        if len(samples) >= room:
+            return
+
+
+def _resampled(frames: Iterator[av.AudioFrame], rate: int | None) -> Iterator[av.AudioFrame]:
+    """As 16-bit samples, at this rate or else at their own."""
+    resampler = None
+    for frame in frames:
+        if resampler is None:
             resampler = av.AudioResampler("s16", frame.layout, rate or frame.rate)
-        for piece in resampler.resample(frame) if resampler else ():
-            samples: np.ndarray = piece.to_ndarray().reshape(piece.samples, -1)
-            room = round((end - start) * piece.rate) - written
-            late = 0 if piece.time is None else round((piece.time - start) * piece.rate) - written
-            if not written or abs(late) > _GAP * piece.rate:
-                samples = np.pad(samples[max(-late, 0) :], [(min(max(late, 0), room), 0), (0, 0)])
-            yield piece.rate, samples[:room]
-            written += len(samples[:room])
-            if len(samples) >= room:
-                return
+        yield from resampler.resample(frame)
+    if resampler:
+        yield from resampler.resample(None)

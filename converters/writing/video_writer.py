@@ -13,23 +13,24 @@ from rich.filesize import decimal
 
 from dali_pipes.converters.source import Sample, Span, VideoInput, VideoSettings
 from dali_pipes.converters.writing import video_encoding, video_packets, video_reading, video_sound
-from dali_pipes.converters.writing.depot import Spool
 from dali_pipes.converters.writing.images import Settings
+from dali_pipes.converters.writing.shared_destination import Spool
 from dali_pipes.converters.writing.video_encoding import Pictures
 from dali_pipes.converters.writing.video_sound import Sound
 from dali_pipes.converters.writing.writer import Writer
 from dali_pipes.errors import OptionError
 from dali_pipes.fields import EncodedSample, Field, kind_of
-from dali_pipes.store.manifest import Storage
+from dali_pipes.store import forms
 
 #: How many videos the estimate of the store's size rests on.
 _FORECAST_AFTER = 8
 _WAV_HEADER = 44
-_STORAGE: dict[str, Storage] = {
-    "jpeg": "frames",
-    "vp9": "vp9",
-    "h264": "packets",
-    "source": "packets",
+#: The form in which each `codec` stores a video.
+_FORMS: dict[str, forms.VideoForm] = {
+    "jpeg": forms.JpegFrames(),
+    "vp9": forms.Vp9Video(),
+    "h264": forms.PacketVideo(),
+    "source": forms.PacketVideo(),
 }
 
 
@@ -59,17 +60,20 @@ class VideoWriter(Writer):
         work = partial(_prepare, self.contents.fields, video, given)
         yield from self._each(self.contents.samples, work, self._add_video)
 
-    def _settle(self) -> Storage:
+    def _settle(self) -> forms.VideoForm:
         assert self.contents.video
-        return _STORAGE[self.contents.video.codec]
+        return _FORMS[self.contents.video.codec]
 
     def _add_video(self, sample: Sample, prepared: _Prepared) -> None:
         video, pictures, audio, sound, targets = prepared
-        storage, field = self._settle(), self.contents.fields.get("audio")
-        members = {"ivf" if storage == "vp9" else "video": video}
-        if storage == "frames":
-            spans = (Span(video.path, video.offset + at, n) for at, n in pictures.places.tolist())
-            members = {f"{number:06d}.jpg": span for number, span in enumerate(spans)}
+        form, field = self._settle(), self.contents.fields.get("audio")
+        if form.is_coded_video:
+            members = {form.extension: video}
+        else:
+            members = {
+                f"{number:06d}.{form.extension}": Span(video.path, video.offset + offset, length)
+                for number, (offset, length) in enumerate(pictures.places.tolist())
+            }
         is_wav = field is not None and field.kind == "audio"
         heard = {"wav" if is_wav else "audio": audio} if audio else {}
         places = self._add_row(
@@ -78,8 +82,10 @@ class VideoWriter(Writer):
         self.shards.release(video)
 
         frames = np.array([places[name] for name in members], np.int64)
-        if storage != "frames":
-            frames = np.insert(pictures.places, 0, 0, 1) + frames * (1, 1, 0)
+        if form.is_coded_video:  # from the one file's place to those of the frames within it
+            shard, start, _ = frames[0]
+            offsets, lengths = pictures.places.T
+            frames = np.column_stack([np.full_like(offsets, shard), start + offsets, lengths])
         fixed, ragged = {}, {"video.place": frames, **targets.ragged}
         ragged["video.times"] = np.subtract(pictures.times, pictures.times[0])
         if pictures.track:
@@ -101,7 +107,8 @@ class VideoWriter(Writer):
             return
         self._read += _size(video)
         self._written += written
-        if self.length == min(_FORECAST_AFTER, (self.contents.length or 0) // 2 or 1):
+        half_of_all = max((self.contents.length or 0) // 2, 1)
+        if self.length == min(_FORECAST_AFTER, half_of_all):
             inputs = [other.image for other in self.contents.samples]
             sizes = {other.path: _size(other) for other in inputs}
             total = sum(sizes[other.path] for other in inputs)
@@ -146,7 +153,7 @@ def _prepare(
     return _Prepared(
         cast(Span, spool.keep(video)),
         pictures._replace(places=pictures.places - (start, 0)),
-        audio and cast(Span, spool.keep(audio)),
+        cast(Span, spool.keep(audio)) if audio else None,
         sound,
         targets,
     )

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from dali_pipes.converters.source import Span
 from dali_pipes.converters.writing import workers
-from dali_pipes.converters.writing.depot import Depot, spool_of
 from dali_pipes.converters.writing.shards import ShardWriter, shard_files
+from dali_pipes.converters.writing.shared_destination import SharedDestination, spool_of
 from dali_pipes.store.manifest import Checksum
 
 _Rows = list[tuple[int, Mapping[str, bytes | Span]]]
@@ -27,9 +27,9 @@ class _Pending(NamedTuple):
 class WorkerShards(ShardWriter):
     """At most `at_once` shards are being written. They count as finished in order."""
 
-    def __init__(self, depot: Depot, executor: Executor, at_once: int) -> None:
-        super().__init__(depot.folder)
-        self._depot, self._executor, self._at_once = depot, executor, at_once
+    def __init__(self, destination: SharedDestination, executor: Executor, at_once: int) -> None:
+        super().__init__(destination.folder)
+        self._destination, self._executor, self._at_once = destination, executor, at_once
         self._rows: _Rows = []
         self._pending: deque[_Pending] = deque()
         self._open_spool: list[str] = []
@@ -58,10 +58,11 @@ class WorkerShards(ShardWriter):
             return
         files = (data for _, members in self._rows for data in members.values())
         spools = list(dict.fromkeys([*self._open_spool, *filter(None, map(spool_of, files))]))
-        task = partial(_write, self._depot, self.number, self._rows, self._used_spools)
+        task = partial(_write, self._destination, self.number, self._rows, self._used_spools)
         again = partial(workers.submit, self._executor, task)
         self._pending.append(_Pending(again(), again, set(spools[:-1]), then))
-        self._rows, self._size, self._open_spool, self._used_spools = [], 0, spools[-1:], set()
+        self._rows, self._size = [], 0
+        self._open_spool, self._used_spools = spools[-1:], set()
         self._collect(self._at_once)
 
     def wait(self) -> None:
@@ -70,8 +71,9 @@ class WorkerShards(ShardWriter):
     def discard(self) -> None:
         self._rows = []
         self.wait()
-        for name in (name for number in range(self.number) for name in shard_files(number)):
-            self._depot.remove(name)
+        for number in range(self.number):
+            for name in shard_files(number):
+                self._destination.remove(name)
         self.checksums, self.indexes = {}, {}
 
     def close(self) -> None:
@@ -92,17 +94,21 @@ class WorkerShards(ShardWriter):
                 then()
 
 
-def _write(depot: Depot, number: int, rows: _Rows, used_spools: set[str]) -> dict[str, Checksum]:
-    with depot.workbench() as folder:
+def _write(
+    destination: SharedDestination, number: int, rows: _Rows, used_spools: set[str]
+) -> dict[str, Checksum]:
+    with destination.workbench() as folder:
         shards = ShardWriter(folder, number)
         try:
             for row, members in rows:
-                shards.add(row, {key: depot.at_hand(data, folder) for key, data in members.items()})
+                shards.add(
+                    row, {key: destination.at_hand(data, folder) for key, data in members.items()}
+                )
             shards.finish()
         finally:
             shards.close()
         written = {**shards.checksums, **shards.indexes}
         for name in written:
-            depot.deliver(folder / name)
-    depot.drop(used_spools)
+            destination.deliver(folder / name)
+    destination.drop(used_spools)
     return written

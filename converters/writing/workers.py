@@ -1,22 +1,22 @@
 """Preparing samples in parallel, in order, with bounded memory."""
 
-import ctypes
 import errno
 import itertools
-import signal
+import os
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from PIL import Image
 
 from dali_pipes.converters.source import Sample, Span
-from dali_pipes.converters.writing.depot import Spool
+from dali_pipes.converters.writing.shared_destination import Spool
 from dali_pipes.errors import BUGS, DaliPipesError, SourceError, ignore_pillow_warnings, is_bug
+from dali_pipes.processes import die_with_parent
 
 _Result = TypeVar("_Result")
 
@@ -39,20 +39,28 @@ def prepared(
     spool: Callable[[], AbstractContextManager[Spool]],
 ) -> Iterator[tuple[Sample, _Result | str]]:
     """Each sample with its stored form, or with the reason why it has none."""
-    many = length is None or length >= WORTH_PROCESSES[videos]
-    remaining, work = iter(samples), partial(_prepare_all, prepare, spool, _pillow_plugins())
-    size, pending = CHUNK[videos], deque[tuple[list[Sample], Future[list[_Result | str]]]]()
-    largest = min(_LARGEST_CHUNK, (length or 0) // (8 * workers)) if executor and not videos else 0
+    remaining = iter(samples)
+    work = partial(_prepare_all, prepare, spool, _pillow_plugins())
+    is_large = length is None or length >= WORTH_PROCESSES[videos]
+    chunk_size = size_for_files = CHUNK[videos]
+    if executor and length and not videos:
+        size_for_files = max(min(_LARGEST_CHUNK, length // (8 * workers)), chunk_size)
+
+    pending: deque[tuple[list[Sample], Future[list[_Result | str]]]] = deque()
     with ExitStack() as stack:
         try:
             while True:
-                while len(pending) < 4 * workers and (
-                    chunk := list(itertools.islice(remaining, size))
-                ):
+                while len(pending) < 4 * workers:
+                    chunk = list(itertools.islice(remaining, chunk_size))
+                    if not chunk:
+                        break
                     on_disk = videos or isinstance(chunk[0].image, Span)
-                    size = max(size, largest * on_disk)
-                    executor = executor or stack.enter_context(_pool(workers, many and on_disk))
-                    with naming_a_death(pending[0][0][0].name if pending else chunk[0].name):
+                    if on_disk:
+                        chunk_size = size_for_files
+                    if executor is None:
+                        executor = stack.enter_context(_pool(workers, is_large and on_disk))
+                    oldest_chunk = pending[0][0] if pending else chunk
+                    with naming_a_death(oldest_chunk[0].name):
                         pending.append((chunk, submit(executor, partial(work, chunk))))
                 if not pending:
                     return
@@ -97,17 +105,17 @@ def naming_a_death(name: str) -> Iterator[None]:
         ) from error
 
 
-class _Task:
+class _Task(Generic[_Result]):
     """Hides the samples from Dask, which would search and hash them at the caller's expense."""
 
-    def __init__(self, function: Callable[[], Any]) -> None:
+    def __init__(self, function: Callable[[], _Result]) -> None:
         self.function = function
 
     def __dask_tokenize__(self) -> str:
         return uuid.uuid4().hex
 
 
-def _run(task: _Task) -> Any:
+def _run(task: _Task[_Result]) -> _Result:
     return task.function()
 
 
@@ -118,15 +126,13 @@ def _pool(workers: int, processes: bool) -> Executor:
         from loky import ProcessPoolExecutor
 
         pool: Executor = ProcessPoolExecutor(
-            workers, initializer=_die_with_parent, env={"OMP_NUM_THREADS": "1"}
+            workers,
+            initializer=die_with_parent,
+            initargs=(os.getpid(),),
+            env={"OMP_NUM_THREADS": "1"},
         )
         return pool
     return ThreadPoolExecutor(workers)  # Pillow's codecs release the GIL
-
-
-def _die_with_parent() -> None:
-    set_parent_death_signal = 1
-    ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
 
 
 def _pillow_plugins() -> dict[str, Any]:
@@ -162,4 +168,5 @@ def _attempt(
         disk_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
         if disk_full or is_bug(error):  # no fault of the file
             raise
-        return (getattr(error, "strerror", None) or str(error) or type(error).__name__).rstrip(".")
+        reason = getattr(error, "strerror", None) or str(error)
+        return reason.rstrip(".") if reason else type(error).__name__

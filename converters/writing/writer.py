@@ -9,22 +9,23 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 import numpy as np
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.converters import remarks
 from dali_pipes.converters.source import Contents, Sample, Span
 from dali_pipes.converters.writing import checkpoints, records, workers
 from dali_pipes.converters.writing.checkpoints import Checkpoint
 from dali_pipes.converters.writing.columns import Columns
-from dali_pipes.converters.writing.depot import Depot, Spool
 from dali_pipes.converters.writing.images import Settings
 from dali_pipes.converters.writing.shards import ShardWriter
+from dali_pipes.converters.writing.shared_destination import SharedDestination, Spool, local_spool
 from dali_pipes.converters.writing.staging import Workspace
 from dali_pipes.converters.writing.worker_shards import WorkerShards
 from dali_pipes.cores import usable_cores
@@ -32,7 +33,8 @@ from dali_pipes.errors import SourceError
 from dali_pipes.fields import Field
 from dali_pipes.progress import progress
 from dali_pipes.store import manifest
-from dali_pipes.store.manifest import Images, Manifest, Origin, Skipped, Storage
+from dali_pipes.store.forms import Form
+from dali_pipes.store.manifest import Images, Manifest, Origin, Skipped
 
 MAX_FAILURES_IN_A_ROW = 50
 _Result = TypeVar("_Result")
@@ -48,7 +50,7 @@ class Job:
     executor: Executor | None
     shard_size: int
     #: Set where the executor's workers write the shards.
-    depot: Depot | None = None
+    destination: SharedDestination | None = None
 
     @property
     def at_once(self) -> int:
@@ -60,7 +62,7 @@ class Writer(ABC):
 
     @classmethod
     def write(
-        cls, space: Workspace, contents: Contents, job: Job, origin: Origin, options: dict[str, Any]
+        cls, space: Workspace, contents: Contents, job: Job, origin: Origin, options: JsonObject
     ) -> Manifest:
         with ExitStack() as stack:
             # Without a fingerprint the source may have changed, so a conversion cannot resume.
@@ -86,9 +88,9 @@ class Writer(ABC):
         self.contents, self.job, self.key = contents, job, key
         self.columns = Columns(self.folder, stack)
         self.shards = ShardWriter(self.folder)
-        if job.depot and job.executor:
-            stack.enter_context(job.depot.opened())
-            self.shards = WorkerShards(job.depot, job.executor, job.at_once)
+        if job.destination and job.executor:
+            stack.enter_context(job.destination.opened())
+            self.shards = WorkerShards(job.destination, job.executor, job.at_once)
         stack.callback(self.shards.close)
         self.length = self.taken = self._saved = 0
         self.axes: Literal["HWC", "WHC"] = "HWC"
@@ -105,7 +107,7 @@ class Writer(ABC):
         """Write everything, and yield how many samples each step has dealt with."""
 
     @abstractmethod
-    def _settle(self) -> Storage:
+    def _settle(self) -> Form:
         """How the pixels have ended up being stored."""
 
     def _each(
@@ -117,16 +119,12 @@ class Writer(ABC):
         """`prepare` runs on the workers, and `add` here, in order. Either may refuse a sample."""
         in_a_row, job, contents = 0, self.job, self.contents
         samples = itertools.islice(samples, self.taken, None)
-        spool: Any = job.depot.spool if job.depot else partial(nullcontext, Spool(self.scratch))
-        for sample, result in workers.prepared(
-            prepare,
-            samples,
-            contents.length,
-            bool(contents.video),
-            job.at_once,
-            job.executor,
-            spool,
-        ):
+        spool = job.destination.spool if job.destination else partial(local_spool, self.scratch)
+        are_videos = contents.video is not None
+        results = workers.prepared(
+            prepare, samples, contents.length, are_videos, job.at_once, job.executor, spool
+        )
+        for sample, result in results:
             reason = result if isinstance(result, str) else add(sample, result)
             in_a_row = in_a_row + 1 if reason else 0
             if reason:
@@ -139,11 +137,23 @@ class Writer(ABC):
     def _end_shard(self) -> None:
         """A checkpoint lists all shards, so those of a very large store come 1% apart."""
         self.sizes, number = set(self._extremes()), self.shards.number
-        if not self.key or (self.job.depot and number < 1.01 * self._saved):
+        if not self.key or (self.job.destination and number < 1.01 * self._saved):
             return self.shards.finish()
         self._saved = number
-        own = (self.taken, self.length, self.sizes, self.counts, self.wide, self.skipped[:0])
-        state = Checkpoint(self.key, *own, {}, self.columns.states(), self.fields, self.remarks)
+        state = Checkpoint(
+            key=self.key,
+            taken=self.taken,
+            length=self.length,
+            sizes=self.sizes,
+            counts=self.counts,
+            wide=self.wide,
+            skipped=[],
+            shards={},
+            columns=self.columns.states(),
+            settled=self.fields,
+            remarks=self.remarks,
+        )
+        # It is saved once the shard is written, by when the conversion may have gone on.
         state, skipped = copy.deepcopy(state), len(self.skipped)
 
         def save() -> None:
@@ -158,8 +168,9 @@ class Writer(ABC):
         return (min(heights), min(widths)), (max(heights), max(widths))
 
     def _resume(self) -> bool:
-        elsewhere = self.job.depot.sizes() if self.job.depot else {}
-        if (state := checkpoints.restore(self.folder, self.key, elsewhere)) is None:
+        elsewhere = self.job.destination.sizes() if self.job.destination else {}
+        state = checkpoints.restore(self.folder, self.key, elsewhere)
+        if state is None:
             return False
         self.taken, self.length = state.taken, state.length
         self.sizes, self.wide = state.sizes, state.wide
@@ -182,7 +193,8 @@ class Writer(ABC):
         fixed: Mapping[str, np.ndarray],
     ) -> dict[str, tuple[int, int, int]]:
         """Write a sample's tar members and its fixed columns, and give the members' places."""
-        if (label := fixed.get(manifest.LABEL)) is not None and not label.ndim:
+        label = fixed.get(manifest.LABEL)
+        if label is not None and not label.ndim:
             members = {**members, "cls": str(label).encode()}
         places = self.shards.add(self.length, members)
         self.columns.extend("image.size", np.array([size], np.int32))
@@ -194,7 +206,7 @@ class Writer(ABC):
         self.length += 1
         return places
 
-    def _finish(self, origin: Origin, options: dict[str, Any]) -> Manifest:
+    def _finish(self, origin: Origin, options: JsonObject) -> Manifest:
         if not self.length:
             where = origin.root or origin.name
             if self.skipped:
@@ -204,7 +216,7 @@ class Writer(ABC):
                     f"The first is {first.filename}: {first.reason}."
                 )
             raise SourceError(f"{where} is empty: there is no sample to convert.")
-        storage = self._settle()
+        form = self._settle()
         self.shards.finish()
         self.shards.wait()
         if self.contents.records is not None:
@@ -212,19 +224,21 @@ class Writer(ABC):
                 self.columns, self.contents, self.length, self.remarks
             )
         self.columns.finish()
-        if storage == "array":
+        if form.is_array:
             with (self.folder / "image.npy").open("rb") as file:
                 pieces = iter(partial(file.read, 64 * manifest.BLOCK), b"")
                 (self.folder / "image.crc").write_bytes(b"".join(map(manifest.block_sums, pieces)))
         files = self.shards.checksums | self.shards.indexes
         files |= {
-            p.name: manifest.checksum(p) for p in self.folder.iterdir() if p.name not in files
+            path.name: manifest.checksum(path)
+            for path in self.folder.iterdir()
+            if path.name not in files
         }
         fields = {
             name: msgspec.structs.replace(field, wide=name in self.wide)
             for name, field in self.fields.items()
         }
-        images = Images(storage, self.axes, self.contents.mode, *self._extremes())
+        images = Images(form.name, self.axes, self.contents.mode, *self._extremes())
         written = Manifest(
             version=manifest.version_for(fields, images, self.counts),
             length=self.length,

@@ -15,8 +15,8 @@ import pytest
 from PIL import Image
 
 import dali_pipes as dp
-from dali_pipes.converters.writing.depot import Depot
 from dali_pipes.converters.writing.shards import ShardWriter
+from dali_pipes.converters.writing.shared_destination import SharedDestination
 from dali_pipes.errors import is_bug
 from tests import clips
 from tests.helpers import encoded, noise, python, said, write
@@ -75,6 +75,12 @@ def test_after_kill_9(source, tmp_path):
     assert children
     assert all(child.status() == "zombie" for child in alive)
     assert_continues(source[0], tmp_path / "out", source[1])
+
+
+def test_a_worker_whose_parent_died_while_it_started_does_not_stay():
+    script = "from dali_pipes.processes import die_with_parent as die; die({}); print('alive')"
+    assert python("-c", script.format(os.getpid())).stdout == "alive\n"
+    assert python("-c", script.format(os.getpid() + 1), check=False).returncode == -signal.SIGKILL
 
 
 def test_after_a_dead_worker(source, tmp_path):
@@ -196,15 +202,15 @@ def test_a_stopped_conversion_to_a_url_goes_on_and_replaces_the_old_store(
     dp.convert([(noise(4, 4), 0)], **options)
     with ThreadPoolExecutor(1) as pool:
         options |= {"executor": pool, "overwrite": True}
-        deliver, delivered = Depot.deliver, []
+        deliver, delivered = SharedDestination.deliver, []
 
-        def failing_once(depot, file):
+        def failing_once(destination, file):
             delivered.append(file.name)
             if delivered.count("shard-000005.tar") == 1 and file.name == "shard-000005.tar":
                 raise dp.StoreError("the network is down")
-            deliver(depot, file)
+            deliver(destination, file)
 
-        monkeypatch.setattr(Depot, "deliver", failing_once)
+        monkeypatch.setattr(SharedDestination, "deliver", failing_once)
         with pytest.raises(dp.StoreError, match="network is down"):
             dp.convert("folder", source[0], **options)
         assert len(dp.Store(tmp_path / "out")) == 1

@@ -9,13 +9,14 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
+from dali_pipes.aliases import Record
 from dali_pipes.cache import flush
 from dali_pipes.converters.source import Span
 from dali_pipes.errors import DaliPipesError, StoreError
@@ -40,6 +41,11 @@ class Spool:
         return data
 
 
+@contextmanager
+def local_spool(folder: Path) -> Iterator[Spool]:
+    yield Spool(folder)
+
+
 class _FileSpool(Spool):
     def __init__(self, folder: Path, file: IO[bytes], name: str) -> None:
         self.folder, self._file, self._name = folder, file, name
@@ -53,7 +59,7 @@ class _FileSpool(Spool):
 
 
 @dataclass(frozen=True)
-class Depot:
+class SharedDestination:
     """The shards go into `folder`, or with a `url` into that URL's `subfolder`.
 
     Spool files lie in a folder for each `run`, so that a task that has outlived its conversion
@@ -63,17 +69,18 @@ class Depot:
     folder: Path
     scratch: Path
     url: str | None = None
-    options: Mapping[str, Any] | None = None
+    options: Record | None = None
     subfolder: str | None = None
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_remote"}
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """The caller's part: it leaves a mark by which workers know that they see the place."""
-        (mark := self.scratch / self.run / "mark").parent.mkdir()
+        """The caller's part: it leaves a mark by which workers know that they see it too."""
+        mark = self.scratch / self.run / "mark"
+        mark.parent.mkdir()
         mark.write_bytes(b"1")
         if self._remote:
             self._remote.remove(SCRATCH, recursive=True)
@@ -84,13 +91,19 @@ class Depot:
 
     def sizes(self) -> dict[str, int]:
         """The files that are at the URL already."""
-        found, prefix = self._remote.sizes() if self._remote else {}, self._place("")
-        return {name[len(prefix) :]: n for name, n in found.items() if name.startswith(prefix)}
+        if not self._remote:
+            return {}
+        prefix, sizes = self._in_store(""), self._remote.sizes()
+        return {
+            name.removeprefix(prefix): size
+            for name, size in sizes.items()
+            if name.startswith(prefix)
+        }
 
     def remove(self, name: str) -> None:
         (self.folder / name).unlink(missing_ok=True)
         if self._remote:
-            self._remote.remove(self._place(name))
+            self._remote.remove(self._in_store(name))
 
     @contextmanager
     def spool(self) -> Iterator[Spool]:
@@ -119,7 +132,8 @@ class Depot:
 
     def at_hand(self, data: bytes | Span, workbench: Path) -> bytes | Span:
         """The same bytes, in a file that this worker can open."""
-        if (name := spool_of(data)) is None:
+        name = spool_of(data)
+        if name is None:
             return data
         assert isinstance(data, Span)
         path = (workbench if self._remote else workbench.parent) / name
@@ -129,7 +143,7 @@ class Depot:
 
     def deliver(self, file: Path) -> None:
         if self._remote:
-            self._remote.put(file, self._place(file.name))
+            self._remote.put(file, self._in_store(file.name))
         else:
             flush(file)
             os.replace(file, self.folder / file.name)
@@ -148,11 +162,12 @@ class Depot:
     def _at_url(self, name: str) -> str:
         return f"{SCRATCH}/{self.run}/{name}"
 
-    def _place(self, name: str) -> str:
+    def _in_store(self, name: str) -> str:
         return f"{self.subfolder}/{name}" if self.subfolder else name
 
 
 def spool_of(data: bytes | Span) -> str | None:
     """The name of the spool file that holds these bytes, if one does."""
-    is_spooled = isinstance(data, Span) and data.path.startswith(_SPOOLED)
-    return data.path.removeprefix(_SPOOLED) if isinstance(data, Span) and is_spooled else None
+    if isinstance(data, Span) and data.path.startswith(_SPOOLED):
+        return data.path.removeprefix(_SPOOLED)
+    return None
