@@ -48,8 +48,9 @@ def columns(title: str, series: Mapping[str, Sequence[float]]) -> str:
     for number, stack in enumerate(stacks):
         y = top + height
         for value, colour in zip(stack, (STRONG, CALM), strict=False):
-            y -= (part := height * value / highest)
-            shapes.append(_box(left + number * pitch, y, pitch * 0.8, part, colour))
+            box_height = height * value / highest
+            y -= box_height
+            shapes.append(_box(left + number * pitch, y, pitch * 0.8, box_height, colour))
     return _svg(title, top + height + 10, shapes)
 
 

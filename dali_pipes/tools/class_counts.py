@@ -27,14 +27,21 @@ def by_class(source: DataSource) -> dict[str, list[dict[str, object]]]:
             counts = _pixels(source, kind)
         else:
             continue
-        named = (
-            at for at, own in enumerate(field.classes) if own not in (str(at), "__background__")
-        )
-        tables[name] = [
-            {"label": at, "class": kind.class_name(at), **{k: n[at] for k, n in counts.items()}}
-            for at in sorted({*named, *counts["samples"]})
-        ]
+        named = {
+            label
+            for label, class_name in enumerate(field.classes)
+            if class_name not in (str(label), "__background__")
+        }
+        labels = sorted(named | counts["samples"].keys())
+        tables[name] = [_row(kind, label, counts) for label in labels]
     return tables
+
+
+def _row(kind: Kind, label: int, counts: Counts) -> dict[str, object]:
+    row: dict[str, object] = {"label": label, "class": kind.class_name(label)}
+    for unit, by_label in counts.items():
+        row[unit] = by_label[label]
+    return row
 
 
 def _boxes(source: DataSource, kind: Kind) -> Counts:
@@ -49,9 +56,9 @@ def _pixels(source: DataSource, kind: Kind) -> Counts:
     with ThreadPoolExecutor() as pool, progress(f"Counting {kind.name}", len(source)) as advance:
         for start in range(0, len(source), _ROWS_AT_ONCE):
             rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(source)))
-            for own in pool.map(_histogram, source.read_files(kind.stem, rows)):
-                counts["samples"].update(own.keys())
-                counts["pixels"].update(own)
+            for histogram in pool.map(_histogram, source.read_files(kind.stem, rows)):
+                counts["samples"].update(histogram.keys())
+                counts["pixels"].update(histogram)
             advance(len(rows))
     return counts
 

@@ -1,16 +1,19 @@
 """`explain`: a loader's DALI graph, for a device that need not be there."""
 
 import copy
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import torch
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.errors import OptionError, listing, plain
 from dali_pipes.graph import dali_internals
+from dali_pipes.graph.decoding import ImageDecoder
 from dali_pipes.graph.programs.stages import KernelStage
 from dali_pipes.graph.video import VideoPipeline
 from dali_pipes.text_tables import as_text
+from dali_pipes.wrappers.config import compile_config
+from dali_pipes.wrappers.ladder import path_taken
 from dali_pipes.wrappers.loader import Loader
 from dali_pipes.wrappers.runtime import devices
 
@@ -21,10 +24,10 @@ class Explanation:
 
     device: str
     inputs: list[str]
-    operators: list[dict[str, Any]]
+    operators: list[JsonObject]
     uploads: list[str] = field(default_factory=list)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> JsonObject:
         """The graph, as JSON can hold it.
 
         `inputs` names what the host feeds for each batch. Each of `operators` has DALI's `name`
@@ -64,30 +67,39 @@ def explain(loader: Loader, device: str | int | torch.device | None = None) -> E
     """
     if not isinstance(loader, Loader):
         raise OptionError(f"explain needs a dali_pipes.Loader, not a {type(loader).__name__}.")
-    config = loader.frozen_config
+    config, compiled = loader.frozen_config, loader.compiled_recipe.pipeline
     if device is not None:
-        config = replace(config, device=devices.named_device(device))
-    compiled = config.pipeline
-    images_pipeline, _ = compiled.define(config.batch_size, 1, None)
-    pipelines = [images_pipeline]
-    where, largest = compiled.decoder.clips_device, config.source.images.largest
-    if compiled.decoder.storage == "vp9" or (compiled.decoder.takes_clips and where == "gpu"):
-        pipelines.insert(0, VideoPipeline(where, config.batch_size, 1, None, largest).pipeline)
-    operators = [op for pipeline in pipelines for op in dali_internals.operators(pipeline)]
+        config = config.with_hardware(device=devices.named_device(device))
+        compiled = compile_config(config).pipeline
+
+    batch_size = config.batching.batch_size
+    images_pipeline, _ = compiled.define(batch_size, 1, None)
+    operators = list(dali_internals.operators(images_pipeline))
+    decoder = compiled.decoder
+    if _has_video_pipeline(decoder):
+        largest = config.source.images.largest
+        video = VideoPipeline(decoder.clips_device, batch_size, 1, None, largest)
+        operators = [*dali_internals.operators(video.pipeline), *operators]
     inputs = [op["outputs"][0] for op in operators if op["name"] == "ExternalSource"]
-    uploads, outputs = (
-        dali_internals.uploads(images_pipeline),
-        dali_internals.outputs(images_pipeline),
-    )
+
+    uploads = dali_internals.uploads(images_pipeline)
+    outputs = dali_internals.outputs(images_pipeline)
     for view, stage in compiled.kernel_stages.items():
         operators.append(_kernel_operator(stage, outputs[view]))
         uploads.append(stage.programs_name)
-    if config.on_gpu and config.path == "cpu":
+    if config.hardware.on_gpu and path_taken(config.hardware, compiled) == "cpu":
         uploads += outputs
-    return Explanation(config.device.type, inputs, operators, uploads)
+    return Explanation(config.hardware.device.type, inputs, operators, uploads)
 
 
-def _kernel_operator(stage: KernelStage, images: str) -> dict[str, Any]:
+def _has_video_pipeline(decoder: ImageDecoder) -> bool:
+    """Whether DALI decodes clips, and not PyAV."""
+    if not decoder.takes_clips:
+        return False
+    return decoder.clips_device == "gpu" or not decoder.form.needs_pyav
+
+
+def _kernel_operator(stage: KernelStage, images: str) -> JsonObject:
     return {
         "name": "PixelProgramKernel",
         "device": "gpu",
@@ -97,6 +109,6 @@ def _kernel_operator(stage: KernelStage, images: str) -> dict[str, Any]:
     }
 
 
-def _argument(item: tuple[str, Any]) -> str:
+def _argument(item: tuple[str, object]) -> str:
     text = f"{item[0]}={item[1]}"
     return text if len(text) <= 48 else f"{text[:45]}..."

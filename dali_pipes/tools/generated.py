@@ -4,10 +4,11 @@ import colorsys
 import json
 import struct
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
+
+from dali_pipes.aliases import JsonObject
 
 SHAPES = ("cross", "disc", "ring", "square", "triangle")
 
@@ -67,7 +68,7 @@ def coco(root: Path, count: int) -> None:
     """COCO's validation split, with seven twelve-cornered objects an image."""
     random = np.random.default_rng(0)
     images = []
-    entries: list[dict[str, Any]] = []
+    entries: list[JsonObject] = []
     for number in range(count):
         _save(_texture(random, (640, 480)), root / "val2017" / f"{number}.jpg", 96)
         images.append({"id": number, "file_name": f"{number}.jpg", "width": 640, "height": 480})
@@ -102,8 +103,8 @@ def videos(root: Path, count: int, seconds: int = 7) -> None:
     for number in range(count):
         pixels = np.asarray(_texture(random, (160, 120)).resize((320, 240)))
         with av.open(root / "drift" / f"{number}.avi", "w") as container:
-            video: Any = container.add_stream("mpeg4", 25, width=320, height=240, bit_rate=800_000)
-            audio: Any = container.add_stream("mp3", 44100)
+            video = container.add_stream("mpeg4", 25, width=320, height=240, bit_rate=800_000)
+            audio = container.add_stream("mp3", 44100)
             for tick in range(25 * seconds):
                 sound = av.AudioFrame.from_ndarray(np.zeros((2, 1764), np.float32), "fltp")
                 sound.rate = 44100

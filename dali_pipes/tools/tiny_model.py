@@ -1,10 +1,14 @@
 """The small model and training loop of the demo and of the accuracy benchmark."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sized
+from typing import Protocol
 
 import torch
 from torch import nn
+
+
+class Batches(Sized, Iterable[tuple[torch.Tensor, torch.Tensor]], Protocol):
+    """A `Loader` or a `DataLoader` of images and labels."""
 
 
 def network(channels: int, classes: int) -> nn.Module:
@@ -15,7 +19,7 @@ def network(channels: int, classes: int) -> nn.Module:
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * 4 * 4, classes))
 
 
-def train(model: nn.Module, loader: Any, epochs: int) -> Iterator[float]:
+def train(model: nn.Module, loader: Batches, epochs: int) -> Iterator[float]:
     """Gives each epoch's mean loss as it ends."""
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, epochs * len(loader))
@@ -32,7 +36,7 @@ def train(model: nn.Module, loader: Any, epochs: int) -> Iterator[float]:
 
 
 @torch.no_grad()
-def accuracy(model: nn.Module, loader: Any) -> float:
+def accuracy(model: nn.Module, loader: Batches) -> float:
     model.eval()
     right = torch.cat([model(images).argmax(1) == labels for images, labels in loader])
     return int(right.sum()) / len(right)

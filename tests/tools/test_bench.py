@@ -4,9 +4,10 @@ import pytest
 import torch
 
 import dali_pipes as dp
-from dali_pipes.tools.bench import accuracy, racing, turns
+from benchmarks import accuracy
+from dali_pipes.tools.bench import contender_process, rounds
 from dali_pipes.tools.bench.contenders import CONTENDERS
-from dali_pipes.tools.bench.race import Race
+from dali_pipes.tools.bench.race_setup import Race
 from dali_pipes.tools.bench.workloads import LIMIT, MEAN, OPTIONAL, STD, WORKLOADS
 from tests import clips
 from tests.helpers import encoded, write
@@ -61,27 +62,30 @@ def test_real_digits_are_learnt_as_well_as_through_a_dataloader(data):
 
 
 def test_decoding_alone_is_counted_too(race):
-    assert turns.kind_of_batch(LIMIT, race) == "[]"
+    assert contender_process.kind_of_batch(LIMIT, race) == "[]"
 
 
 @pytest.mark.parametrize("delivered", [0, 68])
 def test_a_contender_that_loses_samples_is_refused(race, monkeypatch, delivered):
     batches = [(torch.zeros(1, 3), torch.zeros(1))] * delivered
     monkeypatch.setitem(CONTENDERS, "lossy", lambda race: batches)
-    for action in (turns.kind_of_batch, lambda *given: list(turns.epochs(*given, False))):
+    for action in (
+        contender_process.kind_of_batch,
+        lambda *given: list(contender_process.epochs(*given, False)),
+    ):
         with pytest.raises(dp.DaliPipesError, match=f"69 samples delivered {delivered}"):
             action("lossy", race)
 
 
 def test_a_cold_run_never_reads_a_file_twice(race):
     with pytest.raises(dp.DaliPipesError, match="read every file"):
-        list(turns.epochs("dali-pipes", race, True))
+        list(contender_process.epochs("dali-pipes", race, True))
 
 
 def test_a_broken_optional_contender_is_reported_and_the_race_goes_on(race, tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path / "site", {"spdl.py": "raise OSError('no ffmpeg')"}))
     job = {"workload": "imagenet-train", "root": str(race.root), "store": str(race.store.path)}
     job |= {"scratch": str(tmp_path), "device": "cpu", "cold": False, "seconds": 0.01, "step_ms": 1}
-    results = racing.race(job, ["dali-pipes", "spdl"], 1)
+    results = rounds.race(job, ["dali-pipes", "spdl"], 1)
     assert results["spdl"] == {"error": "The contender spdl stopped; its error is printed above."}
     assert 0 < results["dali-pipes"]["wait_fraction"] < 1

@@ -7,10 +7,12 @@ import pytest
 from dali_pipes import transforms as T
 from dali_pipes.graph import dali_internals
 from dali_pipes.graph.backends.gpu import GpuBackend
+from dali_pipes.graph.pipeline import PipelineSize
 from dali_pipes.graph.stage_runner import StageRunner
 from dali_pipes.tools.profiling.ceiling import host_costs
 from dali_pipes.tools.profiling.loops import Loop
 from dali_pipes.tools.profiling.tiny_graph import with_tiny_images
+from dali_pipes.wrappers.compiler import compile_recipe
 from tests import native
 from tests.helpers import loader
 from tests.recipes import FOLLOWING, JOINT, MIXING, POSE, RECIPES
@@ -29,10 +31,14 @@ def operators(compiled):
 
 def check(store, **options):
     with Loop(loader(store, 4, train=True, **options), 1) as loop:
-        compiled = loop.config.compile(GpuBackend(device="cpu", uses_kernel=True))
+        backend = GpuBackend(device="cpu", uses_kernel=True)
+        compiled = compile_recipe(store.source, loop.config.recipe, backend).pipeline
         tiny = with_tiny_images(compiled)
         assert operators(tiny) == operators(compiled)
-        plan, runner = tiny.plan(next(loop.unread())), StageRunner(tiny, None, 4, 1, None, True)
+        plan, runner = (
+            tiny.plan(next(loop.unread())),
+            StageRunner.for_whole(tiny, PipelineSize(4, 1, None)),
+        )
         runner.feed(plan)
         assert all(output.shape()[0].count(8) >= 2 for output in runner.run([]))
         runner.close()

@@ -116,7 +116,7 @@ def test_a_step_down_fails_the_trial(monkeypatch):
 
 def test_wrong_pixels_fail_the_trial(monkeypatch):
     finished = pixels._finished
-    monkeypatch.setattr(pixels, "_finished", lambda *given: finished(*given).roll(1, -1))
+    monkeypatch.setattr(pixels, "_finished", lambda *args, **kw: finished(*args, **kw).roll(1, -1))
     assert "levels of 255 from Pillow's" in trial.answer("cpu")["error"]
 
 

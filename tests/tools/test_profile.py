@@ -11,6 +11,7 @@ from nvidia.dali import Pipeline, fn
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
+from dali_pipes.graph.pipeline import PipelineSize
 from dali_pipes.graph.reading import StoreReading
 from dali_pipes.graph.stage_runner import StageRunner
 from dali_pipes.store.reader import StoreReader
@@ -238,8 +239,10 @@ def test_a_stream_joined_with_a_local_array_is_profiled(jpegs, tiny, web):
 
 def test_the_stages_alone_can_be_defined_for_the_gpu(scenes):
     compiled = for_gpu(loader(scenes, transforms=JOINT["crop"]))
-    for stage in [None, *compiled.trunk]:
-        pipeline = StageRunner(compiled, stage, 1, 1, None).pipeline
+    size = PipelineSize(1, 1, None)
+    runners = [StageRunner.for_stage(compiled, size, stage) for stage in compiled.trunk]
+    for runner in [StageRunner.for_decoders(compiled, size), *runners]:
+        pipeline = runner.pipeline
         assert pipeline.serialize()
         assert {node.device for node in pipeline._graph_outputs} == {"gpu"}
 
@@ -257,7 +260,7 @@ def test_tuning_finds_a_planted_best_setting(tiny, monkeypatch, clock):
     monkeypatch.setattr(tuning, "_ROUNDS", 1)
     configs, start = [], Prefetcher.__init__
     monkeypatch.setattr(
-        Prefetcher, "__init__", lambda *given: configs.append(given[1]) or start(*given)
+        Prefetcher, "__init__", lambda *given: configs.append(given[1].hardware) or start(*given)
     )
 
     def step(batch):

@@ -1,1 +1,5 @@
-"""All benchmarks: races against other loaders, and scripts that run with `python -m`."""
+"""`dali-pipes bench`, which races dali-pipes against other loaders.
+
+`benchmark` prepares each workload's data. `rounds` starts a `contender_process` for each loader,
+and gives those turns.
+"""

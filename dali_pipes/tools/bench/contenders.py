@@ -1,12 +1,11 @@
 """The loaders that race. Iterating one gives an epoch of `(images, labels)` on the device."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
 
 import torch
 
 from dali_pipes.tools.bench import dataloaders, peers, raw_dali
-from dali_pipes.tools.bench.race import Race
+from dali_pipes.tools.bench.race_setup import Epoch, Race
 from dali_pipes.tools.bench.workloads import (
     BASELINE,
     BLUR_SIDE,
@@ -20,7 +19,7 @@ from dali_pipes.tools.bench.workloads import (
 )
 
 
-def our_recipe(work: Workload) -> list[Any]:
+def our_recipe(work: Workload) -> list[object]:
     from dali_pipes import transforms as T
 
     if work.timm:
@@ -30,13 +29,13 @@ def our_recipe(work: Workload) -> list[Any]:
         view = [*recipe, *simclr_colours(T, T.GaussianBlur(BLUR_SIDE, BLUR_SIGMA))]
         recipe = [T.Views(view, view)]
     if work.views:
-        recipe.append(T.Views([], *[[T.AugMix()]] * work.views))
+        recipe.append(T.Views([], *([T.AugMix()] for _ in range(work.views))))
     if work.normalize:
         recipe.append(T.Normalize(MEAN, STD))
     return recipe
 
 
-def ours(race: Race) -> Iterable[Any]:
+def ours(race: Race) -> Epoch:
     from dali_pipes.wrappers.loader import Loader
 
     work = race.work
@@ -53,7 +52,7 @@ def ours(race: Race) -> Iterable[Any]:
     )
 
 
-CONTENDERS: dict[str, Callable[[Race], Iterable[Any]]] = {
+CONTENDERS: dict[str, Callable[[Race], Epoch]] = {
     OURS: ours,
     BASELINE: dataloaders.usual,
     "dataloader-v2": dataloaders.on_tensors,

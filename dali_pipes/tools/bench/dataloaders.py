@@ -5,35 +5,39 @@ import functools
 import itertools
 import os
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from PIL import Image, ImageFilter
 from torch.utils.data import DataLoader, Dataset, Subset
 
-from dali_pipes.tools.bench.race import Race
+from dali_pipes.tools.bench.race_setup import Batch, Epoch, Race
 from dali_pipes.tools.bench.workloads import BLUR_SIGMA, MEAN, STD, simclr_colours
 from dali_pipes.wrappers.runtime.transfer import map_tensors
 
+#: An image, or several views of it, and its target.
+Sample: TypeAlias = tuple[object, object]
+ImageTransform: TypeAlias = Callable[[Image.Image], torch.Tensor]
 
-def usual(race: Race) -> Iterable[Any]:
-    makers: dict[str, Any] = {
+
+def usual(race: Race) -> Epoch:
+    makers: dict[str, Callable[[Race], Dataset[Sample]]] = {
         "coco": _wrapped_for_v2,
         "cityscapes": _wrapped_for_v2,
         "video-folder": _Seeking,
     }
-    if race.work.transforms[:1] and race.work.transforms[0][0] == "Mosaic":
+    if any(name == "Mosaic" for name, _ in race.work.transforms):
         from dali_pipes.tools.bench import opencv_yolo
 
         return _loaded(opencv_yolo.Mosaics(race), race, opencv_yolo.collate)
     return _loaded(makers.get(race.work.dataset, _with_pillow_transforms)(race), race)
 
 
-def on_tensors(race: Race) -> Iterable[Any]:
+def on_tensors(race: Race) -> Epoch:
     """Without Pillow: torchvision decodes, and its v2 transforms work on uint8 tensors."""
     from torchvision import datasets, io
     from torchvision.transforms import v2
@@ -44,24 +48,28 @@ def on_tensors(race: Race) -> Iterable[Any]:
     return _loaded(datasets.ImageFolder(race.root, v2.Compose(steps), loader=decode), race)
 
 
-def with_torchcodec(race: Race) -> Iterable[Any]:
+def with_torchcodec(race: Race) -> Epoch:
     return _loaded(_TorchCodec(race), race)
 
 
-def _loaded(dataset: Any, race: Race, collate: Any = None) -> Iterable[Any]:
-    loader: DataLoader[Any] = DataLoader(
+def _loaded(
+    dataset: Dataset[Sample], race: Race, collate: Callable[[list[Sample]], Batch] | None = None
+) -> Epoch:
+    if collate is None and race.work.dataset == "coco":
+        collate = _as_lists
+    loader = DataLoader(
         Subset(dataset, race.rows.tolist()),
         race.work.batch_size,
         shuffle=race.work.train,
         num_workers=race.cores,
-        collate_fn=collate or (_as_lists if race.work.dataset == "coco" else None),
+        collate_fn=collate,
         persistent_workers=True,
         pin_memory=race.device.type == "cuda",
     )
     return _Moved(loader, race.device)
 
 
-def _wrapped_for_v2(race: Race) -> Any:
+def _wrapped_for_v2(race: Race) -> Dataset[Sample]:
     """The recipe of torchvision's reference scripts: geometry on PIL images, then floats."""
     from torchvision import datasets, tv_tensors
     from torchvision.transforms import v2
@@ -72,7 +80,9 @@ def _wrapped_for_v2(race: Race) -> Any:
     if work.dataset == "cityscapes":
         types[tv_tensors.Mask] = torch.int64
     steps += [v2.ToImage(), v2.ToDtype(types, scale=True)]
-    recipe = v2.Compose([*steps, *[v2.Normalize(MEAN, STD)] * work.normalize, v2.ToPureTensor()])
+    if work.normalize:
+        steps.append(v2.Normalize(MEAN, STD))
+    recipe = v2.Compose([*steps, v2.ToPureTensor()])
     if work.dataset == "cityscapes":
         dataset = datasets.Cityscapes(race.root, target_type="semantic", transforms=recipe)
         return datasets.wrap_dataset_for_transforms_v2(dataset)
@@ -83,11 +93,11 @@ def _wrapped_for_v2(race: Race) -> Any:
     return datasets.wrap_dataset_for_transforms_v2(dataset, keys)
 
 
-def _as_lists(samples: list[Any]) -> list[list[Any]]:
+def _as_lists(samples: list[Sample]) -> list[list[object]]:
     return [list(part) for part in zip(*samples, strict=True)]
 
 
-def _with_pillow_transforms(race: Race) -> Any:
+def _with_pillow_transforms(race: Race) -> Dataset[Sample]:
     from torchvision import datasets, transforms
 
     work = race.work
@@ -96,7 +106,9 @@ def _with_pillow_transforms(race: Race) -> Any:
 
         return datasets.ImageFolder(race.root, create_transform(**work.timm))
     steps = [getattr(transforms, name)(*arguments) for name, arguments in work.transforms]
-    ending = [transforms.ToTensor(), *([transforms.Normalize(MEAN, STD)] * work.normalize)]
+    ending = [transforms.ToTensor()]
+    if work.normalize:
+        ending.append(transforms.Normalize(MEAN, STD))
     if work.simclr:
         view = transforms.Compose([*steps, *simclr_colours(transforms, _blurred), *ending])
         return datasets.ImageFolder(race.root, functools.partial(_twice, view))
@@ -111,18 +123,18 @@ def _with_pillow_transforms(race: Race) -> Any:
 
 @dataclass(frozen=True)
 class _Moved:
-    batches: Iterable[Any]
+    batches: Epoch
     device: torch.device
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Batch]:
         for batch in self.batches:
             yield map_tensors(batch, lambda tensor: tensor.to(self.device, non_blocking=True))
 
 
 @dataclass(frozen=True)
 class _Views:
-    augment: Any
-    finish: Any
+    augment: Callable[[Image.Image], Image.Image]
+    finish: ImageTransform
     count: int
 
     def __call__(self, image: Image.Image) -> list[torch.Tensor]:
@@ -130,7 +142,7 @@ class _Views:
         return [self.finish(view) for view in views]
 
 
-class _Seeking(Dataset[Any]):
+class _Seeking(Dataset[Sample]):
     """Random clips of 16 frames, which PyAV decodes from the key frame before each."""
 
     def __init__(self, race: Race) -> None:
@@ -144,13 +156,13 @@ class _Seeking(Dataset[Any]):
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __getitem__(self, index: int) -> tuple[Any, int]:
+    def __getitem__(self, index: int) -> Sample:
         import av
 
         from dali_pipes.converters.writing.video_reading import ANY_METADATA
 
         with av.open(self.paths[index], **ANY_METADATA) as container:
-            stream: Any = container.streams.video[0]
+            stream = container.streams.video[0]
             stream.thread_count = 1  # the workers already fill the cores
             start = random.randint(0, max(stream.frames - 18, 0)) / stream.average_rate
             container.seek(int(start / stream.time_base), stream=stream)
@@ -164,7 +176,7 @@ class _Seeking(Dataset[Any]):
 class _TorchCodec(_Seeking):
     """The same clips, in TorchCodec's fastest mode, which does not scan the file."""
 
-    def __getitem__(self, index: int) -> tuple[Any, int]:
+    def __getitem__(self, index: int) -> Sample:
         from torchcodec.decoders import VideoDecoder
 
         video = VideoDecoder(self.paths[index], seek_mode="approximate", num_ffmpeg_threads=1)
@@ -172,10 +184,10 @@ class _TorchCodec(_Seeking):
         return self.transform(video[start : start + 16]), self.labels[index]
 
 
-class _Cifar(Dataset[Any]):
+class _Cifar(Dataset[Sample]):
     """Samples as `torchvision.datasets.CIFAR10` gives them, which takes only the real files."""
 
-    def __init__(self, root: Path, transform: Any) -> None:
+    def __init__(self, root: Path, transform: ImageTransform) -> None:
         files = [np.fromfile(path, np.uint8) for path in sorted(root.glob("data_batch_*.bin"))]
         records = np.concatenate(files).reshape(-1, 3073)
         self.images = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy()
@@ -184,11 +196,11 @@ class _Cifar(Dataset[Any]):
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: int) -> tuple[Any, int]:
+    def __getitem__(self, index: int) -> Sample:
         return self.transform(Image.fromarray(self.images[index])), self.labels[index]
 
 
-def _twice(transform: Callable[[Image.Image], torch.Tensor], image: Image.Image) -> list[Any]:
+def _twice(transform: ImageTransform, image: Image.Image) -> list[torch.Tensor]:
     return [transform(image), transform(image)]
 
 

@@ -1,19 +1,19 @@
 """YOLO's recipe as its own training code does it: with OpenCV, and delivered as uint8."""
 
 import random
-from typing import Any
 
 import cv2
 import numpy as np
 import torch
 
-from dali_pipes.tools.bench.race import Race
+from dali_pipes.tools.bench.dataloaders import Sample
+from dali_pipes.tools.bench.race_setup import Race
 from dali_pipes.tools.bench.workloads import YOLO_GAINS, YOLO_SHIFT, YOLO_ZOOM
 from dali_pipes.tools.bench.workloads import YOLO_SIDE as SIDE
 from dali_pipes.wrappers.dataset import Dataset
 
 
-class Mosaics(torch.utils.data.Dataset[Any]):
+class Mosaics(torch.utils.data.Dataset[Sample]):
     def __init__(self, race: Race) -> None:
         self.paths = race.store.filenames(absolute=True)
         stored = Dataset(race.store, load_bytes=True)
@@ -45,8 +45,9 @@ class Mosaics(torch.utils.data.Dataset[Any]):
         canvas, boxes = np.full((2 * SIDE, 2 * SIDE, 3), 114, np.uint8), []
         centre = np.random.randint(SIDE // 2, 3 * SIDE // 2, 2)
         for number, row in enumerate(rows):
-            image: Any = cv2.imread(self.paths[row])
-            if (factor := SIDE / max(image.shape)) != 1:
+            image = cv2.imread(self.paths[row])
+            factor = SIDE / max(image.shape)
+            if factor != 1:
                 image = cv2.resize(image, None, fx=factor, fy=factor)
             corner = np.where([number // 2, number % 2], centre, centre - image.shape[:2])
             low, high = corner.clip(0), (corner + image.shape[:2]).clip(max=2 * SIDE)
@@ -56,7 +57,7 @@ class Mosaics(torch.utils.data.Dataset[Any]):
         return canvas, np.concatenate(boxes).clip(0, 2 * SIDE)
 
 
-def collate(samples: list[Any]) -> tuple[torch.Tensor, list[Any]]:
+def collate(samples: list[Sample]) -> tuple[torch.Tensor, list[object]]:
     images, targets = zip(*samples, strict=True)
     return torch.utils.data.default_collate(list(images)), list(targets)
 

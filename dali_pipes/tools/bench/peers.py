@@ -4,20 +4,20 @@ import math
 import random
 import tarfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
-from dali_pipes.tools.bench.race import Race
+from dali_pipes.tools.bench.dataloaders import Sample
+from dali_pipes.tools.bench.race_setup import Batch, Epoch, Race
 from dali_pipes.tools.bench.workloads import CROP_AREA, CROP_RATIO, CROP_SIDE, MEAN, STD
 
 _MEAN, _STD = 255 * np.array(MEAN), 255 * np.array(STD)
 
 
-def ffcv(race: Race) -> Iterable[Any]:
+def ffcv(race: Race) -> Epoch:
     """From FFCV's own file: JPEGs of quality 90 at full size. Its batches are channels-last."""
     from ffcv import transforms
     from ffcv.fields.decoders import IntDecoder, RandomResizedCropRGBImageDecoder
@@ -35,7 +35,7 @@ def ffcv(race: Race) -> Iterable[Any]:
         images += [transforms.ToTensor(), transforms.ToDevice(race.device)]
         images += [transforms.ToTorchImage(), _Normalize(race.device)]
         labels.append(transforms.ToDevice(race.device))
-    loader: Iterable[Any] = Loader(
+    loader: Epoch = Loader(
         _ffcv_file(race),
         race.work.batch_size,
         race.cores,
@@ -92,7 +92,7 @@ class TurboLoader:
             pin_memory=race.device.type == "cuda",
         )
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Batch]:
         left, device = len(self.race.rows), self.race.device
         while left:
             self.loader.set_epoch(self.passes)
@@ -100,7 +100,8 @@ class TurboLoader:
             for images, details in self.loader:
                 labels = self.labels[torch.as_tensor(details["indices"])[:left]]
                 yield torch.as_tensor(images)[:left].to(device), labels.to(device)
-                if not (left := left - len(labels)):
+                left -= len(labels)
+                if not left:
                     return
 
 
@@ -110,7 +111,7 @@ class Spdl:
 
     race: Race
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Batch]:
         from spdl.pipeline import PipelineBuilder
 
         race, files = self.race, self.race.files()
@@ -128,7 +129,7 @@ class Spdl:
         with pipeline.auto_stop():
             yield from pipeline
 
-    def _decode(self, sample: tuple[str, int]) -> tuple[Any, int]:
+    def _decode(self, sample: tuple[str, int]) -> Sample:
         import spdl.io
 
         packets = spdl.io.demux_image(sample[0])
@@ -136,11 +137,12 @@ class Spdl:
             "crop={}:{}:{}:{}".format(*_random_crop(packets.width, packets.height)),
             f"scale={CROP_SIDE}:{CROP_SIDE}:flags=bilinear",
             "format=rgb24",
-            *["hflip"] * random.getrandbits(1),
         ]
+        if random.getrandbits(1):
+            filters.append("hflip")
         return spdl.io.decode_packets(packets, ",".join(filters)), sample[1]
 
-    def _collate(self, samples: list[tuple[Any, int]]) -> tuple[torch.Tensor, torch.Tensor]:
+    def _collate(self, samples: list[Sample]) -> tuple[torch.Tensor, torch.Tensor]:
         import spdl.io
 
         frames, labels = zip(*samples, strict=True)

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 
-from dali_pipes.tools.bench.race import Race
+from dali_pipes.tools.bench.race_setup import Batch, Race
 from dali_pipes.tools.bench.workloads import CROP_AREA, CROP_RATIO, CROP_SIDE, MEAN, STD
+
+if TYPE_CHECKING:
+    from nvidia.dali import Pipeline
 
 
 def by_hand(race: Race) -> "_Epochs":
@@ -19,7 +22,7 @@ def decoding(race: Race) -> "_Epochs":
     return _Epochs(race, _pipeline(race, finish=False), stacks=False)
 
 
-def _pipeline(race: Race, finish: bool) -> Any:
+def _pipeline(race: Race, finish: bool) -> "Pipeline":
     from nvidia.dali import Pipeline, fn, types
 
     gpu = race.device.type == "cuda"
@@ -48,10 +51,10 @@ def _pipeline(race: Race, finish: bool) -> Any:
 @dataclass(frozen=True)
 class _Epochs:
     race: Race
-    pipeline: Any
+    pipeline: "Pipeline"
     stacks: bool
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Batch]:
         """The reader pads an epoch's last batch, so it is cut here."""
         for left in range(len(self.race.rows), 0, -self.race.work.batch_size):
             images, labels = self.pipeline.run()

@@ -1,9 +1,14 @@
 """What the benchmark measures. All sides build their transforms from the same lines."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any
+from typing import TypeAlias
 
+from dali_pipes.aliases import Keywords
+
+#: Transforms, as each one's class name and its arguments.
+Steps: TypeAlias = Sequence[tuple[str, Sequence[object]]]
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CROP_SIDE, CROP_AREA, CROP_RATIO = 224, (0.08, 1.0), (3 / 4, 4 / 3)
 OURS, BASELINE, LIMIT = "dali-pipes", "dataloader", "decoding-alone"
@@ -11,12 +16,12 @@ OURS, BASELINE, LIMIT = "dali-pipes", "dataloader", "decoding-alone"
 OPTIONAL = ("ffcv", "turboloader", "spdl", "torchcodec")
 PEERS = ("ffcv", "turboloader", "spdl", "raw-dali", "dataloader-v2", LIMIT)
 
-_CROP_AND_FLIP: list[tuple[str, list[Any]]] = [
+_CROP_AND_FLIP: Steps = [
     ("RandomResizedCrop", [CROP_SIDE, CROP_AREA, CROP_RATIO]),
     ("RandomHorizontalFlip", []),
 ]
 #: RandAugment and erasing, as many of timm's recipes have them.
-TIMM: dict[str, Any] = {
+TIMM: Keywords = {
     "input_size": CROP_SIDE,
     "is_training": True,
     "interpolation": "random",
@@ -29,7 +34,7 @@ _CLIP = [("Resize", [[112, 112]])]
 _DETECTION = [("RandomShortestSize", [800, 1333]), ("RandomHorizontalFlip", [])]
 #: Ultralytics' defaults: a canvas of twice the side, of which a random zoom shows one side's worth.
 YOLO_SIDE, YOLO_SHIFT, YOLO_ZOOM, YOLO_GAINS = 640, 0.1, (0.5, 1.5), (0.015, 0.7, 0.4)
-_YOLO: list[tuple[str, list[Any]]] = [
+_YOLO: Steps = [
     ("Mosaic", [2 * YOLO_SIDE]),
     ("RandomAffine", [0, [YOLO_SHIFT / 2] * 2, YOLO_ZOOM, None, "bilinear", 114]),
     ("CenterCrop", [YOLO_SIDE]),
@@ -40,7 +45,7 @@ _YOLO: list[tuple[str, list[Any]]] = [
 
 @dataclass(frozen=True)
 class Workload:
-    """`transforms` are (class name, arguments); `views` more views get an AugMix each.
+    """After the `transforms`, `views` more views get an AugMix each.
 
     `timm` holds arguments of timm's `create_transform`, whose recipe then takes their place.
     With `simclr` there are two views, and each has the transforms and then `simclr_colours`.
@@ -48,19 +53,19 @@ class Workload:
 
     dataset: str
     batch_size: int
-    transforms: list[tuple[str, list[Any]]]
+    transforms: Steps
     train: bool = True
     normalize: bool = True
     views: int = 0
-    options: dict[str, Any] = field(default_factory=dict)
+    options: Keywords = field(default_factory=dict)
     target_keys: tuple[str, ...] | None = None
     peers: tuple[str, ...] = ()
-    timm: dict[str, Any] = field(default_factory=dict)
+    timm: Keywords = field(default_factory=dict)
     simclr: bool = False
     dtype: str = "float32"
 
 
-def simclr_colours(library: ModuleType, blur: object) -> list[Any]:
+def simclr_colours(library: ModuleType, blur: object) -> list[object]:
     """What SimCLR does after the crop and the flip. `library` is torchvision's or our own."""
     return [
         library.RandomApply([library.ColorJitter(0.8, 0.8, 0.8, 0.2)], 0.8),
@@ -69,7 +74,7 @@ def simclr_colours(library: ModuleType, blur: object) -> list[Any]:
     ]
 
 
-def _video(**options: Any) -> Workload:
+def _video(**options: object) -> Workload:
     peers = ("torchcodec",) if options.get("codec") == "source" else ()
     options = {"audio": False, **options}
     return Workload("video-folder", 8, _CLIP, normalize=False, options=options, peers=peers)

@@ -43,7 +43,8 @@ def findings(machine: Machine) -> Iterator[Finding]:
 
 
 def _driver(machine: Machine) -> Iterator[Finding]:
-    if (driver := machine.driver) is None:
+    driver = machine.driver
+    if driver is None:
         fix = "for a GPU, install NVIDIA's driver, or start the container with --gpus all"
         yield Finding("driver", "note", "none found, so loaders run on the CPU", fix)
         return
@@ -91,5 +92,7 @@ def _too_new(machine: Machine, cuda: int, older: str) -> str:
     if machine.driver is None or cuda <= machine.driver.cuda:
         return ""
     series = f"{_DRIVERS[cuda]} or later" if cuda in _DRIVERS else f"one for CUDA {cuda}"
-    other = f", or change to {older.format(machine.driver.cuda)}"
-    return f"update the driver to {series}" + other * (machine.driver.cuda in _DRIVERS)
+    fix = f"update the driver to {series}"
+    if machine.driver.cuda in _DRIVERS:
+        fix += f", or change to {older.format(machine.driver.cuda)}"
+    return fix

@@ -9,8 +9,9 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.cuda_libraries import Library, dali_builds, loaded, missing_files
 from dali_pipes.errors import STEP_DOWN
 
@@ -41,7 +42,7 @@ class Machine:
 
     driver: Driver | None
     dali: dict[str, str]
-    torch: dict[str, Any]
+    torch: JsonObject
     missing: dict[Library, list[str]]
     trials: dict[str, str | None]
     #: The first of `WORKAROUNDS` with which a failing GPU works.
@@ -50,7 +51,7 @@ class Machine:
 
 def examined() -> Machine:
     torch = _ask("torch")
-    devices = ["cpu", *["cuda"] * bool(torch.get("gpus"))]
+    devices = ["cpu", "cuda"] if torch.get("gpus") else ["cpu"]
     trials = {device: _ask(device).get("error") for device in devices}
     workaround = _first_workaround() if trials.get("cuda") else None
     versions = {name: build.version for name, build in dali_builds().items()}
@@ -65,7 +66,8 @@ def _first_workaround() -> str | None:
 
 
 def _driver() -> Driver | None:
-    if (cuda := loaded("libcuda.so.1")) is None:
+    cuda = loaded("libcuda.so.1")
+    if cuda is None:
         return None
     newest, count, device = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     cuda.cuDriverGetVersion(ctypes.byref(newest))
@@ -92,7 +94,7 @@ def complaint(log: str) -> str | None:
     return None
 
 
-def _ask(question: str, decoding: str = "region", path: str = "kernel") -> dict[str, Any]:
+def _ask(question: str, decoding: str = "region", path: str = "kernel") -> JsonObject:
     """Run `trial` in a process of its own, which may safely crash or hang."""
     command = [sys.executable, "-m", "dali_pipes.tools.doctor.trial", question, decoding]
     env = os.environ | {"DALI_NVIMGCODEC_LOG_LEVEL": "3"}  # which names each image's decoder

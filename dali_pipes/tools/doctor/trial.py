@@ -4,9 +4,13 @@ import json
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from dali_pipes.aliases import JsonObject, Keywords
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
     from dali_pipes.store import Store
 
 #: The mean difference from Pillow, in levels of 255, that decoders and filters stay below.
@@ -14,7 +18,7 @@ _LEVELS = 4
 _CROP, _SIDE = 48, 32
 
 
-def answer(question: str, decoding: str = "region") -> dict[str, Any]:
+def answer(question: str, decoding: str = "region") -> JsonObject:
     if question == "torch":
         import torch
 
@@ -40,17 +44,17 @@ def _trial(store: "Store", device: str, region_decoding: bool) -> str | None:
 
     views = T.Views([T.RandomInvert(1)], [T.RandomHorizontalFlip(), T.RandAugment()])
     recipe = [T.CenterCrop(_CROP), T.Resize(_SIDE), views]
-    options: dict[str, Any] = {"device": device, "region_decoding": region_decoding}
+    options: Keywords = {"device": device, "region_decoding": region_decoding}
     with dp.Loader(store, len(store), transforms=recipe, dtype=torch.uint8, **options) as loader:
         (inverted, _), _ = next(iter(loader))
     if loader.stats.step_downs:
         return loader.stats.step_downs[0]
-    expected = np.stack([_by_pillow(name) for name in store.filenames(absolute=True)])
+    expected = np.stack([np.asarray(_by_pillow(name)) for name in store.filenames(absolute=True)])
     gap = np.abs(inverted.movedim(1, 3).cpu().numpy() - expected.astype(float)).mean()
     return f"the images are {gap:.0f} levels of 255 from Pillow's" if gap > _LEVELS else None
 
 
-def _by_pillow(filename: str) -> Any:
+def _by_pillow(filename: str) -> "Image":
     from PIL import Image, ImageOps
 
     with Image.open(filename) as image:

@@ -4,31 +4,36 @@ import functools
 import shutil
 import subprocess
 from contextlib import suppress
-from typing import Any
+from typing import TypeAlias
 
 from PIL import ImageFont
 
 from dali_pipes.errors import plain
 
+Font: TypeAlias = ImageFont.ImageFont | ImageFont.FreeTypeFont
 _SIZE = 12
 _BUILT_IN = ImageFont.load_default(_SIZE)
 
 
 @functools.lru_cache(maxsize=1024)
-def legible(text: str) -> tuple[str, Any]:
+def legible(text: str) -> tuple[str, Font]:
     """The text and a font that has its characters. Without one they are escaped, not boxes."""
     text = plain(text)
-    if not (lacking := _lacking(text, _BUILT_IN)):
+    lacking = _lacking(text, _BUILT_IN)
+    if not lacking:
         return text, _BUILT_IN
     if shutil.which("fc-match"):
-        pattern = f":charset={' '.join(f'{ord(c):x}' for c in lacking)}"
-        found = subprocess.run(["fc-match", "-f", "%{file}", pattern], capture_output=True)
+        code_points = " ".join(f"{ord(character):x}" for character in lacking)
+        command = ["fc-match", "-f", "%{file}", f":charset={code_points}"]
+        font_file = subprocess.run(command, capture_output=True).stdout.decode()
         with suppress(OSError):
-            if not _lacking(text, font := ImageFont.truetype(found.stdout.decode(), _SIZE)):
+            font = ImageFont.truetype(font_file, _SIZE)
+            if not _lacking(text, font):
                 return text, font
-    return "".join(ascii(c)[1:-1] if c in lacking else c for c in text), _BUILT_IN
+    escapes = {ord(character): ascii(character).strip("'") for character in lacking}
+    return text.translate(escapes), _BUILT_IN
 
 
-def _lacking(text: str, font: Any) -> set[str]:
+def _lacking(text: str, font: Font) -> set[str]:
     box = bytes(font.getmask("\U0010ffff"))  # what the font draws for a character it lacks
     return {c for c in text if not c.isascii() and bytes(font.getmask(c)) == box}

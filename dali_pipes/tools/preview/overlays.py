@@ -27,18 +27,20 @@ class Tile:
 
     def tint(self, area: np.ndarray, number: int | None) -> None:
         colour = np.array((255,) * 3 if number is None else _colour(number), np.uint8)
-        self._pixels[area], self.marked = self._pixels[area] // 2 + colour // 2, True
+        self._pixels[area] = self._pixels[area] // 2 + colour // 2
+        self.marked = True
 
     def blend(self, colours: np.ndarray) -> None:
-        self._pixels, self.marked = self._pixels // 2 + colours // 2, True
+        self._pixels = self._pixels // 2 + colours // 2
+        self.marked = True
 
     def box(self, corners: list[float], number: int, name: str) -> None:
         def draw(pen: ImageDraw.ImageDraw, scale: float) -> None:
             box = [value * scale for value in corners]
             pen.rectangle(box, outline=_colour(number), width=2)
-            place = box[0] + 3, box[1] + 1
+            position = box[0] + 3, box[1] + 1
             text, font = legible(name)
-            pen.text(place, text, "white", font, stroke_width=1, stroke_fill="black")
+            pen.text(position, text, "white", font, stroke_width=1, stroke_fill="black")
 
         self._add(draw)
 

@@ -10,14 +10,16 @@ from nvidia.dali import Pipeline, fn
 
 from dali_pipes.graph import dali_internals
 from dali_pipes.graph.backends.gpu import GpuBackend
-from dali_pipes.graph.pipeline import CompiledPipeline
+from dali_pipes.graph.pipeline import CompiledPipeline, PipelineSize
 from dali_pipes.graph.programs.launches import Memory, launches_for
 from dali_pipes.graph.runner import feed
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.graph.stage_runner import StageRunner
 from dali_pipes.sampling import Step
 from dali_pipes.tools.profiling.tiny_graph import with_tiny_images
+from dali_pipes.wrappers.compiler import compile_recipe
 from dali_pipes.wrappers.config import Config
+from dali_pipes.wrappers.runtime.sizing import images_in_batch
 
 _WARM_UP = 2
 #: Addresses for packing the kernel's launches, none of which is made.
@@ -40,10 +42,14 @@ class HostCosts(NamedTuple):
 
 def host_costs(config: Config, groups: Iterator[list[Step]], rounds: int) -> HostCosts:
     """The medians over this many groups of steps, for the GPU's graph."""
-    backend = GpuBackend(device="cpu", uses_kernel=config.gpu_path == "kernel")
-    compiled = config.compile(backend)
+    backend = GpuBackend(
+        device="cpu",
+        uses_kernel=config.hardware.gpu_path == "kernel",
+        decodes_regions=config.hardware.backend().decodes_regions,
+    )
+    compiled = compile_recipe(config.source, config.recipe, backend).pipeline
     timed = list(itertools.islice(groups, _WARM_UP + rounds))
-    size = config.images_in_batch
+    size = images_in_batch(config)
     return HostCosts(
         statistics.median(_python_seconds(compiled, size, timed)[_WARM_UP:]),
         statistics.median(_executor_seconds(compiled, size, timed)[_WARM_UP:]),
@@ -66,7 +72,7 @@ def _python_seconds(
         start = time.perf_counter()
         plan = compiled.plan(steps)
         plan.inputs["packets"] = [clip.runs[0].records for clip in plan.inputs.get("clips", ())]
-        feed(sink, inputs, plan, compiled.packed)
+        feed(sink, inputs, plan, compiled.packs(num_threads=1))
         _pack_launches(compiled, plan)
         seconds.append((time.perf_counter() - start) / len(plan.sample_rows))
         sink.run()
@@ -86,7 +92,7 @@ def _executor_seconds(
 ) -> list[float]:
     """The graph runs on tiny images, with the CPU's form of each operator, on one thread."""
     tiny = with_tiny_images(compiled)
-    runner = StageRunner(tiny, None, size, 1, None, whole=True)
+    runner = StageRunner.for_whole(tiny, PipelineSize(size, 1, None))
     seconds = []
     for steps in groups:
         plan = tiny.plan(steps)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dali_pipes.wrappers.runtime.timeline import TraceEvent
+
 StageKind = Literal[
     "network",
     "cache",
@@ -75,3 +77,29 @@ class Tuning:
 
     best: dict[str, float]
     trials: list[Trial]
+
+
+@dataclass(frozen=True, repr=False)
+class Figures:
+    """All that one run of the profiler measured. `Profile` documents the fields."""
+
+    store: str
+    device: str
+    batch_size: int
+    num_threads: int
+    prefetch: int
+    cpu_cores: int
+    startup_seconds: float
+    loader: Pace
+    training: Pace | None
+    wait_fraction: float | None
+    step_ms: float | None
+    speedup: float | None
+    stages: list[StageTime]
+    host_ceiling: float
+    memory_mb: Memory
+    verdict: Verdict
+    tuning: Tuning | None
+    #: For the trace and the page: what each thread did when, and when the last loop began.
+    events: list[TraceEvent] = field(compare=False)
+    timed_from: float = field(compare=False)

@@ -4,7 +4,6 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,10 +11,11 @@ import torch
 from dali_pipes.graph.pipeline import DEPTH
 from dali_pipes.sampling import Cursor, Step
 from dali_pipes.tools.profiling.figures import Pace
+from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.loader import Loader, copy_of
-from dali_pipes.wrappers.runtime.prefetcher import grouped
+from dali_pipes.wrappers.runtime.producer import grouped
+from dali_pipes.wrappers.runtime.sizing import group_size
 from dali_pipes.wrappers.runtime.timeline import Timeline
-from dali_pipes.wrappers.stats import Stats
 
 TrainingStep = Callable[[Any], object]
 
@@ -29,18 +29,25 @@ class Loop:
     The number of calls to a step never depends on the clock, so ranks stay together.
     """
 
-    def __init__(self, loader: Loader, batches: int | None, **settings: Any) -> None:
+    def __init__(self, loader: Loader, batches: int | None, **hardware: object) -> None:
+        """`hardware` changes settings of that group, such as `num_threads`."""
         self.timeline = Timeline(record=True)
-        self.loader = copy_of(loader, self.timeline, **settings)
-        config, cursor = self.loader.frozen_config, self.loader.sampler.progress.delivered
-        largest = config.schedule.copy().begin(cursor)[0].largest(config.sharding())
-        self.config = replace(config, batch_size=largest)
-        self.group = self.config.group_size
+        self.loader = copy_of(loader, loader.frozen_config.with_hardware(**hardware), self.timeline)
+        config = self.loader.frozen_config
+        steps, _ = config.schedule.copy().begin(self.loader.sampler.progress.delivered)
+        self._largest_batch = steps.largest(config.sharding())
+        #: How many steps pass through DALI as one.
+        self.group = group_size(self.config, self.loader.compiled_recipe.pipeline)
         self.count = batches or max(30, 4 * self.group)
         #: The most groups that can be under way or ready.
-        self._ahead = 2 * DEPTH + self.config.prefetch
+        self._ahead = 2 * DEPTH + config.hardware.prefetch
         self._batches = itertools.chain.from_iterable(itertools.repeat(self.loader))
-        self._latest: deque[Any] = deque(maxlen=4)
+        self._latest: deque[object] = deque(maxlen=4)
+
+    @property
+    def config(self) -> Config:
+        """The settings by which it runs now: a GPU may have stepped down to another path."""
+        return self.loader.frozen_config.with_batching(batch_size=self._largest_batch)
 
     def __enter__(self) -> "Loop":
         return self
@@ -52,23 +59,23 @@ class Loop:
         """The seconds to the first batch."""
         start = time.perf_counter()
         next(self._batches)
-        self.config = replace(self.config, gpu_path=self.loader.frozen_config.gpu_path)
         return time.perf_counter() - start
 
     def alone(self) -> Pace:
         self._drain()
-        stats, clock = self._begin()
+        self._start_clocks()
+        stats = self.loader.stats
         while stats.batches < self.count or stats.seconds < _LEAST_SECONDS:
             self._skip(2 * self.group)  # batches finish in waves of one group a pipeline
-        return self._pace(clock)
+        return self._pace()
 
     def training(self, step: TrainingStep) -> Pace:
         self._train(step, _WARM_UP)  # a model's first steps are slow, and batches pile up
         self._drain()
         self._train(step, _WARM_UP)
-        _, clock = self._begin()
+        self._start_clocks()
         self._train(step, self.count)
-        return self._pace(clock)
+        return self._pace()
 
     def replayed(self, step: TrainingStep) -> float:
         """The milliseconds of a step on batches that are at hand, with the loader stopped."""
@@ -82,7 +89,8 @@ class Loop:
     def unread(self) -> Iterator[list[Step]]:
         """The steps after those that the loader has touched, whose files may not be cached."""
         self.loader.close()
-        return itertools.islice(grouped(self._steps(), self.config), self._ahead, None)
+        groups = grouped(self._steps(), self.config, self.loader.compiled_recipe.pipeline)
+        return itertools.islice(groups, self._ahead, None)
 
     def next_epoch(self) -> Iterator[Step]:
         """The steps of the following epoch."""
@@ -103,7 +111,7 @@ class Loop:
                 self._finish(step, batch)
             self._latest.append(batch)
 
-    def _finish(self, step: TrainingStep, batch: Any) -> None:
+    def _finish(self, step: TrainingStep, batch: object) -> None:
         """Wait for the step's own stream. The whole device would include DALI's work ahead."""
         step(batch)
         if torch.cuda.is_initialized():
@@ -117,16 +125,17 @@ class Loop:
     def _skip(self, count: int) -> None:
         deque(itertools.islice(self._batches, count), maxlen=0)
 
-    def _begin(self) -> tuple[Stats, tuple[float, float]]:
+    def _start_clocks(self) -> None:
         self.loader.stats.reset()
         self.timed_from = time.perf_counter()
-        return self.loader.stats, (self.timed_from, time.process_time())
+        self._cpu_time_before = time.process_time()
 
-    def _pace(self, clock: tuple[float, float]) -> Pace:
-        seconds, busy = time.perf_counter() - clock[0], time.process_time() - clock[1]
+    def _pace(self) -> Pace:
+        seconds = time.perf_counter() - self.timed_from
+        busy = time.process_time() - self._cpu_time_before
         stats = self.loader.stats.to_dict()
         return Pace(
-            batches=stats["batches"],
+            batches=self.loader.stats.batches,
             samples_per_second=stats["samples"] / seconds,
             ms_per_batch=seconds / stats["batches"] * 1000,
             wait_fraction=stats["wait_seconds"] / seconds,

@@ -1,9 +1,11 @@
 """Timing the network and the cache of a streamed store."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
+from dali_pipes.graph.pipeline import CompiledPipeline
 from dali_pipes.sampling import Step
 from dali_pipes.store.stream_cache import LONGEST
 from dali_pipes.tools.profiling.figures import StageKind, StageTime
@@ -15,21 +17,26 @@ from dali_pipes.wrappers.runtime.timeline import Timeline
 _SAMPLES, _REGIONS = 50_000, 96
 
 
-def time_streaming(config: Config, timeline: Timeline, steps: Iterator[Step]) -> list[StageTime]:
+def time_streaming(
+    config: Config, pipeline: CompiledPipeline, timeline: Timeline, steps: Iterator[Step]
+) -> list[StageTime]:
     """Fetch parts of a stretch of full length, and then read them again from the cache.
 
     An epoch's first batches would not do: they need a request a sample, and later ones far fewer.
     """
-    taken, places = Stretches(steps, config).take(-(-_SAMPLES // config.batch_size))
-    regions = (places[:, 0] << 40) + places[:, 1] // LONGEST
+    step_count = math.ceil(_SAMPLES / config.batching.batch_size)
+    taken, places = Stretches(steps, config, pipeline).take(step_count)
+    shards, offsets, lengths = places.T
+    regions = (shards << 40) + offsets // LONGEST
     chosen = np.random.default_rng(0).permutation(np.unique(regions))[:_REGIONS]
-    part = places[np.isin(regions, chosen)]
+    is_fetched = np.isin(regions, chosen)
+    fetched, fetched_share = places[is_fetched], float(lengths[is_fetched].sum() / lengths.sum())
     samples = sum(len(step.rows) for step in taken)
 
     def timed(stage: StageKind) -> StageTime:
         with timeline.span(stage):
-            config.source.read_bytes(part)
-        seconds = timeline.events[-1].seconds * float(places[:, 2].sum() / part[:, 2].sum())
+            config.source.read_bytes(fetched)
+        seconds = timeline.events[-1].seconds / fetched_share
         return StageTime(stage, stage, seconds / len(taken) * 1000, samples / seconds)
 
     return [timed("network"), timed("cache")]

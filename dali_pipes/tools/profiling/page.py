@@ -2,14 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
 from dali_pipes.errors import plain
 from dali_pipes.tools import charts
 from dali_pipes.tools.profiling import sheets
-
-if TYPE_CHECKING:
-    from dali_pipes.tools.profiling.report import Profile
+from dali_pipes.tools.profiling.figures import Figures
 
 _STYLE = f"""
 body {{ font: 15px/1.5 system-ui, sans-serif; color: #1f2933; background: white;
@@ -27,15 +24,13 @@ table.figures :is(td, th):is(:nth-child(2), :nth-child(3), :nth-child(4)) {{ tex
 _MOST_COLUMNS = 120
 
 
-def html(profile: "Profile") -> str:
+def html(profile: Figures) -> str:
     verdict = profile.verdict
     advice = "".join(f"<li>{escape(line)}</li>" for line in verdict.advice)
-    stages = [
-        charts.Bar(
-            s.name, s.ms_per_batch, f"{s.ms_per_batch:,.2f} ms", s.name == verdict.bottleneck
-        )
-        for s in profile.stages
-    ]
+    stages = []
+    for stage in profile.stages:
+        label, is_bottleneck = f"{stage.ms_per_batch:,.2f} ms", stage.name == verdict.bottleneck
+        stages.append(charts.Bar(stage.name, stage.ms_per_batch, label, is_bottleneck))
     if profile.step_ms is not None:
         label = f"{profile.step_ms:,.2f} ms"
         stages.append(charts.Bar("the step", profile.step_ms, label, verdict.kind == "model"))
@@ -50,12 +45,10 @@ def html(profile: "Profile") -> str:
         _table(sheets.totals(profile)),
     ]
     if tuning := profile.tuning:
-        trials = [
-            charts.Bar(
-                name, trial.samples_per_second, rate, tuning.best[trial.setting] == trial.value
-            )
-            for trial, (name, rate) in zip(tuning.trials, sheets.trials(tuning), strict=True)
-        ]
+        trials = []
+        for trial, (name, rate) in zip(tuning.trials, sheets.trials(tuning), strict=True):
+            is_best = tuning.best[trial.setting] == trial.value
+            trials.append(charts.Bar(name, trial.samples_per_second, rate, is_best))
         body.append(_title("Tuning, in samples a second", sheets.best(tuning)))
         body.append(charts.bars("Samples a second for each setting", trials))
     return (
@@ -66,11 +59,12 @@ def html(profile: "Profile") -> str:
     )
 
 
-def _timeline(profile: "Profile") -> dict[str, list[float]]:
+def _timeline(profile: Figures) -> dict[str, list[float]]:
+    names = ["waiting for data", "step"] if profile.training else ["waiting for data"]
     timed = [span for span in profile.events if span.start >= profile.timed_from]
     return {
         name: [span.seconds * 1000 for span in timed if span.name == name][:_MOST_COLUMNS]
-        for name in ["waiting for data", *["step"] * bool(profile.training)]
+        for name in names
     }
 
 

@@ -3,19 +3,18 @@
 import json
 import os
 import textwrap
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.errors import plain
 from dali_pipes.text_tables import as_text
 from dali_pipes.tools.profiling import page, sheets
-from dali_pipes.tools.profiling.figures import Memory, Pace, StageTime, Tuning, Verdict
-from dali_pipes.wrappers.runtime.timeline import TraceEvent
+from dali_pipes.tools.profiling.figures import Figures
 
 
 @dataclass(frozen=True, repr=False)
-class Profile:
+class Profile(Figures):
     """What `profile` measured. It prints as a table.
 
     Attributes:
@@ -31,28 +30,7 @@ class Profile:
         tuning: With `tune=True`, each trial and the best settings.
     """
 
-    store: str
-    device: str
-    batch_size: int
-    num_threads: int
-    prefetch: int
-    cpu_cores: int
-    startup_seconds: float
-    loader: Pace
-    training: Pace | None
-    wait_fraction: float | None
-    step_ms: float | None
-    speedup: float | None
-    stages: list[StageTime]
-    host_ceiling: float
-    memory_mb: Memory
-    verdict: Verdict
-    tuning: Tuning | None
-    #: For the trace and the page: what each thread did when, and when the last loop began.
-    events: list[TraceEvent] = field(compare=False)
-    timed_from: float = field(compare=False)
-
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> JsonObject:
         """Every figure, as JSON can hold it."""
         figures = asdict(replace(self, events=[]))
         return {key: value for key, value in figures.items() if key not in ("events", "timed_from")}
@@ -73,7 +51,7 @@ class Profile:
         """
         names = dict.fromkeys(span.thread for span in self.events)
         threads = {name: {"pid": 1, "tid": number} for number, name in enumerate(names, 1)}
-        events: list[dict[str, Any]] = [
+        events: list[JsonObject] = [
             {"ph": "M", "name": "thread_name", "args": {"name": name}, **ids}
             for name, ids in threads.items()
         ]

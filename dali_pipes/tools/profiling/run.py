@@ -40,13 +40,13 @@ def profile(
     batches = None if batches is None else whole_number("batches", batches)
     host, gpu = private_megabytes(), gpu_megabytes(loader.device)
     with Loop(loader, batches) as loop:
-        config = loop.config
-        # First of all, before the loader has filled the cache.
-        streaming = (
-            time_streaming(config, loop.timeline, loop.next_epoch()) if config.streams else []
-        )
-        startup, alone = loop.start(), loop.alone()
-        config = loop.config  # a GPU may have stepped down to another path
+        stages = []
+        if loop.config.streams:  # first of all, before the loader has filled the cache
+            pipeline = loop.loader.compiled_recipe.pipeline
+            stages += time_streaming(loop.config, pipeline, loop.timeline, loop.next_epoch())
+        startup = loop.start()
+        alone = loop.alone()
+        config, compiled = loop.config, loop.loader.compiled_recipe
         host_now, gpu_now = private_megabytes(), gpu_megabytes(loader.device)
         gpu_rise = None if gpu is None or gpu_now is None else max(gpu_now - gpu, 0)
         training = step_ms = speedup = None
@@ -56,15 +56,15 @@ def profile(
             step_ms = min(step_ms, training.ms_per_batch * (1 - training.wait_fraction))
             speedup = training.ms_per_batch / step_ms
         with ThreadPoolExecutor(1, "stages alone") as thread:
-            arguments = config, loop.timeline, loop.unread(), loop.count
-            stages = streaming + thread.submit(time_stages, *arguments).result()
+            arguments = config, compiled, loop.timeline, loop.unread(), loop.count
+            stages += thread.submit(time_stages, *arguments).result()
         ceiling = host_costs(config, loop.unread(), min(loop.count, 15)).ceiling
     return Profile(
         store=loader.store.readers[0].title,
-        device=str(config.device),
-        batch_size=config.batch_size,
-        num_threads=config.threads,
-        prefetch=config.prefetch,
+        device=str(config.hardware.device),
+        batch_size=config.batching.batch_size,
+        num_threads=config.hardware.threads,
+        prefetch=config.hardware.prefetch,
         cpu_cores=devices.own_cores(),
         startup_seconds=startup,
         loader=alone,
@@ -75,7 +75,7 @@ def profile(
         stages=stages,
         host_ceiling=ceiling,
         memory_mb=Memory(host_now, max(host_now - host, 0), gpu_now, gpu_rise),
-        verdict=judge(config, stages, training, speedup),
+        verdict=judge(config, compiled.pipeline, stages, training, speedup),
         tuning=tuned(loader, step, batches) if tune else None,
         events=loop.timeline.events,
         timed_from=loop.timed_from,

@@ -1,25 +1,21 @@
 """A profile's figures as rows of text, for the terminal and for the page."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from dali_pipes.tools.profiling.figures import Pace, StageTime, Tuning
-
-if TYPE_CHECKING:
-    from dali_pipes.tools.profiling.report import Profile
+from dali_pipes.tools.profiling.figures import Figures, Pace, StageTime, Tuning
 
 STAGES = ("Stage, alone", "ms/batch", "Samples/s", "Share", "")
 TRIALS = ("Setting", "Samples/s")
 
 
-def heading(profile: "Profile") -> str:
+def heading(profile: Figures) -> str:
     return (
         f"{profile.store} on {profile.device}, with batch_size={profile.batch_size}, "
         f"num_threads={profile.num_threads}, prefetch={profile.prefetch}"
     )
 
 
-def stages(profile: "Profile") -> Iterator[tuple[str, ...]]:
+def stages(profile: Figures) -> Iterator[tuple[str, ...]]:
     total = sum(stage.ms_per_batch for stage in profile.stages)
     for stage in profile.stages:
         figures = f"{stage.ms_per_batch:,.2f}", f"{stage.samples_per_second:,.0f}"
@@ -32,7 +28,7 @@ def _note(stage: StageTime) -> str:
     return "fused" if stage.fused else ""
 
 
-def totals(profile: "Profile") -> Iterator[tuple[str, str]]:
+def totals(profile: Figures) -> Iterator[tuple[str, str]]:
     yield from _paced("Loader alone", profile.loader, profile.cpu_cores)
     if profile.training:
         yield from _paced("With the step", profile.training, profile.cpu_cores)

@@ -7,17 +7,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
-from dali_pipes.graph.stage import BatchParams, Stage
+from dali_pipes.graph.dali_internals import DaliBatch
+from dali_pipes.graph.stage import BatchParams, Plan, Stage
 from dali_pipes.graph.stage_runner import StageRunner
 from dali_pipes.ir import FusedGeometry, Joined
 from dali_pipes.sampling import Step
 from dali_pipes.tools.profiling.figures import StageKind, StageTime
+from dali_pipes.wrappers.compiler import CompiledRecipe
 from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.collator import Collator
 from dali_pipes.wrappers.runtime.pixels import pixels_from
+from dali_pipes.wrappers.runtime.sizing import pipeline_size
 from dali_pipes.wrappers.runtime.timeline import Timeline
 from dali_pipes.wrappers.runtime.video import clip_decoder
 
@@ -40,23 +42,26 @@ class Row:
 
 
 def time_stages(
-    config: Config, timeline: Timeline, groups: Iterator[list[Step]], most: int
+    config: Config,
+    compiled: CompiledRecipe,
+    timeline: Timeline,
+    groups: Iterator[list[Step]],
+    most_rounds: int,
 ) -> list[StageTime]:
     """Call this on a thread of its own, which it sets up like the loader's."""
-    devices.prepare_thread(config.device)
-    devices.use_stream(devices.new_stream(config.device))
+    device = config.hardware.device
+    devices.prepare_thread(device)
+    devices.use_stream(devices.new_stream(device))
     with ExitStack() as resources:
-        resources.callback(devices.release_memory, config.device)
-        timer = _StageTimer(config, timeline, resources)
+        resources.callback(devices.release_memory, device)
+        timer = _StageTimer(config, compiled, timeline, resources)
         for _ in range(_WARM_UP):
             timer.round(next(groups))
-        rounds: list[_Round] = []
         deadline = time.perf_counter() + _SECONDS
-        while len(rounds) < _LEAST_ROUNDS or (
-            len(rounds) < most and time.perf_counter() < deadline
-        ):
+        rounds = [timer.round(next(groups)) for _ in range(_LEAST_ROUNDS)]
+        while len(rounds) < most_rounds and time.perf_counter() < deadline:
             rounds.append(timer.round(next(groups)))
-    return [_averaged(row, rounds) for row in timer.shown]
+    return [_averaged(row, rounds) for row in timer.shown_rows()]
 
 
 @dataclass
@@ -68,90 +73,110 @@ class _Round:
 
 def _averaged(row: Row, rounds: Sequence[_Round]) -> StageTime:
     """The mean without the slowest round, which may have met the garbage collector."""
-    kept = sorted(rounds, key=lambda one: one.seconds[row])[:-1]
-    steps = [step for one in kept for step in one.steps]
-    seconds = sum(one.seconds[row] for one in kept)
+    kept = sorted(rounds, key=lambda timed: timed.seconds[row])[:-1]
+    steps = [step for timed in kept for step in timed.steps]
+    seconds = sum(timed.seconds[row] for timed in kept)
     return StageTime(
         row.name,
         row.kind,
         ms_per_batch=seconds / len(steps) * 1000,
         samples_per_second=sum(len(step.rows) for step in steps) / seconds,
         fused=row.fused,
-        host_ms=sum(one.planning[row] for one in kept) / len(steps) * 1000,
+        host_ms=sum(timed.planning[row] for timed in kept) / len(steps) * 1000,
     )
 
 
 class _StageTimer:
-    def __init__(self, config: Config, timeline: Timeline, resources: ExitStack) -> None:
-        self._config, self._pipeline, self._timeline = config, config.pipeline, timeline
-        self._collator = Collator(config, timeline.span)
-        self._clips = clip_decoder(config, resources)
-        pipeline, region = config.pipeline, config.pipeline.region
+    def __init__(
+        self, config: Config, compiled: CompiledRecipe, timeline: Timeline, resources: ExitStack
+    ) -> None:
+        pipeline = compiled.pipeline
+        self._config, self._compiled, self._pipeline = config, compiled, pipeline
+        self._timeline, self._resources = timeline, resources
+        self._size = pipeline_size(config, pipeline)
+        self._collator = Collator(compiled, config.delivery, config.hardware.device, timeline.span)
+        self._clips = clip_decoder(config, pipeline, resources)
+        self._decodes = pipeline.decoder.form.is_encoded or pipeline.decoder.takes_clips
 
-        def runner(stage: Stage[Any] | None) -> StageRunner:
-            made = StageRunner(pipeline, stage, *config.dali_sizes)
-            resources.callback(made.close)
-            return made
-
-        def row(stage: Stage[Any], prefix: str = "") -> Row:
-            if isinstance(stage.op, Joined):  # most of which is decoding them
-                return Row(f"{prefix}{stage.node.title}'s partners", "decoding", [], runner(stage))
-            fused = list(stage.node.transforms) if len(stage.node.transforms) > 1 else []
-            return Row(prefix + stage.node.title, "transform", fused, runner(stage))
-
-        crops = region.op.crops if region and isinstance(region.op, FusedGeometry) else []
-        decodes = pipeline.decoder.storage == "encoded" or pipeline.decoder.takes_clips
-        fused = list(dict.fromkeys(step.title for step in crops))
-        title = "video decoding" if pipeline.decoder.storage == "packets" else "decoding"
-        self._source = Row(title if decodes else "copying in", "decoding", fused, runner(None))
-        self._trunk = list(map(row, pipeline.trunk))
-        self._views = [
-            [row(stage, f"view {number}: ") for stage in view]
-            for number, view in enumerate(pipeline.views, 1)
-        ]
-        self._stages = [*self._trunk, *(row for view in self._views for row in view)]
-        #: The kernel runs after DALI, during the hand-over, so its rows have no operators.
-        self._kernels = [[*self._trunk, *self._views[view]][-1] for view in pipeline.kernel_stages]
-        self._rasters = []
-        for name, raster in pipeline.rasters.items():
-            whole = StageRunner(raster, None, *config.dali_sizes, whole=True)
-            resources.callback(whole.close)
-            self._rasters.append(Row(f"the field {name}", "decoding", runner=whole))
         self._reading = Row("reading", "reading")
         self._preparation = Row("host preparation", "preparation")
+        self._source = self._decoder_row()
+        self._trunk = [self._stage_row(stage) for stage in pipeline.trunk]
+        self._views = [
+            [self._stage_row(stage, f"view {number}: ") for stage in view]
+            for number, view in enumerate(pipeline.views, 1)
+        ]
+        self._stages = list(itertools.chain(self._trunk, *self._views))
+        #: The kernel runs after DALI, during the hand-over, so its rows have no operators.
+        self._kernels = [(self._views[view] or self._trunk)[-1] for view in pipeline.kernel_stages]
+        self._rasters = [
+            self._row(
+                f"the field {name}", "decoding", [], StageRunner.for_whole(raster, self._size)
+            )
+            for name, raster in pipeline.rasters.items()
+        ]
         self._ending = Row("hand-over", "hand-over")
         self._batch_transform = Row("batch_transform", "batch_transform")
-        self.shown = [
-            self._reading,
-            self._preparation,
-            *[self._source] * (decodes or config.device.type == "cuda"),
-            *(row for row in self._stages if row in self._kernels or not row.is_empty),
-            *self._rasters,
-            self._ending,
-            *[self._batch_transform] * (config.batch_transform is not None),
-        ]
+
+    def shown_rows(self) -> list[Row]:
+        """Those that do some work."""
+        rows = [self._reading, self._preparation]
+        if self._decodes or self._config.hardware.on_gpu:
+            rows.append(self._source)
+        rows += [row for row in self._stages if row in self._kernels or not row.is_empty]
+        rows += [*self._rasters, self._ending]
+        if self._config.delivery.batch_transform is not None:
+            rows.append(self._batch_transform)
+        return rows
 
     def round(self, steps: Sequence[Step]) -> _Round:
         self._round = _Round(steps)
         config = self._config
-        for step in steps if config.streams else ():  # the network has a row of its own
-            config.source.read_bytes(self._pipeline.places(step, config.targets.kinds))
+        if config.streams:  # the network has a row of its own
+            for step in steps:
+                config.source.read_bytes(self._pipeline.places(step, config.recipe.targets.kinds))
         params = self._plan(steps)
         if self._clips:
             with self._timed(self._source):
-                params.inputs["images"] = self._clips.start(params.inputs.pop("clips"))()
+                wait_for_frames = self._clips.start(params.inputs.pop("clips"))
+                params.inputs["images"] = wait_for_frames()
         images, *masks = self._run([self._source, *self._trunk], params, [])
         views = [self._run(view, params, [images])[0] for view in self._views]
         masks += [self._run([row], params, [])[0] for row in self._rasters]
         self._hand_over(steps, params, [*views, *masks])
         return self._round
 
-    def _hand_over(self, steps: Sequence[Step], params: BatchParams, outputs: list[Any]) -> None:
+    def _decoder_row(self) -> Row:
+        pipeline = self._pipeline
+        name = "decoding" if self._decodes else "copying in"
+        if pipeline.decoder.form.needs_pyav:
+            name = "video decoding"
+        fused = []
+        if pipeline.region and isinstance(pipeline.region.op, FusedGeometry):
+            fused = list(dict.fromkeys(crop.title for crop in pipeline.region.op.crops))
+        return self._row(name, "decoding", fused, StageRunner.for_decoders(pipeline, self._size))
+
+    def _stage_row(self, stage: Stage, prefix: str = "") -> Row:
+        runner = StageRunner.for_stage(self._pipeline, self._size, stage)
+        name, transforms = prefix + stage.node.title, stage.node.transforms
+        if isinstance(stage.op, Joined):  # most of which is decoding them
+            return self._row(f"{name}'s partners", "decoding", [], runner)
+        fused = list(transforms) if len(transforms) > 1 else []
+        return self._row(name, "transform", fused, runner)
+
+    def _row(self, name: str, kind: StageKind, fused: list[str], runner: StageRunner) -> Row:
+        self._resources.callback(runner.close)
+        return Row(name, kind, fused, runner)
+
+    def _hand_over(
+        self, steps: Sequence[Step], params: BatchParams, outputs: list[DaliBatch]
+    ) -> None:
         """The spans within it are each view's kernel, and then the calls of `batch_transform`."""
         events, seconds = self._timeline.events, self._round.seconds
         first = len(events)
         with self._timed(self._ending):
-            pixels = pixels_from(self._config, params, outputs, self._timeline.span)
+            device = self._config.hardware.device
+            pixels = pixels_from(self._compiled, device, params, outputs, self._timeline.span)
             self._collator.batches(steps, params, pixels)
         rows = itertools.chain(self._kernels, itertools.repeat(self._batch_transform))
         for event, row in zip(events[first:-1], rows, strict=False):
@@ -169,14 +194,12 @@ class _StageTimer:
         for row, event in zip(self._stages, planning, strict=True):
             self._round.planning[row] = event.seconds
         with self._timed(self._reading):  # planning only asked the kernel to read; now wait for it
-            inputs = dict(params.inputs)
-            inputs["clips"] = [run.records for clip in inputs.get("clips", ()) for run in clip.runs]
-            for files in inputs.values():
-                for file in files if isinstance(files, list) else ():
-                    file.reshape(-1)[:: mmap.PAGESIZE].tobytes()
+            _touch_files(params.inputs)
         return params
 
-    def _run(self, rows: Sequence[Row], params: BatchParams, values: list[Any]) -> list[Any]:
+    def _run(
+        self, rows: Sequence[Row], params: BatchParams, values: list[DaliBatch]
+    ) -> list[DaliBatch]:
         for row in rows:
             if row.runner and not row.runner.empty:
                 with self._timed(self._preparation):
@@ -190,3 +213,13 @@ class _StageTimer:
         with self._timeline.span(row.name):
             yield
         self._round.seconds[row] += self._timeline.events[-1].seconds
+
+
+def _touch_files(inputs: Plan) -> None:
+    """Read a byte of each page of the plan's files."""
+    files = [run.records for clip in inputs.get("clips", ()) for run in clip.runs]
+    for name, value in inputs.items():
+        if name != "clips" and isinstance(value, list):
+            files += value
+    for file in files:
+        file.reshape(-1)[:: mmap.PAGESIZE].tobytes()

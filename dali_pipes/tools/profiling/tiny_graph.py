@@ -58,7 +58,7 @@ class _TinyReading(StoreReading):
     def emit(
         self,
         builder: GraphBuilder,
-        nodes: Sequence[Node[Any]],
+        nodes: Sequence[Node],
         mask: MaskDecoder | None,
         packed: bool = False,
     ) -> DataNode:
@@ -71,32 +71,40 @@ class _TinyReading(StoreReading):
 
 
 def _tiny_spec(spec: ImageSpec) -> ImageSpec:
-    return replace(spec, size=spec.size and _SIZE, smallest=_SIZE)
+    return replace(spec, size=_SIZE if spec.size else None, smallest=_SIZE)
 
 
 def _tiny_nodes(nodes: Sequence[Node[ops.Op]]) -> tuple[Node[ops.Op], ...]:
-    return tuple(replace(n, op=_tiny_op(n.op), input=_tiny_spec(n.input)) for n in nodes)
+    return tuple(
+        replace(node, op=_tiny_op(node.op), input=_tiny_spec(node.input)) for node in nodes
+    )
 
 
 def _tiny_op(op: ops.Op) -> ops.Op:
-    if isinstance(op, FusedGeometry):
-        return replace(op, steps=_tiny_nodes(op.steps))
-    if isinstance(op, PixelProgram):
-        return replace(op, nodes=_tiny_nodes(op.nodes))
-    if isinstance(op, Choice):
-        return replace(op, branches=tuple(map(_tiny_nodes, op.branches)))
-    if isinstance(op, Joined):
-        join = replace(op.op, size=_SIZE) if isinstance(op.op, ops.Mosaic) else op.op
-        partners = tuple(map(_tiny_nodes, op.partners))
-        return replace(op, op=join, partners=partners, layout=_centred_mosaics)
+    match op:
+        case FusedGeometry():
+            return replace(op, steps=_tiny_nodes(op.steps))
+        case PixelProgram():
+            return replace(op, nodes=_tiny_nodes(op.nodes))
+        case Choice():
+            return replace(op, branches=tuple(map(_tiny_nodes, op.branches)))
+        case Joined():
+            join = replace(op.op, size=_SIZE) if isinstance(op.op, ops.Mosaic) else op.op
+            partners = tuple(map(_tiny_nodes, op.partners))
+            return replace(op, op=join, partners=partners, layout=_centred_mosaics)
+    return _tiny_simple_op(op)
+
+
+def _tiny_simple_op(op: ops.Op) -> ops.Op:
+    """For an operation that holds no others."""
     if isinstance(op, ops.MovingCustom):
-        return _tiny_op(op.warp)
+        op = op.warp
     if isinstance(op, ops.Custom):  # a user's operators may need the real sizes
         return ops.Custom(lambda random, sizes: {}, lambda images, inputs: images)
     if isinstance(op, ops.FilterObjects):
         return ops.Crop(_SAME_SIZE[ops.Crop]) if op.crops else ops.Clamp(boxes=True)
     if isinstance(op, ops.Crop | ops.Pad | ops.Resize | ops.Warp):
-        return replace(op, draw=_SAME_SIZE[type(op)], size=op.size and _SIZE)
+        return replace(op, draw=_SAME_SIZE[type(op)], size=_SIZE if op.size else None)
     return op
 
 

@@ -14,14 +14,14 @@ _DALI_DECODER_LOAD = 0.65
 
 
 def tuned(loader: Loader, step: TrainingStep | None, batches: int | None) -> Tuning:
-    config, cores = loader.frozen_config, devices.own_cores()
-    best: dict[str, float] = {"num_threads": config.threads, "prefetch": config.prefetch}
+    hardware, cores = loader.frozen_config.hardware, devices.own_cores()
+    best: dict[str, float] = {"num_threads": hardware.threads, "prefetch": hardware.prefetch}
     choices: dict[str, list[float]] = {
         "num_threads": [max(cores // 4, 1), max(cores // 2, 1), cores, 2 * cores],
         "prefetch": [1, 2, 4, 8],
     }
-    if config.device.type == "cuda" and config.pipeline.decoder.storage == "encoded":
-        share = config.hw_decoder_load
+    if hardware.on_gpu and loader.compiled_recipe.pipeline.decoder.form.is_encoded:
+        share = hardware.hw_decoder_load
         best["hw_decoder_load"] = _DALI_DECODER_LOAD if share is None else share
         choices["hw_decoder_load"] = [0.0, 0.5, 0.75, 0.9, 1.0]
     trials: list[Trial] = []

@@ -4,11 +4,15 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import torch
 
+from dali_pipes.graph.decoding import ImageDecoder
+from dali_pipes.graph.pipeline import CompiledPipeline
 from dali_pipes.ir import FusedGeometry, Joined, Node, ops
 from dali_pipes.sampling import ShuffleSchedule
+from dali_pipes.store import forms
 from dali_pipes.tools.profiling.figures import Pace, StageTime, Verdict
-from dali_pipes.wrappers.config import Config
+from dali_pipes.wrappers.config import Config, Hardware
 from dali_pipes.wrappers.runtime import devices
 
 #: Below this share of waiting the model sets the pace; above this speed-up it is still slowed.
@@ -16,7 +20,11 @@ _WAITING, _SLOWED = 0.05, 1.15
 
 
 def judge(
-    config: Config, stages: Sequence[StageTime], training: Pace | None, speedup: float | None
+    config: Config,
+    pipeline: CompiledPipeline,
+    stages: Sequence[StageTime],
+    training: Pace | None,
+    speedup: float | None,
 ) -> Verdict:
     work = sum(stage.ms_per_batch for stage in stages)
     if training and speedup and training.wait_fraction < _WAITING:
@@ -30,13 +38,13 @@ def judge(
             advice = [
                 f"The step runs {speedup:.2f}× as fast with the loader stopped, so the two compete "
                 "for cores or for the GPU. Try a lower num_threads.",
-                *_smaller_store(config),
+                *_smaller_store(pipeline),
             ]
         return Verdict("model", "model", summary, advice)
 
     slowest = max(stages, key=lambda stage: stage.ms_per_batch)
     share = slowest.ms_per_batch / work
-    name, kind, advice = slowest.name, slowest.kind, list(_advice(config, slowest))
+    name, kind, advice = slowest.name, slowest.kind, list(_advice(config, pipeline, slowest))
     planner = max(stages, key=lambda stage: stage.host_ms)
     if kind == "preparation" and planner.host_ms > slowest.ms_per_batch / 2:
         name, kind = planner.name, planner.kind
@@ -56,13 +64,13 @@ def judge(
     return Verdict(name, kind, summary, advice)
 
 
-def _advice(config: Config, stage: StageTime) -> Iterator[str]:
+def _advice(config: Config, pipeline: CompiledPipeline, stage: StageTime) -> Iterator[str]:
     if stage.kind == "network":
         yield from _fewer_requests(config)
-        yield from _smaller_store(config)
+        yield from _smaller_store(pipeline)
     elif stage.kind == "cache":
         yield "Set DALI_PIPES_CACHE to a folder on a local SSD."
-        yield from _smaller_store(config)
+        yield from _smaller_store(pipeline)
     elif stage.kind == "batch_transform":
         yield (
             "batch_transform runs on one thread. Make it work on the whole batch at once, or "
@@ -70,19 +78,20 @@ def _advice(config: Config, stage: StageTime) -> Iterator[str]:
         )
     elif stage.kind == "reading":
         yield "Copy the store to a local SSD, or give the page cache enough memory to hold it."
-        yield from _smaller_store(config)
+        yield from _smaller_store(pipeline)
         yield "If reads are slow only now and then, raise prefetch."
     elif stage.kind == "preparation":
         yield "Use larger batches: preparation runs on one thread, at a fixed cost a batch."
     elif stage.kind == "hand-over":
         yield from _cheaper_handover(config)
     else:
-        yield from _cheaper_graph(config, stage)
+        yield from _cheaper_graph(config.hardware, pipeline, stage)
 
 
 def _fewer_requests(config: Config) -> Iterator[str]:
     schedule = config.schedule
-    if config.train and not (isinstance(schedule, ShuffleSchedule) and schedule.blocks):
+    shuffles_blocks = isinstance(schedule, ShuffleSchedule) and schedule.blocks
+    if config.batching.train and not shuffles_blocks:
         yield "Use shuffle='blocks': a full shuffle or a sampler may need a request a sample."
     if any(stream.room < stream.size for stream in config.streams):
         yield "Raise cache_limit: later epochs fetch nothing once the cache holds the whole store."
@@ -92,42 +101,43 @@ def _fewer_requests(config: Config) -> Iterator[str]:
 
 
 def _cheaper_handover(config: Config) -> Iterator[str]:
-    if config.targets.transform:
+    if config.recipe.targets.transform:
         yield "target_transform runs in Python for each sample; apply it to the batch instead."
-    if str(config.dtype) == "torch.bfloat16":
+    if config.recipe.dtype == torch.bfloat16:
         yield "bfloat16 is rounded from float32 here; float16 comes from DALI directly."
-    if config.channels_first:
+    if config.delivery.channels_first:
         yield "output_format='CTHW' copies each clip; with channels_last=True it does not."
     yield "Ask only for the targets and target_keys that the step uses."
 
 
-def _cheaper_graph(config: Config, stage: StageTime) -> Iterator[str]:
-    named = [node for node in config.pipeline.graph.nodes if node.transforms[0] in stage.name]
-    gpu = config.device.type == "cuda"
+def _cheaper_graph(
+    hardware: Hardware, pipeline: CompiledPipeline, stage: StageTime
+) -> Iterator[str]:
+    named = [node for node in pipeline.graph.nodes if node.transforms[0] in stage.name]
     usual = FusedGeometry | Joined | ops.Normalize | ops.Transpose
     if any(not isinstance(node.op, usual) for node in named):
         yield f"Put {stage.name} after any crop or resize, or apply it to fewer samples."
     elif stage.kind == "decoding" or any(map(_resizes, named)):
-        yield from _smaller_store(config)
+        yield from _smaller_store(pipeline)
     if stage.kind == "decoding":
-        yield from _cheaper_decoding(config)
-    if config.threads < (cores := devices.own_cores()):
-        yield f"Use more threads: num_threads is {config.threads}, and {cores} cores are at hand."
-    elif not gpu:
+        yield from _cheaper_decoding(hardware, pipeline.decoder)
+    cores = devices.own_cores()
+    if hardware.threads < cores:
+        yield f"Use more threads: num_threads is {hardware.threads}, and {cores} cores are at hand."
+    elif not hardware.on_gpu:
         yield "All cores have a thread. Use more cores, or a GPU."
     else:
         yield "Larger batches keep a GPU busier."
 
 
-def _cheaper_decoding(config: Config) -> Iterator[str]:
-    decoder, gpu = config.pipeline.decoder, config.device.type == "cuda"
+def _cheaper_decoding(hardware: Hardware, decoder: ImageDecoder) -> Iterator[str]:
     if not decoder.takes_clips:
-        if gpu:
+        if hardware.on_gpu:
             yield "Tune hw_decoder_load, the hardware decoder's share: profile with tune."
         return
-    if gpu and not config.use_nvdec:
+    if hardware.on_gpu and hardware.video_decoder == "cpu":
         yield "video_decoder='cpu' leaves the GPU's video decoder idle; try 'auto'."
-    if decoder.storage == "packets":
+    if isinstance(decoder.form, forms.PacketVideo):
         yield (
             "Each clip is decoded from the key frame before it. If those are far apart, convert "
             "with codec='h264', which puts one every 16 frames."
@@ -135,16 +145,17 @@ def _cheaper_decoding(config: Config) -> Iterator[str]:
     yield "Convert with codec='jpeg', which decodes only a clip's own frames and takes more space."
 
 
-def _smaller_store(config: Config) -> Iterator[str]:
+def _smaller_store(pipeline: CompiledPipeline) -> Iterator[str]:
     """Advise `short_side` where the recipe shrinks the images a good deal anyway."""
-    sizes = [node.output.size for node in config.pipeline.graph.nodes if _resizes(node)]
+    sizes = [node.output.size for node in pipeline.graph.nodes if _resizes(node)]
     if not sizes or None in sizes:
         return
     enough = math.ceil(max(max(size) for size in sizes if size) * 8 / 7)  # 256 for 224
-    rows = np.linspace(0, len(config.source) - 1, 1000).astype(np.int64)
-    usual = int(np.median(config.source.read_sizes(rows).min(1)))
+    rows = np.linspace(0, len(pipeline.source) - 1, 1000).astype(np.int64)
+    usual = int(np.median(pipeline.source.read_sizes(rows).min(1)))
     if usual > 1.25 * enough:
-        codec = "codec='h264' and " * (config.source.images.storage == "packets")
+        keeps_packets = isinstance(pipeline.decoder.form, forms.PacketVideo)
+        codec = "codec='h264' and " if keeps_packets else ""
         yield (
             f"Convert with {codec}short_side={enough}: the images' short side is typically {usual} "
             "pixels. Small random crops then lose some detail."

@@ -1,6 +1,6 @@
 """The CPU time of the process that calls `convert`, against that of a local Dask cluster's workers.
 
-python -m dali_pipes.tools.bench.dask_conversion PHOTOS
+python -m benchmarks.dask_conversion PHOTOS
 
 The scheduler has a process of its own, as on a real cluster.
 """
@@ -14,9 +14,9 @@ from pathlib import Path
 
 from distributed import Client, LocalCluster
 
+from benchmarks.conversion import linked
 from dali_pipes.converters.convert import convert
 from dali_pipes.cores import usable_cores
-from dali_pipes.tools.bench.conversion import linked
 
 _PHOTOS = 32_000
 
@@ -48,7 +48,7 @@ def main(photos: Path, scratch: Path) -> None:
     root = linked(scratch / "photos", sorted(photos.absolute().glob("*/*")), _PHOTOS)
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with LocalCluster(n_workers=usable_cores(), **options) as cluster:
-        module = "dali_pipes.tools.bench.dask_conversion"
+        module = "benchmarks.dask_conversion"
         command = [sys.executable, "-m", module, os.fspath(root), cluster.scheduler_address]
         subprocess.run(command, check=True)
 

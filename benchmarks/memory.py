@@ -1,6 +1,6 @@
 """Private memory after each of 20 epochs of ImageNet-style training batches.
 
-python -m dali_pipes.tools.bench.memory PHOTOS
+python -m benchmarks.memory PHOTOS
 """
 
 import sys

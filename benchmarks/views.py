@@ -1,9 +1,10 @@
 """How long views of ten million rows take to open, and how fast a concatenation loads.
 
-python -m dali_pipes.tools.bench.views PHOTOS
+python -m benchmarks.views PHOTOS
 """
 
 import itertools
+import math
 import statistics
 import sys
 import tempfile
@@ -15,9 +16,10 @@ from typing import Any
 import numpy as np
 
 import dali_pipes as dp
+from benchmarks import scale
+from benchmarks.host_ceiling import RECIPES
+from dali_pipes.aliases import Keywords
 from dali_pipes.tools import generated
-from dali_pipes.tools.bench import scale
-from dali_pipes.tools.bench.host_ceiling import RECIPES
 
 ROWS, TURNS = 10_000_000, 41
 
@@ -45,8 +47,8 @@ def opening(store: dp.Store) -> None:
 def loading(name: str, store: dp.Store, batch_size: int, count: int) -> None:
     """The store takes turns with its first half followed by its second, which are the same rows."""
     halves = np.array_split(np.arange(len(store)), 2)
-    options: dict[str, Any] = {"train": True, "transforms": RECIPES[name], "device": "cpu"}
-    options["repeats"] = -(-200_000 // len(store))
+    options: Keywords = {"train": True, "transforms": RECIPES[name], "device": "cpu"}
+    options["repeats"] = math.ceil(200_000 / len(store))
     sources = [store, dp.concat([store.select(half) for half in halves])]
     loaders = [dp.Loader(source, batch_size, **options) for source in sources]
     streams = [itertools.chain.from_iterable(itertools.repeat(loader)) for loader in loaders]

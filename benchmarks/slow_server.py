@@ -1,6 +1,6 @@
 """A web server on the loopback address that answers late, as an object store does.
 
-python -m dali_pipes.tools.bench.slow_server FOLDER SECONDS prints its URL. S3 clients can read it
+python -m benchmarks.slow_server FOLDER SECONDS prints its URL. S3 clients can read it
 too, with the first folder as the bucket.
 """
 

@@ -1,6 +1,6 @@
 """An upper bound on what `loader.stats` costs, on the quickest batches: CIFAR-size ones of 128.
 
-python -m dali_pipes.tools.bench.stats_cost
+python -m benchmarks.stats_cost
 
 Too small to show in a loader's rate, the cost is timed as all that iterating does around a
 prefetcher that has each batch at hand.

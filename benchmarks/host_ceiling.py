@@ -1,20 +1,20 @@
 """How fast one core can feed a GPU, for the usual recipes. It needs no GPU.
 
-    python -m dali_pipes.tools.bench.host_ceiling PHOTOS
+    python -m benchmarks.host_ceiling PHOTOS
 
 The recipes take turns, because a machine's speed drifts.
 """
 
+import math
 import os
 import statistics
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
+from dali_pipes.aliases import Keywords
 from dali_pipes.tools import generated
 from dali_pipes.tools.bench.contenders import our_recipe
 from dali_pipes.tools.bench.workloads import MEAN, STD, WORKLOADS
@@ -39,7 +39,7 @@ _TURNS, _ROUNDS = 7, 9
 
 def costs(loader: dp.Loader, path: str) -> HostCosts:
     with Loop(loader, None) as loop:
-        return host_costs(replace(loop.config, gpu_path=path), loop.unread(), _ROUNDS)
+        return host_costs(loop.config.with_hardware(gpu_path=path), loop.unread(), _ROUNDS)
 
 
 def row(name: str, loader: dp.Loader, kernel: list[HostCosts], operators: list[HostCosts]) -> str:
@@ -66,7 +66,7 @@ def main(photos: str) -> None:
         loaders = {}
         for name, recipe in RECIPES.items():
             store = cifar if name.startswith("CIFAR") else imagenet
-            options: dict[str, Any] = {"train": True, "repeats": -(-50_000 // len(store))}
+            options: Keywords = {"train": True, "repeats": math.ceil(50_000 / len(store))}
             loaders[name] = dp.Loader(store, 256, transforms=recipe, device="cpu", **options)
         turns: dict[tuple[str, str], list[HostCosts]] = {}
         for _ in range(_TURNS):

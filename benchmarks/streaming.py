@@ -1,6 +1,6 @@
 """ImageNet training from a server that adds 30 ms to each request, against LitData and WebDataset.
 
-python -m dali_pipes.tools.bench.streaming PHOTOS [--threads N] [--contender NAME]
+python -m benchmarks.streaming PHOTOS [--threads N] [--contender NAME]
 
 Each turn is a new process with an empty cache. It warms up on a small copy of the data, and then
 times one whole epoch, from opening the dataset on.
@@ -16,14 +16,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import dali_pipes as dp
+from benchmarks.conversion import linked
+from dali_pipes.aliases import Keywords
 from dali_pipes.cores import usable_cores
-from dali_pipes.tools.bench.conversion import linked
+from dali_pipes.tools.bench.race_setup import Epoch
 from dali_pipes.tools.bench.workloads import CROP_SIDE, MEAN, STD
 
 _BATCH, _DELAY, _SHARD, _WARM_UP = 64, 0.03, 64 << 20, 1200
@@ -32,11 +33,11 @@ _KEYS = {"aws_access_key_id": "bench", "aws_secret_access_key": "bench", "region
 _LOOPBACK_ONLY = {"AWS_EC2_METADATA_DISABLED": "true", "LITDATA_DISABLE_VERSION_CHECK": "1"}
 
 
-def _ours(place: str, threads: int, **options: Any) -> Iterable[Any]:
+def _ours(place: str, threads: int, **options: Any) -> Epoch:
     T = dp.transforms
     recipe = [T.RandomResizedCrop(CROP_SIDE), T.RandomHorizontalFlip(), T.Normalize(MEAN, STD)]
     store = dp.Store(place, **options)
-    settings: dict[str, Any] = {"transforms": recipe, "device": "cpu", "num_threads": threads}
+    settings: Keywords = {"transforms": recipe, "device": "cpu", "num_threads": threads}
     return dp.Loader(store, _BATCH, train=True, shuffle="blocks", **settings)
 
 
@@ -48,7 +49,7 @@ def _decoded(recipe: Any, sample: Any) -> tuple[Any, int]:
     return recipe(decode_image(file, mode="RGB")), int(sample["cls"])
 
 
-def _loader(name: str, url: str, folder: Path, size: str, cores: int) -> Iterable[Any]:
+def _loader(name: str, url: str, folder: Path, size: str, cores: int) -> Epoch:
     """The peers use torchvision's fastest recipe: v2 on uint8 tensors."""
     import torch
     from torchvision.transforms import v2
@@ -112,14 +113,14 @@ def main(
         _prepare(photos, scratch / size, length, "litdata" in names)
     os.sync()
     module = [sys.executable, "-m"]
-    serve = [*module, "dali_pipes.tools.bench.slow_server", str(scratch), str(_DELAY)]
+    serve = [*module, "benchmarks.slow_server", str(scratch), str(_DELAY)]
     turns: dict[str, list[dict[str, float]]] = {name: [] for name in names}
     with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = (server.stdout or io.StringIO()).readline().strip()
             for name in names * rounds:
                 job = json.dumps([name, url, str(scratch), threads])
-                command = [*module, "dali_pipes.tools.bench.streaming", "", "--turn", job]
+                command = [*module, "benchmarks.streaming", "", "--turn", job]
                 env = {**os.environ, "DALI_PIPES_CACHE": str(scratch / "cache")}
                 env |= _LOOPBACK_ONLY
                 turn = json.loads(subprocess.check_output(command, env=env).splitlines()[-1])
@@ -129,9 +130,11 @@ def main(
                 shutil.rmtree(scratch / "cache", ignore_errors=True)
         finally:
             server.kill()
-    for name, own in turns.items():
-        ratios = [a["rate"] / b["rate"] for a, b in zip(own, turns[names[0]], strict=True)]
-        rate, first = (statistics.median(turn[key] for turn in own) for key in ("rate", "first"))
+    for name, timings in turns.items():
+        ratios = [a["rate"] / b["rate"] for a, b in zip(timings, turns[names[0]], strict=True)]
+        rate, first = (
+            statistics.median(turn[key] for turn in timings) for key in ("rate", "first")
+        )
         print(
             f"{name}: {rate:,.0f} a second, first batch after {first:.2f} s, "
             f"{statistics.median(ratios):.2f} of {names[0]} "

@@ -1,6 +1,6 @@
 """What each stored form of video costs to convert: size, time and memory.
 
-python -m dali_pipes.tools.bench.video_forms [VIDEOS ...]
+python -m benchmarks.video_forms [VIDEOS ...]
 
 Each folder of videos in class folders is converted with its sound, by one worker. Memory is the
 peak for a generated video of ten seconds, and for one of ten minutes.
@@ -10,14 +10,14 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
 
+from benchmarks import conversion
+from dali_pipes.aliases import Keywords
 from dali_pipes.converters.convert import convert
 from dali_pipes.store.videos import durations
 from dali_pipes.tools import generated
-from dali_pipes.tools.bench import conversion
 
-_FORMS: list[dict[str, Any]] = [
+_FORMS: list[Keywords] = [
     {"codec": "source"},
     {"codec": "h264", "short_side": 128},
     {"codec": "jpeg"},
@@ -26,7 +26,7 @@ _FORMS: list[dict[str, Any]] = [
 ]
 
 
-def _cost(root: str, out: str, form: dict[str, Any]) -> str:
+def _cost(root: str, out: str, form: Keywords) -> str:
     """The quickest of three conversions, since the first also pays for imports."""
     seconds = []
     for _ in range(3):
@@ -44,7 +44,8 @@ def main(folders: list[str], scratch: str) -> None:
         for form in _FORMS:
             print(f"{folder}, {form}: {_cost(folder, f'{scratch}/store', form)}", flush=True)
     for seconds in (10, 600):
-        generated.videos(root := Path(scratch, str(seconds)), 1, seconds)
+        root = Path(scratch, str(seconds))
+        generated.videos(root, 1, seconds)
         for form in _FORMS:
             _, peak = conversion.convert("video-folder", root, **form)
             print(f"{seconds} s, {form}: {peak:.0f} MB", flush=True)

@@ -6,19 +6,19 @@ import math
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.cores import usable_cores
 from dali_pipes.errors import DaliPipesError
 from dali_pipes.store import Store
 from dali_pipes.tools.bench.contenders import CONTENDERS
-from dali_pipes.tools.bench.race import Race
+from dali_pipes.tools.bench.race_setup import Batch, Epoch, Race
 from dali_pipes.tools.bench.workloads import WORKLOADS
 from dali_pipes.wrappers.runtime.devices import with_index
 
@@ -28,7 +28,7 @@ EPOCH = 200_000
 _SETTLING_SECONDS = 0.2
 
 
-def counted(epoch: Iterable[Any], expected: int) -> Iterator[Any]:
+def counted(epoch: Epoch, expected: int) -> Iterator[Batch]:
     """Pass an epoch on, and refuse a contender that loses samples or makes them up."""
     count = 0
     for images, targets in epoch:
@@ -49,7 +49,7 @@ def kind_of_batch(contender: str, race: Race) -> str:
     return str([(part.shape[1:] if part.ndim > 3 else len(part), part.dtype) for part in tensors])
 
 
-def epochs(contender: str, race: Race, cold: bool) -> Iterator[Any]:
+def epochs(contender: str, race: Race, cold: bool) -> Iterator[Batch]:
     loader = CONTENDERS[contender](race)
     while True:
         yield from counted(loader, len(race.rows))
@@ -57,7 +57,7 @@ def epochs(contender: str, race: Race, cold: bool) -> Iterator[Any]:
             raise DaliPipesError("A cold run has read every file; give more, or fewer --rounds.")
 
 
-def turn(batches: Iterator[Any], race: Race, seconds: float, step: float) -> dict[str, float]:
+def turn(batches: Iterator[Batch], race: Race, seconds: float, step: float) -> dict[str, float]:
     # Workers and pipelines finish in waves of one batch each, so only whole waves count.
     stock, wave = max(2 * race.cores, 8), math.lcm(race.cores, 2)
     _run(batches, stock + race.cores, _SETTLING_SECONDS, 0)  # made while the others ran
@@ -75,10 +75,17 @@ def turn(batches: Iterator[Any], race: Race, seconds: float, step: float) -> dic
     }
 
 
-def _run(batches: Iterator[Any], wave: int, seconds: float, step: float) -> tuple[int, float]:
+def _run(batches: Iterator[Batch], wave: int, seconds: float, step: float) -> tuple[int, float]:
     """The samples taken and the seconds waited. A `step` is Python code, and so holds the GIL."""
     taken, count, waited, end = 0, 0, 0.0, time.perf_counter() + seconds
-    while taken < wave or (seconds and (time.perf_counter() < end or (taken % wave and not step))):
+
+    def goes_on() -> bool:
+        if taken < wave:
+            return True
+        is_mid_wave = taken % wave != 0 and not step
+        return seconds > 0 and (time.perf_counter() < end or is_mid_wave)
+
+    while goes_on():
         asked = time.perf_counter()
         count, taken = count + len(next(batches)[1]), taken + 1
         given = time.perf_counter()
@@ -101,7 +108,7 @@ def _megabytes_read() -> float:
     return int(counters.get("pgpgin", 0)) / 1024
 
 
-def main(contender: str, job: dict[str, Any]) -> None:
+def main(contender: str, job: JsonObject) -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # keeps a contender's own printing out of the answers
     store = Store(job["store"])

@@ -1,6 +1,6 @@
 """Time and private memory from opening a large store to its first batch.
 
-python -m dali_pipes.tools.bench.scale [SAMPLES ...]
+python -m benchmarks.scale [SAMPLES ...]
 """
 
 import json

@@ -1,14 +1,21 @@
 """What every contender is given."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.store import Store
 from dali_pipes.tools.bench.workloads import Workload
+
+#: The images and the targets, in whichever form a contender gives them.
+Batch: TypeAlias = Sequence[Any]
+#: Iterating it gives one epoch.
+Epoch: TypeAlias = Iterable[Batch]
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,7 @@ class Race:
     device: torch.device
     cores: int
     scratch: Path
-    conversion: dict[str, Any] = field(default_factory=dict)
+    conversion: JsonObject = field(default_factory=dict)
 
     def files(self) -> list[tuple[str, int]]:
         """The epoch's source files with their labels."""

@@ -13,9 +13,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.cores import usable_cores
 from dali_pipes.errors import DaliPipesError, OptionError, one_of
-from dali_pipes.tools.bench.racing import race
+from dali_pipes.tools.bench.rounds import race
 from dali_pipes.tools.bench.workloads import BASELINE, LIMIT, OPTIONAL, OURS, PEERS, WORKLOADS
 
 #: A cold run reads no file twice, so fewer photos than this are copied until there are enough.
@@ -29,11 +30,12 @@ def run(
     rounds: int,
     seconds: float,
     **conditions: Any,
-) -> dict[str, Any]:
+) -> JsonObject:
     """`roots` holds each dataset's folder. `conditions` are `device`, `cold` and `step_ms`."""
     cold = conditions["cold"]
     known = ["imagenet-train"] if cold else list(WORKLOADS)
-    names = [one_of("--workload", name, known) for name in workload or known]
+    wanted = workload or known
+    names = [one_of("--workload", name, known) for name in wanted]
     if "timm" in names and not find_spec("timm"):
         if workload:
             raise OptionError("The workload timm needs timm; install dali-pipes' extra 'bench'.")
@@ -67,18 +69,21 @@ def _contenders(workload: str, chosen: list[str] | None, cold: bool) -> list[str
     able = [BASELINE, *WORKLOADS[workload].peers]
     if cold and chosen is None:
         able.remove(LIMIT)  # it would run out of unread files
-    for name in chosen or ():
-        one_of("--contender", name, [OURS, BASELINE, *PEERS])
-        if name in OPTIONAL and not find_spec(name):
-            raise OptionError(f"{name} is not installed; install dali-pipes' extra {name!r}.")
+    if chosen:
+        _check_contenders(chosen)
     names = [name for name in able if chosen is None or name in chosen]
     names = [name for name in names if name not in OPTIONAL or find_spec(name)]
     return [*names[:1], OURS, *names[1:]]
 
 
-def _prepare(
-    name: str, given: Path | None, scratch: Path, cold: bool
-) -> tuple[dict[str, Any], ...]:
+def _check_contenders(names: list[str]) -> None:
+    for name in names:
+        one_of("--contender", name, [OURS, BASELINE, *PEERS])
+        if name in OPTIONAL and not find_spec(name):
+            raise OptionError(f"{name} is not installed; install dali-pipes' extra {name!r}.")
+
+
+def _prepare(name: str, given: Path | None, scratch: Path, cold: bool) -> tuple[JsonObject, ...]:
     """Convert a workload's files. Gives the job, and details about the data and the conversion."""
     from dali_pipes.converters.convert import convert
 
@@ -88,7 +93,7 @@ def _prepare(
         root = _multiplied(root, scratch / "copies")
     start = time.perf_counter()
     options = {"exif": "ignore", "class_order": "sorted"} if work.dataset == "folder" else {}
-    arguments: dict[str, Any] = {**options, **work.options}
+    arguments: JsonObject = {**options, **work.options}
     store = convert(
         work.dataset, root, scratch / "store", overwrite=True, on_error="raise", **arguments
     )
@@ -130,7 +135,8 @@ def _multiplied(root: Path, copies: Path) -> Path:
     if not 0 < len(files) < _COLD_PHOTOS:
         return root
     for path in files:
-        (folder := copies / path.parent.name).mkdir(parents=True, exist_ok=True)
+        folder = copies / path.parent.name
+        folder.mkdir(parents=True, exist_ok=True)
         for number in range(math.ceil(_COLD_PHOTOS / len(files))):
             shutil.copyfile(path, folder / f"{number}-{path.name}")
     return copies

@@ -1,6 +1,6 @@
 """The distinct classes in a batch of the block shuffle, as a share of a full shuffle's.
 
-python -m dali_pipes.tools.bench.block_shuffle
+python -m benchmarks.block_shuffle
 
 The store is sorted by class, and has ImageNet's numbers of samples, classes and bytes.
 """
@@ -15,8 +15,8 @@ _SAMPLES, _CLASSES, _BYTES = 1_281_167, 1000, 110_000
 
 def distinct(labels: np.ndarray, batch_size: int, world_size: int = 1) -> float:
     """The mean number of classes in one rank's batches of an epoch."""
-    own = labels[::world_size]
-    batches = np.sort(own[: len(own) // batch_size * batch_size].reshape(-1, batch_size))
+    of_rank = labels[::world_size]
+    batches = np.sort(of_rank[: len(of_rank) // batch_size * batch_size].reshape(-1, batch_size))
     return float((np.diff(batches) > 0).sum(1).mean() + 1)
 
 

@@ -1,6 +1,6 @@
 """The docs' table and chart, from what `dali-pipes bench --json` printed.
 
-python -m dali_pipes.tools.bench.summary RUN.json [CHART.svg]
+python -m benchmarks.summary RUN.json [CHART.svg]
 """
 
 import json

@@ -1,6 +1,6 @@
 """Conversion against decoding alone, its growth with the file count, and SVHN's peak memory.
 
-python -m dali_pipes.tools.bench.conversion PHOTOS
+python -m benchmarks.conversion PHOTOS
 """
 
 import io

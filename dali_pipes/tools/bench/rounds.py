@@ -8,18 +8,18 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.errors import DaliPipesError
 from dali_pipes.tools.bench.workloads import LIMIT, OPTIONAL, OURS
 
 Process = subprocess.Popen[bytes]
 
 
-def race(job: dict[str, Any], names: Sequence[str], rounds: int) -> dict[str, dict[str, Any]]:
+def race(job: JsonObject, names: Sequence[str], rounds: int) -> dict[str, JsonObject]:
     """Each contender's figures. One that is optional and does not start gets an `error` instead."""
     with ExitStack() as stack:
-        results: dict[str, dict[str, Any]] = {}
+        results: dict[str, JsonObject] = {}
         running = {name: stack.enter_context(_start(name, job)) for name in names}
         for name in names:
             try:
@@ -38,31 +38,38 @@ def race(job: dict[str, Any], names: Sequence[str], rounds: int) -> dict[str, di
                 if job["cold"]:
                     _evict([Path(job["root"]), Path(job["scratch"])])
                 turns[name].append(_ask(name, process))
-    for name, own in turns.items():
-        results[name] |= _summary(own, turns[OURS])
+    for name, timings in turns.items():
+        results[name] |= _summary(timings, turns[OURS])
     return results
 
 
-def _summary(own: list[dict[str, float]], ours: list[dict[str, float]]) -> dict[str, Any]:
+def _summary(theirs: list[dict[str, float]], ours: list[dict[str, float]]) -> JsonObject:
     """Medians. The ratio is taken within each round, because a machine's speed drifts."""
-    rates = [turn["samples_per_second"] for turn in own]
+    rates = [turn["samples_per_second"] for turn in theirs]
     ratios = [turn["samples_per_second"] / rate for turn, rate in zip(ours, rates, strict=True)]
-    medians = {key: statistics.median(turn[key] for turn in own) for key in own[0]}
+    medians = {key: statistics.median(turn[key] for turn in theirs) for key in theirs[0]}
     return {**medians, "ratio": statistics.median(ratios), "turns": rates}
 
 
-def _start(name: str, job: dict[str, Any]) -> Process:
-    command = [sys.executable, "-m", "dali_pipes.tools.bench.turns", name, json.dumps(job)]
+def _start(name: str, job: JsonObject) -> Process:
+    command = [
+        sys.executable,
+        "-m",
+        "dali_pipes.tools.bench.contender_process",
+        name,
+        json.dumps(job),
+    ]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
 
 
-def _ask(name: str, process: Process) -> Any:
+def _ask(name: str, process: Process) -> JsonObject:
     assert process.stdin and process.stdout
     with suppress(BrokenPipeError):
         process.stdin.write(b"\n")
-    if not (answer := process.stdout.readline()):
+    answer = process.stdout.readline()
+    if not answer:
         raise DaliPipesError(f"The contender {name} stopped; its error is printed above.")
-    return json.loads(answer)
+    return dict(json.loads(answer))
 
 
 def _evict(folders: Iterable[Path]) -> None:

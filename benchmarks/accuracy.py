@@ -1,6 +1,6 @@
 """The accuracy of one small model on MNIST's digits, through dali-pipes and through a DataLoader.
 
-python -m dali_pipes.tools.bench.accuracy IMAGES.gz LABELS.gz
+python -m benchmarks.accuracy IMAGES.gz LABELS.gz
 
 The last fifth of the two IDX files is held out. Each side reads the files by itself, and both
 start from the same weights.
@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 import dali_pipes as dp
+from dali_pipes.aliases import Keywords
 from dali_pipes.tools import tiny_model
 from dali_pipes.tools.bench.workloads import BASELINE, OURS
 
@@ -48,8 +49,8 @@ def accuracies(images: Path, labels: Path, epochs: int, seed: int) -> dict[str, 
     with tempfile.TemporaryDirectory() as scratch:
         store = dp.convert("mnist", out=f"{scratch}/store", image_path=images, label_path=labels)
         first, last = range(len(store) * 4 // 5), range(len(store) * 4 // 5, len(store))
-        options: dict[str, Any] = {"batch_size": _BATCH, "seed": seed, "device": "cpu"}
-        sides: dict[str, Any] = {
+        options: Keywords = {"batch_size": _BATCH, "seed": seed, "device": "cpu"}
+        sides: Keywords = {
             OURS: (
                 dp.Loader(store.select(first), train=True, transforms=_TRAINING, **options),
                 dp.Loader(store.select(last), transforms=_EVALUATION, **options),
