@@ -8,8 +8,7 @@ import warnings
 import typer
 
 from dali_pipes.cli import bench, convert, demo, doctor, explain, preview, profile, stores
-from dali_pipes.cli.output import plain
-from dali_pipes.errors import DaliPipesError
+from dali_pipes.errors import DaliPipesError, plain
 
 app = typer.Typer(
     help="Convert image datasets, and load them for PyTorch through NVIDIA DALI.",

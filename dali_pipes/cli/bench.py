@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
+from dali_pipes.aliases import JsonObject
 from dali_pipes.cli.output import AsJson, Device, print_json, print_table
 from dali_pipes.tools.bench.workloads import BASELINE, OURS, PEERS, WORKLOADS
 
@@ -43,7 +44,7 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Time dali-pipes against other loaders, on the same files and cores."""
-    from dali_pipes.tools.bench.run import run
+    from dali_pipes.tools.bench.benchmark import run
 
     roots = {"folder": photos, "coco": coco, "cityscapes": cityscapes, "video-folder": videos}
     rounds = rounds or (3 if cold else 5)
@@ -54,11 +55,14 @@ def bench(
         return print_json(report)
     print(f"{report['device']}, {report['machine']['cores']} cores; medians of {rounds} turns")
     header = ["Workload", "Contender", "Samples/s", f"{OURS} is", "Conversion", "Store/source"]
-    header += ["Waiting"] * bool(step_ms) + ["Disk MB/s"] * cold
+    if step_ms:
+        header.append("Waiting")
+    if cold:
+        header.append("Disk MB/s")
     print_table((row for result in report["results"] for row in _rows(result, header)), header)
 
 
-def _rows(result: dict[str, Any], header: list[str]) -> Iterator[list[str]]:
+def _rows(result: JsonObject, header: list[str]) -> Iterator[list[str]]:
     for name, figures in result["contenders"].items():
         cells = {"Workload": result["workload"], "Contender": name, "Samples/s": "failed"}
         if "error" not in figures:

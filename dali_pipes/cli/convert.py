@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from dali_pipes.aliases import JsonObject, Keywords
 from dali_pipes.cli.output import AsJson, print_json, print_table
 from dali_pipes.cli.stores import describe
 from dali_pipes.errors import OptionError
@@ -16,7 +17,7 @@ def list_catalog(as_json: AsJson = False) -> None:
     """List the datasets that convert by name."""
     from dali_pipes.converters.catalog import CATALOG, defaults
 
-    entries: list[dict[str, Any]] = [
+    entries: list[JsonObject] = [
         {
             "name": name,
             "description": (converter.__doc__ or "").partition("\n")[0],
@@ -62,17 +63,15 @@ def convert(
 
     if store and out:
         raise OptionError(f"The store's folder is given twice, as {store} and as --out {out}.")
-    named: dict[str, Any] = {"variant": variant, "class_map": class_map}
+    named: Keywords = {"variant": variant, "class_map": class_map}
     options = {key: value for key, value in named.items() if value is not None}
     options |= dict(map(_key_and_value, option or []))
-    kinds = {own.rpartition("=")[0]: own.rpartition("=")[2] for own in field or ()}
-    if "" in kinds:
-        raise OptionError(f"--field takes NAME=KIND, not {kinds['']!r}.")
-    fields = options.pop("fields", None) or kinds or None
+    kinds = dict(map(_name_and_kind, field or []))
+    fields = options.pop("fields", None) or kinds
     catalog.check_options(name, catalog.CATALOG[catalog.lookup(name)], options)
-    common: dict[str, Any] = {
+    common: Keywords = {
         "split": split,
-        "fields": fields,
+        "fields": fields if fields else None,
         "download": download,
         "on_error": on_error,
         "short_side": short_side,
@@ -87,7 +86,9 @@ def convert(
         if dask:
             client = stack.enter_context(_dask_client(dask))
             common["executor"] = client.get_executor(pure=False)
-            common["workers"] = workers or sum(client.nthreads().values()) or None
+            cluster_threads = sum(client.nthreads().values())
+            if not workers:
+                common["workers"] = cluster_threads or None
         describe(run(name, root, store or out, **common, **options), as_json, {})
 
 
@@ -102,7 +103,14 @@ def _dask_client(address: str) -> Any:
         raise OptionError(f"No Dask scheduler answers at {address}: {error}") from None
 
 
-def _key_and_value(option: str) -> tuple[str, Any]:
+def _name_and_kind(field: str) -> tuple[str, str]:
+    name, _, kind = field.rpartition("=")
+    if not name:
+        raise OptionError(f"--field takes NAME=KIND, not {kind!r}.")
+    return name, kind
+
+
+def _key_and_value(option: str) -> tuple[str, object]:
     key, equals, value = option.partition("=")
     if not equals:
         raise OptionError(f"--option takes KEY=VALUE, not {option!r}.")

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from dali_pipes.cli.output import AsJson, Device, plain, print_json
+from dali_pipes.cli.output import AsJson, Device, print_json
+from dali_pipes.errors import plain
 
 
 def demo(

@@ -16,6 +16,8 @@ def doctor(as_json: AsJson = False) -> None:
     else:
         rows: list[tuple[str, ...]] = []
         for name, status, detail, fix in found:
-            rows += [(status, name, detail), *[("", "", f"Fix: {fix}")] * bool(fix)]
+            rows.append((status, name, detail))
+            if fix:
+                rows.append(("", "", f"Fix: {fix}"))
         print_table(rows)
     raise typer.Exit(0 if healthy else 1)

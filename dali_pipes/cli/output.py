@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -12,7 +12,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
@@ -21,7 +21,8 @@ def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) ->
 
     from dali_pipes.text_tables import as_text, table
 
-    if (console := Console()).is_terminal:
+    console = Console()
+    if console.is_terminal:
         console.print(table(rows, header))
     else:
         print(as_text(rows, header))

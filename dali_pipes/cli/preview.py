@@ -5,9 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
-from dali_pipes.cli.output import Device, plain
+from dali_pipes.cli.output import Device
 from dali_pipes.cli.recipes import USUAL, Targets, parse_recipe
 from dali_pipes.cli.stores import StorePath, Stream
+from dali_pipes.errors import plain
 
 
 def preview(

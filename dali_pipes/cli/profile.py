@@ -1,15 +1,18 @@
 """The `profile` command."""
 
+import math
 import sys
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
-from dali_pipes.cli.output import AsJson, Device, plain, print_json
+from dali_pipes.aliases import Keywords
+from dali_pipes.cli.output import AsJson, Device, print_json
 from dali_pipes.cli.recipes import Targets, Train, Transforms, recipe_for
 from dali_pipes.cli.stores import StorePath, Stream
+from dali_pipes.errors import plain
 
 
 def profile(
@@ -36,14 +39,14 @@ def profile(
 
     opened = dp.Store(store, stream=stream)
     images = opened.manifest.images
-    options: dict[str, Any] = {
+    options: Keywords = {
         "transforms": recipe_for(opened, transforms, train),
         "target": tuple(target) if target else None,
         "num_threads": num_threads,
         "prefetch": prefetch,
     }
     size = batch_size or (8 if images.is_video else 64)
-    options["repeats"] = -(-size // len(opened))  # so that a small store fills a batch
+    options["repeats"] = math.ceil(size / len(opened))  # so that a small store fills a batch
     step = None if step_ms is None else lambda batch: time.sleep(step_ms / 1000)
     with dp.Loader(opened, size, train=train, device=device, **options) as loader:
         result = dp.profile(loader, step, batches=batches, tune=tune)

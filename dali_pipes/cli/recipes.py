@@ -1,7 +1,7 @@
 """Transforms and targets, as the command line names them."""
 
 import ast
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -20,18 +20,18 @@ Train = Annotated[bool, Option("--train/--eval", help="Shuffle, or keep the orde
 Targets = Annotated[list[str] | None, Option(help="Repeatable; default: the store's main target.")]
 
 
-def recipe_for(store: "Store", text: str | None, train: bool) -> list[Any]:
+def recipe_for(store: "Store", text: str | None, train: bool) -> list[object]:
     """The transforms that were given, or else the usual ones for this store."""
-    if text is None and store.manifest.images.storage != "array":
+    if text is None and not store.manifest.images.form.is_array:
         text = USUAL if train else _EVALUATION
     return parse_recipe(text or "")
 
 
-def parse_recipe(text: str) -> list[Any]:
+def parse_recipe(text: str) -> list[object]:
     """Calls of transforms with literal arguments. The text is read, never run."""
     from dali_pipes import transforms
 
-    def value(node: ast.expr) -> Any:
+    def value(node: ast.expr) -> object:
         if isinstance(node, ast.List | ast.Tuple):
             return [value(item) for item in node.elts]
         if not isinstance(node, ast.Call):
@@ -43,8 +43,9 @@ def parse_recipe(text: str) -> list[Any]:
         return getattr(transforms, name)(*map(value, node.args), **named)
 
     try:
-        items: list[Any] = value(ast.parse(f"[{text}]", mode="eval").body)
+        tree = ast.parse(f"[{text}]", mode="eval")
+        items = value(tree.body)
     except (SyntaxError, TypeError, ValueError) as error:
         cause = str(error).rstrip(".")
         raise OptionError(f"--transforms cannot be read: {cause}. Example: '{USUAL}'.") from None
-    return items
+    return items if isinstance(items, list) else [items]
