@@ -1,5 +1,6 @@
 """Every Python example in the README and the docs runs."""
 
+import pkgutil
 import re
 import runpy
 import shlex
@@ -73,7 +74,7 @@ def test_the_tutorial_can_be_followed(tmp_path, monkeypatch, capsys):
     write(tmp_path / "photos", {f"{c}/{i}.jpg": native.PHOTO for c in "ab" for i in range(5)})
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(timm, "create_model", lambda *_, **own: create("test_resnet", **own))
+    monkeypatch.setattr(timm, "create_model", lambda *_, **kw: create("test_resnet", **kw))
     for program, arguments in re.findall(r"^(dali-pipes|python|pytest) (\w.*\w\W*?)$", text, re.M):
         if program != "dali-pipes":
             for name, value in runpy.run_path(arguments, run_name="__main__").items():
@@ -102,3 +103,12 @@ def test_links_lead_somewhere_and_the_catalog_is_listed():
             assert (target := path.parent / (link or path.name)).exists(), f"{path.name}: {link}"
             assert not anchor or anchor in anchors(target), f"{path.name}: {link}#{anchor}"
     assert all(f"`{name}`" in PAGES["catalog.md"].read_text() for name in catalog.CATALOG)
+
+
+def test_the_architecture_page_names_functions_that_exist():
+    page = PAGES["architecture.md"].read_text()
+    steps = re.findall(r"\| `([\w.]+)` \| `(\S+)\.py` \|$", page, re.M)
+    assert len(steps) > 20
+    for function, file in steps:
+        module = file.removeprefix("dali_pipes/").replace("/", ".")
+        assert callable(pkgutil.resolve_name(f"dali_pipes.{module}:{function}"))
