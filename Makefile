@@ -20,7 +20,7 @@ test-quick: $(VENV)/.test-quick
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy -p dali_pipes
+	$(BIN)/mypy -p dali_pipes -p benchmarks
 	$(BIN)/lint-imports --no-cache
 
 docs: $(VENV)/.docs

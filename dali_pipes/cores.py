@@ -25,7 +25,8 @@ def local_ranks(world_size: int, gpus: int) -> int:
 def share_of_cores(world_size: int, gpus: int) -> int:
     """One rank's share. A scheduler may have bound each task to its share already."""
     bound, tasks = len(os.sched_getaffinity(0)), _tasks()
-    on_machine = _number("SLURM_CPUS_ON_NODE") or os.cpu_count() or 1
+    all_cores = os.cpu_count() or 1
+    on_machine = _number("SLURM_CPUS_ON_NODE") or all_cores
     of_task = _number("SLURM_CPUS_PER_TASK") or on_machine // tasks
     cores = usable_cores() * min(of_task, bound) // bound
     ranks_in_task = max(local_ranks(world_size, gpus) // tasks, 1)
@@ -35,7 +36,8 @@ def share_of_cores(world_size: int, gpus: int) -> int:
 def _tasks() -> int:
     """A batch script sees its job's task count too, but without `srun` it is one task."""
     in_script = "SLURM_JOB_ID" in os.environ and "SLURM_STEP_ID" not in os.environ
-    return _number(*_MPI_TASKS, *() if in_script else _SLURM_TASKS) or 1
+    variables = _MPI_TASKS if in_script else _MPI_TASKS + _SLURM_TASKS
+    return _number(*variables) or 1
 
 
 def _number(*names: str) -> int:

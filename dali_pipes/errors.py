@@ -47,8 +47,9 @@ class DaliPipesWarning(UserWarning):
 
 def is_bug(error: BaseException) -> bool:
     """Whether the program is at fault, so that a caught error must not be blamed on a file."""
-    modules = [f.f_globals.get("__name__", "") for f, _ in traceback.walk_tb(error.__traceback__)]
-    in_parser = any(module.partition(".")[0] in _PARSERS for module in modules[-1:])
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    module = frames[-1].f_globals.get("__name__", "") if frames else ""
+    in_parser = module.partition(".")[0] in _PARSERS
     return isinstance(error, BUGS) and not in_parser
 
 
@@ -94,7 +95,7 @@ def positive_number(name: str, value: object) -> float | None:
     return float(value)
 
 
-def one_of(name: str, value: _T, choices: Collection[Any]) -> _T:
+def one_of(name: str, value: _T, choices: Collection[object]) -> _T:
     if not any(value == choice for choice in choices):
         raise OptionError(f"{name} is {value!r}; use one of {listing(map(repr, choices), 40)}.")
     return value

@@ -28,7 +28,8 @@ def progress(
 
 
 def tell(message: str) -> None:
-    if _is_watched(console := Console(stderr=True)):
+    console = Console(stderr=True)
+    if _is_watched(console):
         console.print(message, markup=False, highlight=False)
 
 

@@ -40,7 +40,7 @@ def retried(
             if waited > LONGEST_WAIT:
                 cause += f"; the server asks for more than {LONGEST_WAIT} s of waiting in all"
             if attempt >= (attempts or ATTEMPTS) or is_denial(error) or waited > LONGEST_WAIT:
-                times = f" {attempt} times" * (attempt > 1)
+                times = f" {attempt} times" if attempt > 1 else ""
                 raise refusal(f"failed{times}: {cause}") from error
         time.sleep(asked + FIRST_PAUSE * 2 ** (attempt - 1) * _jitter.uniform(0.75, 1.25))
     raise AssertionError

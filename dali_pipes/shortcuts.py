@@ -2,9 +2,12 @@
 
 import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from numpy.typing import ArrayLike
+
+from dali_pipes.aliases import StrPath
 from dali_pipes.converters.convert import convert
 from dali_pipes.converters.discovery.splits import NoSplitError, canonical
 from dali_pipes.errors import OptionError
@@ -18,16 +21,16 @@ _TRAINING_SPLITS = ("train", "trainval", "train_extra", "train_noval", "extra")
 
 def loaders(
     name: str,
-    root: str | os.PathLike[str] | None = None,
+    root: StrPath | None = None,
     splits: str | Sequence[str] = ("train", "val"),
     *,
     val_fraction: float | None = None,
-    stratify: Any = "auto",
-    groups: Any = None,
+    stratify: ArrayLike | None = "auto",
+    groups: ArrayLike | None = None,
     sample_to_balance: bool = False,
-    train_transforms: Any = None,
-    eval_transforms: Any = None,
-    out: str | os.PathLike[str] | None = None,
+    train_transforms: object = None,
+    eval_transforms: object = None,
+    out: StrPath | None = None,
     **options: Any,
 ) -> dict[str, Loader]:
     """Convert each split if needed, and give its loader under the split's name.
@@ -59,33 +62,46 @@ def loaders(
         raise OptionError("sample_to_balance and indices both choose the samples; drop one.")
     if "split" in options:
         raise OptionError("loaders takes splits=, a tuple of names, in place of split=.")
-    if val_fraction is None and not (
-        groups is None and isinstance(stratify, str) and stratify == "auto"
-    ):
+    if val_fraction is None and (groups is not None or not _is_auto(stratify)):
         raise OptionError("stratify and groups say how val_fraction splits; give that too.")
 
     def converted(split: str | None) -> Store:
-        place = (
-            None if out is None else f"{os.fspath(out).rstrip('/')}/{canonical(split or 'train')}"
-        )
-        return convert(name, root, place, split=split, **options)
+        if out is None:
+            return convert(name, root, split=split, **options)
+        folder = f"{os.fspath(out).rstrip('/')}/{canonical(split or 'train')}"
+        return convert(name, root, folder, split=split, **options)
 
     stores: dict[str, Store] = {}
     if val_fraction is not None:
-        try:
-            whole = converted("train")
-        except NoSplitError:
-            whole = converted(None)
-        if isinstance(stratify, str) and stratify == "auto":
-            main = kind_in(whole.source, whole.source.default_target[0])
-            stratify = main.name if main.is_class else None
-        stores["train"], stores["val"] = whole.split(val_fraction, stratify, groups)
+        stores["train"], stores["val"] = _held_out(converted, val_fraction, stratify, groups)
     made = {}
-    for split in [splits] if isinstance(splits, str) else splits:
+    split_names = [splits] if isinstance(splits, str) else splits
+    for split in split_names:
         store = stores.get(canonical(split)) or converted(split)
         train = canonical(split) in _TRAINING_SPLITS
-        own = options_for(train, loading, train_transforms if train else eval_transforms)
+        arguments = options_for(train, loading, train_transforms if train else eval_transforms)
         if train and sample_to_balance:
-            own["indices"] = balanced(store.labels)
-        made[split] = Loader(store, **own)
+            arguments["indices"] = balanced(store.labels)
+        made[split] = Loader(store, **arguments)
     return made
+
+
+def _is_auto(stratify: object) -> bool:
+    return isinstance(stratify, str) and stratify == "auto"
+
+
+def _held_out(
+    converted: Callable[[str | None], Store],
+    fraction: float,
+    stratify: ArrayLike | None,
+    groups: ArrayLike | None,
+) -> tuple[Store, Store]:
+    """The training split in two, or else all of a source that has no splits."""
+    try:
+        whole = converted("train")
+    except NoSplitError:
+        whole = converted(None)
+    if _is_auto(stratify):
+        main = kind_in(whole.source, whole.source.default_target[0])
+        stratify = main.name if main.is_class else None
+    return whole.split(fraction, stratify, groups)

@@ -17,8 +17,8 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> Table
     """Columns of figures are set flush right."""
     cells = [[plain(cell) for cell in row] for row in rows]
     columns = []
-    for place, title in enumerate(header or [""] * len(cells[0])):
-        figures = title and all(_FIGURE.fullmatch(row[place]) for row in cells)
+    for index, title in enumerate(header or [""] * len(cells[0])):
+        figures = title and all(_FIGURE.fullmatch(row[index]) for row in cells)
         columns.append(Column(title, overflow="fold", justify="right" if figures else "left"))
     made = Table(*columns, show_header=bool(header), box=None, pad_edge=False)
     for row in cells:

@@ -11,6 +11,7 @@ import argparse
 import math
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -83,15 +84,19 @@ def evaluate(model: torch.nn.Module, loader: dp.Loader) -> tuple[int, int]:
     return int(totals[0]), int(totals[1])
 
 
+def restore(parts: dict[str, Any], checkpoint: Path, device: torch.device) -> None:
+    if checkpoint.exists():
+        for name, state in torch.load(checkpoint, map_location=device).items():
+            parts[name].load_state_dict(state)
+
+
 def train(args: argparse.Namespace, training: dp.Loader, validation: dp.Loader) -> None:
     device, first = training.device, dist.get_rank() == 0
     model = torchvision.models.get_model(args.model, num_classes=len(training.store.classes))
     model.to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(model.parameters(), args.lr, momentum=0.9, weight_decay=1e-4)
     parts = {"model": model, "optimizer": optimizer, "loader": training}
-    if args.checkpoint.exists():
-        for name, state in torch.load(args.checkpoint, map_location=device).items():
-            parts[name].load_state_dict(state)
+    restore(parts, args.checkpoint, device)
     parallel = DistributedDataParallel(model)
 
     def save() -> None:

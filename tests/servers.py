@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import fsspec
 
-from dali_pipes.tools.bench.slow_server import SlowServer
+from benchmarks.slow_server import SlowServer
 
 
 class FaultyServer(SlowServer):

@@ -54,7 +54,7 @@ def pairs(cpu, gpu):
 
 def assert_alike(store, levels, batch_size=8, **options):
     """`levels` bounds each batch's mean difference, on the 0..255 scale before any Normalize."""
-    _, std = loader(store, **options).frozen_config.pipeline.normalization(0)
+    _, std = loader(store, **options).compiled_recipe.pipeline.normalization(0)
     for one, other in pairs(*on_both(epoch, store, batch_size, **options)):
         assert (one - other).abs().mean() * std.mean() < levels / 255
 
