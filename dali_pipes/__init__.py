@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from dali_pipes.wrappers.ladder import OutOfGpuMemoryError
     from dali_pipes.wrappers.lightning import DataModule as DataModule
     from dali_pipes.wrappers.loader import Loader
+    from dali_pipes.wrappers.preprocessor import preprocessor
     from dali_pipes.wrappers.trainer import Trainer as Trainer
 
 __version__ = "0.1.0"
@@ -45,6 +46,7 @@ __all__ = [
     "convert",
     "explain",
     "loaders",
+    "preprocessor",
     "profile",
     "register",
     "transforms",
@@ -66,6 +68,7 @@ _HOMES = {
     "convert": "converters.convert",
     "explain": "tools.explain",
     "loaders": "shortcuts",
+    "preprocessor": "wrappers.preprocessor",
     "profile": "tools.profiling.run",
     "register": "converters.registry",
 }

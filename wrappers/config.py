@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from numbers import Real
 from typing import Any
@@ -16,6 +17,7 @@ from dali_pipes.errors import DaliPipesError, OptionError, one_of, whole_number
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.backends.cpu import CpuBackend
 from dali_pipes.graph.backends.gpu import GpuBackend
+from dali_pipes.ir import ImageSpec
 from dali_pipes.sampling.order import Sharding
 from dali_pipes.sampling.schedule import Schedule
 from dali_pipes.store import DataSource
@@ -51,6 +53,8 @@ class Delivery:
     batch_transform: Callable[[Any], object] | None
     tv_tensors: bool
     output_format: str
+    #: Whether a batch is `(images, *targets)`, or without targets the images, as a live item is.
+    is_flat: bool = False
 
     def __post_init__(self) -> None:
         one_of("output_format", self.output_format, ("TCHW", "CTHW"))
@@ -77,11 +81,14 @@ class Hardware:
     video_decoder: str = "auto"
     #: The highest of `ladder.PATHS` that a GPU may take.
     gpu_path: str = "kernel"
+    num_workers: int | None = None
 
     def __post_init__(self) -> None:
         _check(self, "prefetch", whole_number)
         if self.num_threads is not None:
             _check(self, "num_threads", whole_number)
+        if self.num_workers is not None:
+            _check(self, "num_workers", partial(whole_number, least=0))
         if self.hw_decoder_load is not None:
             _check(self, "hw_decoder_load", _share)
         one_of("video_decoder", self.video_decoder, ("auto", "cpu"))
@@ -93,6 +100,11 @@ class Hardware:
     @property
     def threads(self) -> int:
         return self.num_threads or devices.default_threads(self.device)
+
+    @property
+    def workers(self) -> int:
+        """Python steps never run in the training process, so 0 still gives one."""
+        return self.threads if self.num_workers is None else max(self.num_workers, 1)
 
     def backend(self) -> Backend:
         """The back end for which recipes are compiled."""
@@ -127,6 +139,10 @@ class Config:
 
     def with_recipe(self, **changes: Any) -> "Config":
         return replace(self, recipe=replace(self.recipe, **changes))
+
+    def with_arrivals(self, arrivals: Mapping[str, ImageSpec]) -> "Config":
+        """With what some Python steps have now been seen to give."""
+        return self.with_recipe(arrivals={**self.recipe.arrivals, **arrivals})
 
     def with_hardware(self, **changes: Any) -> "Config":
         return replace(self, hardware=replace(self.hardware, **changes))

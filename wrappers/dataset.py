@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -20,17 +19,14 @@ from dali_pipes.sampling.clips import ClipOptions
 from dali_pipes.store import CHANNELS, Store, as_store, bus_errors, row_in
 from dali_pipes.store.reader import naming_damage
 from dali_pipes.store.videos import clip_places, coded_clip
+from dali_pipes.transforms.compat.callables import MOVING
 from dali_pipes.video.tracks import need_pyav
 from dali_pipes.wrappers.runtime.target_reader import TargetReader
 from dali_pipes.wrappers.runtime.targets import Targets, sample_of
 
-_MOVING = re.compile(
-    r"\w*(Flip|Crop|Rotat|Affine|Perspective|Resize|Pad|Zoom|Elastic|Scale[JR])\w*"
-)
-
 
 class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
-    """Single `(image, target)` samples, for debugging and for arbitrary Python transforms.
+    """Single `(image, target)` samples, for debugging and for a `DataLoader`.
 
     A video comes as a `T×C×H×W` uint8 tensor, or with `backend="numpy"` as `T×H×W×C`.
 
@@ -89,7 +85,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         self._load_bytes = load_bytes
         self._targets = Targets(source, target, target_keys, None)
         self.transforms, self._tv_tensors = transforms, tv_tensors
-        moving = _MOVING.search(repr(transform)) if self._targets.spatial else None
+        moving = MOVING.search(repr(transform)) if self._targets.spatial else None
         if moving and target_transform is None:
             warn(
                 f"transform= has a {moving[0]}, which moves the image but not "

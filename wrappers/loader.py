@@ -12,6 +12,7 @@ import torch
 from typing_extensions import Self
 
 from dali_pipes.aliases import JsonObject
+from dali_pipes.converters.adapters.unwrap import UserDataset
 from dali_pipes.errors import OptionError, whole_number
 from dali_pipes.ir import ops
 from dali_pipes.sampling import (
@@ -21,7 +22,7 @@ from dali_pipes.sampling import (
 from dali_pipes.sampling.clips import ClipOptions
 from dali_pipes.sampling.progress import saved_cursor
 from dali_pipes.sampling.schedule import check_position
-from dali_pipes.store import Store, as_store
+from dali_pipes.store import Store
 from dali_pipes.store.reader import naming_damage
 from dali_pipes.store.stream import StreamReader
 from dali_pipes.store.views import Rows, checked_rows
@@ -39,7 +40,10 @@ from dali_pipes.wrappers.config import (
     check_combination,
     compile_config,
 )
+from dali_pipes.wrappers.origin import Origin
 from dali_pipes.wrappers.passes import Passes
+from dali_pipes.wrappers.python_steps.live import LiveSource
+from dali_pipes.wrappers.python_steps.notice import say_which_steps_are_python
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.boxes import BoxStyle
 from dali_pipes.wrappers.runtime.collator import FinishedBatch
@@ -55,11 +59,14 @@ class Loader:
     """Iterating gives one epoch of `(images, targets)`, decoded and transformed by DALI.
 
     Args:
-        store: A `Store`, a view of one, or its path.
+        store: A `Store`, a view of one, or its path; or a map-style torch dataset. One whose
+            files are known, such as an `ImageFolder`, is converted. Any other is read live, and
+            its batches have the form of its items.
         batch_size: Samples in a batch of one rank; 128 by default.
         train: Shuffle, and give every rank the same number of steps. Otherwise keep the order,
             and give each sample exactly once across all ranks.
-        transforms: A list of `dali_pipes.transforms`, or a torchvision `Compose`.
+        transforms: A list of `dali_pipes.transforms`, other libraries' transforms and any
+            functions, or one of those. By default the `transform` of a dataset that is converted.
         target: A field name, or a tuple of names. By default the dataset's main target.
         target_keys: Further keys for the dicts of the target `objects`. A dict also names them,
             as `{"class_labels": "labels"}` does for Hugging Face's detectors.
@@ -90,6 +97,8 @@ class Loader:
         mode: `"RGB"` or `"L"`. By default the store's.
         num_threads: DALI's CPU threads. By default this rank's share of the cores, and on a GPU
             at most 16.
+        num_workers: The processes for Python steps and live datasets, and at least one. By default
+            as many as `num_threads`. A native recipe on a store needs none.
         prefetch: How many finished batches wait for the caller.
         hw_decoder_load: The share of JPEGs that a GPU's hardware decoder takes. By default DALI's.
             At 0, a sample's pixels do not depend on its place in the batch.
@@ -117,11 +126,11 @@ class Loader:
 
     def __init__(
         self,
-        store: Store | str | os.PathLike[str],
+        store: Store | str | os.PathLike[str] | UserDataset,
         batch_size: int | None = None,
         *,
         train: bool = False,
-        transforms: object = (),
+        transforms: object = None,
         target: str | Sequence[str] | None = None,
         target_keys: Sequence[str] | Mapping[str, str] | None = None,
         box_format: str | None = None,
@@ -144,6 +153,7 @@ class Loader:
         channels_last: bool = False,
         mode: str | None = None,
         num_threads: int | None = None,
+        num_workers: int | None = None,
         prefetch: int = 2,
         hw_decoder_load: float | None = None,
         region_decoding: bool = True,
@@ -160,11 +170,21 @@ class Loader:
         frame_rate: float | None = None,
         video_decoder: str = "auto",
     ) -> None:
-        self._store = as_store(store)
-        source = self._store.source
+        self._origin = origin = Origin.of(store, mode, follows_transform=transforms is None)
+        source = origin.source
+        if sampler is not None or batch_sampler is not None or indices is not None:
+            origin.check_rows_match()
+        if transforms is None:
+            transforms = origin.transforms.transform
+        if target_transform is None:
+            target_transform = origin.transforms.target_transform
         seed = whole_number("seed", seed, None)
 
-        output_indices = None
+        output_indices, is_flat = None, False
+        if isinstance(source, LiveSource):
+            if target is None and output is None and target_transform is None:
+                output, is_flat = source.form.keys, source.layout.shape == "tuple"
+            target_keys = target_keys or source.keys_of_objects(target, output)
         if output is not None:
             if target is not None or target_transform is not None:
                 raise OptionError(
@@ -172,7 +192,7 @@ class Loader:
                 )
             target, output_indices = targets_of_output(source, output)
         targets = Targets(source, target, target_keys, target_transform, ignore_index)
-        delivery = Delivery(output_indices, batch_transform, tv_tensors, output_format)
+        delivery = Delivery(output_indices, batch_transform, tv_tensors, output_format, is_flat)
 
         if batch_sampler is not None and batch_size is not None:
             raise OptionError("batch_sampler and batch_size both decide the batches; drop one.")
@@ -185,11 +205,21 @@ class Loader:
         )
         parts = parts_of(source, transforms, batching.train, clips)
         boxes = BoxStyle.checked(box_format, normalize_boxes, max_objects, keep_crowd)
-        recipe = Recipe(transforms, targets, mode, dtype, bool(channels_last), boxes, parts, seed)
+        recipe = Recipe(
+            transforms,
+            targets,
+            mode,
+            dtype,
+            bool(channels_last),
+            boxes,
+            parts,
+            seed,
+            tv_tensors=bool(tv_tensors),
+        )
 
         rows = None if indices is None else checked_rows("indices", indices, len(source))
         self._ordering = Ordering(shuffle, sampler, batch_sampler, rows, repeats, seed)
-        streams = [reader for reader in self._store.readers if isinstance(reader, StreamReader)]
+        streams = [reader for reader in self._origin.readers if isinstance(reader, StreamReader)]
         schedule = self._ordering.schedule(source, parts, batching.train, is_streamed=bool(streams))
 
         hardware = Hardware(
@@ -200,6 +230,7 @@ class Loader:
             region_decoding,
             video_decoder,
             gpu_path=ladder.first_path(),
+            num_workers=num_workers,
         )
         config = Config(source, streams, schedule, batching, recipe, delivery, hardware)
         check_combination(config)
@@ -210,12 +241,15 @@ class Loader:
         self._progress = Progress()
         self._passes = Passes(Agreement())
         self._closed = False
+        self._said: set[str] = set()
         self._use_recipe(config)
 
     @property
     def store(self) -> Store:
         """The store that is read."""
-        return self._store
+        if self._origin.store is None:
+            raise NoEffectError(f"The {self._origin.source.title} is read live, and has no store.")
+        return self._origin.store
 
     @property
     def frozen_config(self) -> Config:
@@ -229,8 +263,15 @@ class Loader:
 
     @property
     def dataset(self) -> Any:
-        """The untransformed samples as a read-only `Dataset`; for clips or tiles, numbers."""
-        return dataset_of(self._store, self.frozen_config.recipe, self._ordering.indices)
+        """The dataset that was given.
+
+        For a store it is the untransformed samples as a read-only `Dataset`, and for clips or tiles
+        their numbers.
+        """
+        dataset, indices = self._origin.dataset, self._ordering.indices
+        if dataset is None:
+            return dataset_of(self.store, self.frozen_config.recipe, indices)
+        return dataset if indices is None else torch.utils.data.Subset(dataset, indices.tolist())
 
     @property
     def batch_sampler(self) -> Iterable[Iterable[int]] | None:
@@ -305,6 +346,8 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         self._check_open()
+        if self._origin.has_new_transform():
+            self._set_transforms(self._origin.transforms.transform)
         return self._batches()
 
     def set_epoch(self, epoch: int) -> None:
@@ -322,12 +365,16 @@ class Loader:
         Args:
             transforms: As for the constructor.
         """
+        self._set_transforms(transforms)
+        self._origin = replace(self._origin, follows_transform=False)
+
+    def _set_transforms(self, transforms: object) -> None:
         config = self.frozen_config
         recipe, output_format = config.recipe, config.delivery.output_format
         native = native_transforms(transforms, recipe.dtype, recipe.targets, output_format)
         if tiling_of(native) != tiling_of(recipe.transforms):
             raise OptionError("Other Tiles would give other samples; make a new loader for them.")
-        self._use_recipe(config.with_recipe(transforms=native))
+        self._use_recipe(config.with_recipe(transforms=native, arrivals={}))
 
     def state_dict(self) -> JsonObject:
         """The position after the last batch delivered. Any rank's state restores all ranks."""
@@ -360,7 +407,7 @@ class Loader:
 
     def __repr__(self) -> str:
         train = self.frozen_config.batching.train
-        return f"Loader({self.store!r}, batch_size={self.batch_size}, train={train})"
+        return f"Loader({self._origin}, batch_size={self.batch_size}, train={train})"
 
     def __getstate__(self) -> dict[str, object]:
         """A copy has no thread, no pass under way, and no twin on the other ranks."""
@@ -371,21 +418,22 @@ class Loader:
         compiled = compile_config(config)
         # A sampler may leave out the images that a crop cannot fit, so they are not checked ahead.
         if isinstance(config.schedule, ShuffleSchedule) and config.schedule.epoch_length:
-            with naming_damage(self._store.readers):
-                compiled.pipeline.check_sizes(self._ordering.indices)
+            with naming_damage(self._origin.readers):
+                compiled.sections[0].pipeline.check_sizes(self._ordering.indices)
         warn_of_unpaired_flips(compiled.operations, config.recipe.targets.spatial)
         if compiled.pipeline.backend.device == "gpu" and compiled.has(ops.Displace):
             devices.need_npp()
+        say_which_steps_are_python(compiled, self._said)
         self._engine.configure(config, compiled)
 
     def _batches(self) -> Iterator[FinishedBatch]:
         engine, asked_at = self._engine, time.perf_counter()
         engine.config.source.check_unchanged(every_file=True)
-        with self._passes.open(engine.config, self._progress) as this_pass:
+        with self._passes.open(engine.config, self._progress) as this_pass, engine.one_pass():
             for _ in range(this_pass.length):
                 self._check_open()
                 this_pass.before_step()
-                with engine.timeline.span("waiting for data"), naming_damage(self._store.readers):
+                with engine.timeline.span("waiting for data"), naming_damage(self._origin.readers):
                     step, batch = engine.take(
                         this_pass.steps,
                         this_pass.sharding,

@@ -1,4 +1,4 @@
-"""A source from any map-style or iterable dataset of `(image, target)`."""
+"""A source from any map-style or iterable dataset."""
 
 import functools
 import hashlib
@@ -16,6 +16,7 @@ from PIL import Image
 from dali_pipes.aliases import JsonObject
 from dali_pipes.converters.adapters import torchvision_sets, unwrap
 from dali_pipes.converters.adapters.digests import digest
+from dali_pipes.converters.adapters.items import split_item
 from dali_pipes.converters.adapters.pictures import picture
 from dali_pipes.converters.adapters.targets import PlainTargets, has_content
 from dali_pipes.converters.adapters.torchvision_sets import ADAPTERS, ARRAYS, Adapter, ancestor
@@ -157,10 +158,8 @@ def _items(
         if isinstance(item, Exception):
             yield _Item(name, SourceError(f"{type(item).__name__}: {item}"), None, row, adapter)
             continue
-        if not isinstance(item, tuple | list) or len(item) != 2:
-            raise SourceError(f"{name} is {describe(item)}, not a pair (image, target).")
 
-        given, target = item
+        given, target = split_item(item)
         if dense and not isinstance(given, str | os.PathLike):
             image = kind_of("image", Field("dense")).parse(given)
         else:
@@ -210,6 +209,15 @@ def _is_known(dataset: object) -> bool:
     cls = ancestor(dataset, {**ADAPTERS, **ARRAYS})
     is_stock = cls is not None and torchvision_sets.is_stock(dataset, cls)
     return is_stock or type(dataset) in (list, tuple)
+
+
+def has_known_files(dataset: object) -> bool:
+    """Whether a store of it holds what its `__getitem__` would give before any transform."""
+    cls = ancestor(dataset, {**ADAPTERS, **ARRAYS})
+    if cls is None or not torchvision_sets.is_stock(dataset, cls):
+        return False
+    has_own_loader = cls.__name__ == "DatasetFolder"
+    return not has_own_loader or _is_plain_folder(dataset, _adapter(dataset))
 
 
 def _contents(

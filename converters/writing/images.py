@@ -33,6 +33,9 @@ class Settings:
     dense: bool = False
     #: "white" or "drop". None leaves it to the source.
     alpha: str | None = None
+    #: Set where the image is used at once. A file is then trusted where its header and its end are
+    #: right, and pixels that would be stored without loss are not encoded.
+    in_memory: bool = False
 
 
 class Prepared(NamedTuple):
@@ -68,7 +71,7 @@ def prepare(
     if isinstance(content, bytes):
         may_change = settings.short_side or settings.quality or settings.encoding == "raw"
         if not (may_change or stored_size) and plain_jpeg(content):
-            size = shown.upright_jpeg_size(content)
+            size = shown.upright_jpeg_size(content, settings.in_memory)
             if size:  # the usual case: the file is stored as it is
                 return Prepared("jpg", _file(source, content), size, None, (), size)
         original, data = shown.as_viewed(content)
@@ -171,6 +174,8 @@ def _stored(
         encoded = encode(image, "JPEG", quality=quality, subsampling=chroma)
         return Prepared("jpg", encoded, size, None, (*notes, "encoded_anew"), full)
 
+    if settings.in_memory:
+        return Prepared("", b"", size, np.asarray(image).reshape(*size, -1), tuple(notes), full)
     pixels = np.asarray(image).reshape(*size, -1) if max(size) <= TINY else None
     if settings.encoding == "raw":
         return Prepared(

@@ -52,17 +52,19 @@ def as_viewed(data: bytes) -> tuple[Image.Image, bytes]:
     return image, data
 
 
-def upright_jpeg_size(data: bytes) -> Size | None:
+def upright_jpeg_size(data: bytes, trusts_end: bool = False) -> Size | None:
     """The size of a JPEG that is whole and needs no turning, or else None.
 
-    Decoding at an eighth of the size reads every byte too, and takes about 70% of the time.
+    Decoding at an eighth of the size reads every byte too, and takes about 70% of the time. With
+    `trusts_end` that is left out for a file that ends with the marker for its end.
     """
     with suppress(Exception):  # `decoded` then tells the cause
         image = _opened(data)
         if image.format in JPEG_FORMATS and orientation(image) == 1:
             size = image.height, image.width
-            image.draft(None, (1, 1))
-            _loaded(image, data)
+            if not (trusts_end and data.endswith(b"\xff\xd9")):
+                image.draft(None, (1, 1))
+                _loaded(image, data)
             return size
     return None
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from dali_pipes.aliases import JsonObject
 from dali_pipes.converters.source import Source
+from dali_pipes.converters.writing.images import Settings
 from dali_pipes.converters.writing.pixels import decode
 from dali_pipes.errors import SourceError, listing
 from dali_pipes.fields.regions import flat_table
@@ -153,3 +154,20 @@ def fingerprint(found: Source) -> str:
             state = (-1, -1)
         digest.update(b"%s\0%d\0%d\0" % (os.fsencode(str(path).removeprefix(prefix)), *state))
     return digest.hexdigest()
+
+
+def image_settings_of(manifest: Manifest) -> Settings:
+    """How a store's images were prepared.
+
+    A manifest has `alpha` only where that was given. The default depends on the source.
+    """
+    options, name = manifest.options, manifest.source.name
+    is_image_folder = "labels" in options
+    drops_alpha = is_image_folder or name in ("CocoCaptions", "CocoDetection", "ImageDataset")
+    return Settings(
+        options.get("short_side"),
+        options.get("encoding", "auto"),
+        options.get("quality"),
+        exif=options.get("exif", "ignore"),
+        alpha=options.get("alpha", "drop" if drops_alpha else "white"),
+    )

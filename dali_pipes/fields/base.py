@@ -1,6 +1,7 @@
 """What every kind of field provides, and what it is given to work with."""
 
 import hashlib
+import io
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Type
 import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL import Image
 
 from dali_pipes.aliases import Tensor
 from dali_pipes.errors import OptionError, SourceError
@@ -89,6 +91,14 @@ class EncodedSample:
     def scale(self) -> np.ndarray:
         """The factors for (x, y)."""
         return np.asarray(np.divide(self.stored, self.original)[::-1])
+
+    def add_mask(self, stem: str, ids: np.ndarray) -> None:
+        """`ids` are uint8 or uint16, and have the `original` size."""
+        image, file = Image.fromarray(ids), io.BytesIO()
+        if self.stored != self.original:
+            image = image.resize(self.stored[::-1], Image.Resampling.NEAREST)
+        image.save(file, "PNG")
+        self.files[stem] = "png", file.getvalue()
 
 
 class MaskPart(NamedTuple):
@@ -207,6 +217,9 @@ class Kind:
     has_boxes: ClassVar[bool] = False
     #: Whether it needs `Batch.matrices`.
     needs_matrices: ClassVar[bool] = False
+    #: Whether Python can move it: `parse` takes what `read` gives, and `write` makes no file but
+    #: masks.
+    can_pass_python: ClassVar[bool] = False
 
     def __init__(self, name: str, field: Field, keys: Sequence[str] = ()) -> None:
         self.name, self.field, self.keys = name, field, keys

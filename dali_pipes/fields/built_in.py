@@ -11,6 +11,7 @@ from dali_pipes.fields.base import (
     Batch,
     Canvas,
     ColumnReader,
+    EncodedSample,
     Field,
     Kind,
     MaskPart,
@@ -63,7 +64,10 @@ class UnpaddedSize(Kind):
 class PixelMask(Kind):
     """True where a pixel comes from the image. It is a mask of ones, padded with zeros."""
 
-    is_spatial = True
+    is_spatial = can_pass_python = True
+
+    def write(self, value: np.ndarray, sample: EncodedSample) -> None:
+        sample.add_mask(self.stem, value.astype(np.uint8))
 
     def masks(self, ignore_index: int) -> list[MaskPart]:
         return [MaskPart(self.name, self.stem, 0)]

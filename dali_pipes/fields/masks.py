@@ -1,6 +1,5 @@
 """Masks, which are stored as PNG files of ids and pass through the DALI graph with the image."""
 
-import io
 import os
 from collections.abc import Iterable, Sequence
 from types import ModuleType
@@ -8,7 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image
 
 from dali_pipes.aliases import Tensor
 from dali_pipes.errors import SourceError
@@ -35,7 +33,7 @@ MAX_ID = 65535
 class Mask(Kind):
     """A class id for each pixel."""
 
-    default_name, is_spatial = "mask", True
+    default_name, is_spatial, can_pass_python = "mask", True, True
     given_as: ClassVar[GivenAs | None] = "file"
 
     def parse(self, value: object) -> object:
@@ -58,12 +56,8 @@ class Mask(Kind):
             raise SourceError(f"its {name} must hold whole numbers from 0 to {MAX_ID:,}")
         if self.field.kind == "mask":
             sample.remarks += doubts.of_mask(ids, self.field.classes)
-        wide, file = bool(ids.max() > 255), io.BytesIO()
-        image = Image.fromarray(ids.astype(np.uint16 if wide else np.uint8))
-        if sample.stored != sample.original:
-            image = image.resize(sample.stored[::-1], Image.Resampling.NEAREST)
-        image.save(file, "PNG")
-        sample.files[self.stem] = "png", file.getvalue()
+        wide = bool(ids.max() > 255)
+        sample.add_mask(self.stem, ids.astype(np.uint16 if wide else np.uint8))
         sample.fixed[f"{self.stem}.bits"] = np.asarray(16 if wide else 8, np.uint8)
         if wide:
             sample.wide.add(name)

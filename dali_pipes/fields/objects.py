@@ -34,7 +34,7 @@ class Objects(Kind):
     """A batch is a list with one dict a sample, as torchvision's detection models take it."""
 
     default_name, is_spatial, has_boxes = "objects", True, True
-    given_as = None
+    given_as, can_pass_python = None, True
 
     def __init__(self, name: str, field: Field, keys: Sequence[str] = ()) -> None:
         super().__init__(name, field, keys)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class Points(Kind):
     """(x, y) rows. With a fixed `shape` a batch is one tensor, and otherwise a list."""
 
     is_spatial, given_as = True, None
+    can_pass_python: ClassVar[bool] = True
 
     def write(self, value: Any, sample: EncodedSample) -> None:
         points = np.asarray(value, float).reshape(-1, 2) * sample.scale
@@ -46,7 +47,7 @@ class Boxes(Kind):
     """Any number of boxes beside the objects, such as regions to ignore. A batch is a list."""
 
     default_name, is_spatial, version = "boxes", True, 2
-    given_as = None
+    given_as, can_pass_python = None, True
 
     def parse(self, value: object) -> np.ndarray:
         return corners_of(value)
@@ -79,6 +80,8 @@ class Boxes(Kind):
 
 class Polygons(Points):
     """A list of (label, `P×2` points). The points are stored joined, with a list of lengths."""
+
+    can_pass_python = False
 
     def write(
         self, value: Sequence[tuple[str, Sequence[Sequence[float]]]], sample: EncodedSample

@@ -226,10 +226,17 @@ class MaskDecoder:
     wide: bool
     #: Set where ids that are stored in 8 bits need more in the graph.
     widened: bool = False
+    #: Set after a Python step, where the batch's inputs hold the ids as arrays already.
+    is_handed_over: bool = False
 
     @property
     def is_int16(self) -> bool:
         return self.wide or self.widened
+
+    @property
+    def input(self) -> str:
+        """The name of the input that holds the ids where they come as `H×W×1` arrays."""
+        return f"{self.stem}:ids"
 
     def places(self, source: DataSource, rows: np.ndarray) -> np.ndarray:
         return source.read_column(f"{self.stem}.place", rows)
@@ -245,12 +252,20 @@ class MaskDecoder:
 
     def emit(self, builder: GraphBuilder, region: Inputs | None) -> DataNode:
         """PNG decodes on the CPU in any case, and a mixed decoder would reserve GPU memory."""
+        if self.is_handed_over:
+            return self._emit_arrays(builder, region)
         files, dtype = builder.input(f"{self.stem}:files"), types.UINT16 if self.wide else None
         ids = builder.to_device(decode(files, region, 1, device="cpu", dtype=dtype))
         if not self.wide:
             return fn.cast(ids, dtype=types.INT16) if self.widened else ids
         ids = ids // builder.to_device(builder.input(f"{self.stem}:stretch"))
         return fn.reinterpret(ids, dtype=types.INT16)  # which every geometric operator takes
+
+    def _emit_arrays(self, builder: GraphBuilder, region: Inputs | None) -> DataNode:
+        ids = builder.to_device(builder.input(self.input, layout="HWC"))
+        if region is None:
+            return ids
+        return fn.slice(ids, start=region["corner"], shape=region["extent"], axes=[0, 1])
 
 
 class OnesDecoder(MaskDecoder):
@@ -261,14 +276,11 @@ class OnesDecoder(MaskDecoder):
 
     def plan(self, source: DataSource, batch: BatchParams) -> Plan:
         sizes = batch.sizes
-        ones = np.ones(sizes.prod(1).max(), np.uint8)
-        return {f"{self.stem}:ones": [ones[: h * w].reshape(h, w, 1) for h, w in sizes.tolist()]}
+        ones = np.ones(sizes.prod(1).max(), np.int16 if self.is_int16 else np.uint8)
+        return {self.input: [ones[: h * w].reshape(h, w, 1) for h, w in sizes.tolist()]}
 
     def emit(self, builder: GraphBuilder, region: Inputs | None) -> DataNode:
-        ones = builder.to_device(builder.input(f"{self.stem}:ones", layout="HWC"))
-        if region is None:
-            return ones
-        return fn.slice(ones, start=region["corner"], shape=region["extent"], axes=[0, 1])
+        return self._emit_arrays(builder, region)
 
 
 def decode(files: DataNode, region: Inputs | None, channels: int, **options: object) -> DataNode:

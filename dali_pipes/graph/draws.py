@@ -14,9 +14,7 @@ def branches(node: Node[Choice], batch: BatchParams) -> np.ndarray:
     """The number of the branch that each sample takes."""
     if node.op.pick:
         return node.op.pick(batch.random)
-    bounds = np.cumsum(node.op.weights)
-    drawn = batch.random_for(node).uniform(0, bounds[-1])
-    return np.asarray(np.searchsorted(bounds[:-1], drawn, "right"))
+    return np.asarray(batch.random_for(node).weighted(node.op.weights))
 
 
 def mean_and_std(node: Node[ops.Normalize]) -> np.ndarray:

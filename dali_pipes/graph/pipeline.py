@@ -58,10 +58,12 @@ class CompiledPipeline:
         self.packed = decoder.form.is_array and not masks and all(packable)
         self.trunk = self.backend.stages(graph.trunk, self.packed)
         self.views = [self.backend.stages(view, self.packed) for view in graph.all_views]
-        last_stages = [[*self.trunk, *view][-1] for view in self.views]
         #: By the view's number, the stages whose programs must still run on DALI's output.
         self.kernel_stages = {
-            view: stage for view, stage in enumerate(last_stages) if isinstance(stage, KernelStage)
+            number: stage
+            for number, view in enumerate(self.views)
+            for stage in [*self.trunk, *view]
+            if isinstance(stage, KernelStage)
         }
         #: The node whose crop the decoder makes, if there is one.
         self.region = region_of(graph.trunk)
@@ -70,9 +72,36 @@ class CompiledPipeline:
 
     def plan(self, steps: Sequence[Step], trace: Trace = nullcontext) -> BatchParams:
         """One plan for one or several steps of an epoch."""
+        return self.plan_stages(self.begin(steps, trace), trace)
+
+    def begin(self, steps: Sequence[Step], trace: Trace = nullcontext) -> BatchParams:
+        """The steps' samples as they come from the store."""
         rows, random, frames, corners = self._samples(steps)
         partners = None if steps[0].order is None else steps[0].order.partners
-        return self.plan_rows(rows, random, trace, frames, corners=corners, draw_partners=partners)
+        return self._read(rows, random, trace, frames, corners=corners, draw_partners=partners)
+
+    def plan_stages(self, batch: BatchParams, trace: Trace = nullcontext) -> BatchParams:
+        """Add each stage's inputs to a batch, and give it back."""
+        try:
+            for stage in self.trunk:
+                with trace(stage.node.title):
+                    plan_stage(stage, batch)
+            # All views mix alike, so only the first one notes its shares for the labels.
+            copies = [replace(batch, mix_shares=[]) for _ in self.views[1:]]
+            for view, view_batch in zip(self.views, [batch, *copies], strict=True):
+                for stage in view:
+                    with trace(stage.node.title):
+                        plan_stage(stage, view_batch)
+        except ops.SampleError as error:
+            raise self.reading.refusal(batch, error) from None
+        for raster in self.rasters.values():
+            raster_batch = raster.reading.begin(
+                batch.rows, batch.random, corners=batch.corners, is_trial=batch.is_trial
+            )
+            raster.reading.read(raster_batch)
+            batch.inputs |= raster.plan_stages(raster_batch).inputs
+            batch.files += raster_batch.files
+        return batch
 
     def places(self, step: Step, targets: Sequence[Kind]) -> np.ndarray:
         """Each (shard, offset, length) that a step will read, but for those of any partners."""
@@ -97,7 +126,8 @@ class CompiledPipeline:
         random = BatchRng.at(0, 0, extremes)
         rows = extremes if rows is None else rows[extremes]
         corners = np.zeros((len(extremes), 2), int)
-        self.plan_rows(rows, random, nullcontext, frames, corners=corners, is_trial=True)
+        trial = self._read(rows, random, nullcontext, frames, corners=corners, is_trial=True)
+        self.plan_stages(trial)
 
     def define(
         self, batch_size: int, num_threads: int, device_id: int | None
@@ -138,7 +168,7 @@ class CompiledPipeline:
                 std = std * np.reshape(op.std, (-1, 1, 1))
         return mean, std
 
-    def plan_rows(
+    def _read(
         self,
         rows: np.ndarray,
         random: BatchRng,
@@ -152,22 +182,6 @@ class CompiledPipeline:
         batch = self.reading.begin(rows, random, frames=frames, **more)
         with trace("reading"):
             self.reading.read(batch)
-        try:
-            for stage in self.trunk:
-                with trace(stage.node.title):
-                    plan_stage(stage, batch)
-            # All views mix alike, so only the first one notes its shares for the labels.
-            copies = [replace(batch, mix_shares=[]) for _ in self.views[1:]]
-            for view, view_batch in zip(self.views, [batch, *copies], strict=True):
-                for stage in view:
-                    with trace(stage.node.title):
-                        plan_stage(stage, view_batch)
-        except ops.SampleError as error:
-            raise self.reading.refusal(batch, error) from None
-        for raster in self.rasters.values():
-            raster_batch = raster.plan_rows(rows, random, nullcontext, None, **more)
-            batch.inputs |= raster_batch.inputs
-            batch.files += raster_batch.files
         return batch
 
     def _samples(

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
+from queue import SimpleQueue
 
 import numpy as np
 from nvidia.dali import Pipeline, fn
@@ -23,13 +24,7 @@ class Runner:
     """
 
     def __init__(self, compiled: CompiledPipeline, size: PipelineSize) -> None:
-        thread_counts = [size.num_threads]
-        if size.device_id is None and size.num_threads > 1:
-            half = size.num_threads // 2
-            thread_counts = [size.num_threads - half, half]
-        self._lanes = deque(
-            _Lane(compiled, size._replace(num_threads=count)) for count in thread_counts
-        )
+        self._lanes = deque(_Lane(compiled, share) for share in _lane_sizes(size))
         self._submitted: deque[_Lane] = deque()
         self.capacity = DEPTH * len(self._lanes)
 
@@ -47,11 +42,46 @@ class Runner:
             lane.close()
 
 
+class SharedRunner:
+    """Runs one batch at a time for each of several threads, on whichever pipeline is free."""
+
+    def __init__(self, compiled: CompiledPipeline, size: PipelineSize) -> None:
+        self._compiled = compiled
+        self._lanes = [_Lane(compiled, share) for share in _lane_sizes(size)]
+        self._free: SimpleQueue[int] = SimpleQueue()
+        for number in range(len(self._lanes)):
+            self._free.put(number)
+
+    def run(self, batch: BatchParams) -> tuple[DaliBatch, ...]:
+        number = self._free.get()
+        lane = self._lanes[number]
+        try:
+            lane.submit(batch)
+            return lane.collect()
+        except DaliPipesError:  # it ends the pipeline, which an earlier batch may yet need
+            lane.close()
+            self._lanes[number] = _Lane(self._compiled, lane.size)
+            raise
+        finally:
+            self._free.put(number)
+
+    def close(self) -> None:
+        for lane in self._lanes:
+            lane.close()
+
+
+def _lane_sizes(size: PipelineSize) -> list[PipelineSize]:
+    if size.device_id is not None or size.num_threads == 1:
+        return [size]
+    half = size.num_threads // 2
+    return [size._replace(num_threads=count) for count in (size.num_threads - half, half)]
+
+
 class _Lane:
     """One pipeline. Each batch is fed before it is scheduled, so DALI never waits for an input."""
 
     def __init__(self, compiled: CompiledPipeline, size: PipelineSize) -> None:
-        self._compiled = compiled
+        self._compiled, self.size = compiled, size
         self._pipeline, self._sources = compiled.define(*size)
         dali_internals.fork_safe(self._pipeline).build()
         self._packs = compiled.packs(size.num_threads)

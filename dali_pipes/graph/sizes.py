@@ -54,6 +54,8 @@ def check_sizes(
 
 
 def damaged(source: DataSource, row: int, cause: str) -> StoreError:
+    if getattr(source, "is_live", False):
+        return StoreError(f"{source.filename(row)}: {cause}.")
     return StoreError(
         f"{source.filename(row)} (sample {row} of {source.title}): {cause}, so the store has been "
         "damaged; Store.verify() names the files."

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 import numpy as np
 from nvidia.dali.data_node import DataNode
 
-from dali_pipes.fields import Coordinates
+from dali_pipes.fields import ColumnReader, Coordinates
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.builder import GraphBuilder, Inputs
 from dali_pipes.graph.sizes import PlannedFiles
@@ -36,6 +37,24 @@ class Reading(Protocol):
 
     def refusal(self, batch: "BatchParams", error: ops.SampleError) -> Exception:
         """The same error, with the sample's file."""
+
+
+@dataclass
+class FromPython:
+    """What Python steps have made of a batch, beside the pixels that DALI is fed."""
+
+    #: By the field's name, each sample's target. Of objects that geometry moves, it is only the
+    #: keys that do not move.
+    targets: dict[str, list[Any]] = field(default_factory=dict)
+    #: Where the targets that geometry moves are now read from, and the batch's rows in there.
+    moved: ColumnReader | None = None
+    moved_rows: np.ndarray | None = None
+    #: By the view's number, each sample's final tensors.
+    finished: dict[int, list[Any]] = field(default_factory=dict)
+    #: For the profiler: the time of each earlier section and of each step, by their names.
+    seconds: dict[str, float] = field(default_factory=dict)
+    #: A copy of the batch as it arrived, before its stages were planned, for a GPU's self-check.
+    arrived: "BatchParams | None" = None
 
 
 @dataclass
@@ -68,6 +87,7 @@ class BatchParams:
     parent_random: BatchRng | None = None
     #: Set where the batch is planned only to check it, so that no file is read.
     is_trial: bool = False
+    from_python: FromPython = field(default_factory=FromPython)
 
     @property
     def clip_length(self) -> int:
@@ -77,6 +97,15 @@ class BatchParams:
     def sample_rows(self) -> np.ndarray:
         """One row for each image or clip."""
         return self.rows[:: self.clip_length]
+
+    def copy(self) -> "BatchParams":
+        """One that can be planned without changing this one."""
+        return replace(
+            self,
+            coordinates=deepcopy(self.coordinates),
+            inputs=dict(self.inputs),
+            mix_shares=list(self.mix_shares),
+        )
 
     def random_for(self, node: Node) -> Any:
         """What the node's `draw` takes; see `ops.DrawsFrom`."""

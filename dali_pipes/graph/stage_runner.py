@@ -8,6 +8,7 @@ from nvidia.dali import Pipeline
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.graph import dali_internals
+from dali_pipes.graph.arrivals import ArrivalStage
 from dali_pipes.graph.backends.cpu import CpuBackend
 from dali_pipes.graph.builder import GraphBuilder
 from dali_pipes.graph.dali_internals import DaliBatch
@@ -27,7 +28,7 @@ class StageRunner:
         emit: Callable[[GraphBuilder, list[DataNode]], list[DataNode]],
         input_count: int = 0,
     ) -> None:
-        self._packs = compiled.packs(size.num_threads)
+        self._packs, self._input_count = compiled.packs(size.num_threads), input_count
         self.pipeline = Pipeline(*size, prefetch_queue_depth=1)
         builder = GraphBuilder(compiled.backend.device, compiled.reading)
         with dali_internals.fork_safe(self.pipeline):
@@ -55,6 +56,8 @@ class StageRunner:
         cls, compiled: CompiledPipeline, size: PipelineSize, stage: Stage
     ) -> "StageRunner":
         """It takes the images of the stage before, and in the trunk also its masks."""
+        if isinstance(stage, ArrivalStage):
+            return cls(compiled, size, lambda builder, _: [emit_stages([stage], builder, None)])
         masks = compiled.masks if stage in compiled.trunk else []
 
         def emit(builder: GraphBuilder, given: list[DataNode]) -> list[DataNode]:
@@ -69,7 +72,7 @@ class StageRunner:
 
     def run(self, values: Sequence[DaliBatch]) -> list[DaliBatch]:
         """The images and masks after the stage. On a GPU, too, they are complete."""
-        if not values:
+        if not self._input_count:
             return list(self.pipeline.run())
         results = list(values)
         for index in self._changed:

@@ -9,6 +9,7 @@ from nvidia.dali.data_node import DataNode
 
 from dali_pipes.graph import custom, displacing, draws, joining, pixel_stages
 from dali_pipes.graph.adjust import AdjustStage
+from dali_pipes.graph.arrivals import ArrivalStage
 from dali_pipes.graph.builder import Inputs
 from dali_pipes.graph.geometry import GeometryStage
 from dali_pipes.graph.stage import BatchParams, Plan, Stage, emit_stages, plan_stage
@@ -116,6 +117,7 @@ class JoinStage(Stage[Joined]):
 DALI_STAGES: dict[type[ops.Op], type[Stage]] = {
     FusedGeometry: GeometryStage,
     Choice: ChoiceStage,
+    ops.Arrival: ArrivalStage,
     ops.Adjust: AdjustStage,
     ops.Blur: pixel_stages.BlurStage,
     Joined: JoinStage,

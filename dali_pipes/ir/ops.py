@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from dali_pipes.fields import Coordinates, Size
-from dali_pipes.ir.spec import ImageSpec
+from dali_pipes.ir.spec import HeldAs, ImageSpec
 from dali_pipes.sampling import BatchRng
 
 Draw = Callable[[BatchRng, np.ndarray], Any]
@@ -360,6 +360,47 @@ class MovingCustom(Custom):
 
     moves_pixels = True
     warp: Warp
+
+
+#: What a Python step's function takes: an image, (image, target), the same as torchvision's
+#: `tv_tensors`, Albumentations' keywords, or a row of a live dataset.
+Calling = Literal["image", "joint", "tv_tensors", "albumentations", "row"]
+
+
+@dataclass(frozen=True)
+class Python(Op):
+    """A user's function, which worker processes call on each sample. See `sections`."""
+
+    function: Callable[..., Any]
+    calling: Calling
+    #: The type in which it gets the image, and whether uint8 becomes floats in [0, 1] first.
+    held_as: HeldAs
+    as_float: bool
+    #: Whether it takes what a Python step just before it returns, whatever that is.
+    takes_as_is: bool
+    #: What it gives. This is a guess until its first results have arrived.
+    result: ImageSpec
+    #: Inside a random choice: which samples it acts on, from all their numbers.
+    when: Callable[[BatchRng], np.ndarray] | None = None
+
+    def output(self, spec: ImageSpec) -> ImageSpec:
+        return self.result
+
+
+class JointPython(Python):
+    """It also gets the targets, and returns them."""
+
+    moves_pixels = True
+
+
+@dataclass(frozen=True)
+class Arrival(Op):
+    """Starts a view with images of its own, which come from Python steps."""
+
+    spec: ImageSpec
+
+    def output(self, spec: ImageSpec) -> ImageSpec:
+        return self.spec
 
 
 class SampleError(Exception):

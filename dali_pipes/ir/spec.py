@@ -1,11 +1,13 @@
 """What is known about the images at one point of a recipe, before any batch is loaded."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from dali_pipes.fields import Size
 
 #: The most pixels that a transform may make of one image. As RGB floats they take 12 GiB.
 MOST_PIXELS = 2**30
+HeldAs = Literal["pil", "numpy", "tensor"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,18 @@ class ImageSpec:
     sized_by_batch: bool = False
     #: Whether the loader delivers objects with them.
     has_boxes: bool = False
+    #: Whether it delivers any target that geometry must move.
+    has_spatial_targets: bool = False
+
+    # The rest is known only from what a Python step or a live dataset gives.
+    #: Whether torchvision would hold the images as PIL images or as tensors.
+    held_as: HeldAs = "pil"
+    #: Whether a batch whose sizes happen to agree comes as one tensor, as from a `DataLoader`.
+    stacks_if_equal: bool = False
+    #: Whether they are still files, which DALI must decode.
+    is_encoded: bool = False
+    #: Whether Python has made the final tensors, so that they only need to be collated.
+    is_finished: bool = False
 
     @property
     def stacks(self) -> bool:

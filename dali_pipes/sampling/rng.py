@@ -6,6 +6,7 @@ draws therefore depends neither on the batch around it nor on which rank or thre
 
 import hashlib
 import math
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -84,6 +85,11 @@ class BatchRng:
         """True with probability `p`."""
         hits: np.ndarray = self.uniform(shape=shape) < p
         return hits
+
+    def weighted(self, weights: Sequence[float]) -> np.ndarray:
+        """Indices into `weights`, each as likely as its weight says."""
+        bounds = np.cumsum(weights)
+        return np.asarray(np.searchsorted(bounds[:-1], self.uniform(0, bounds[-1]), "right"))
 
     def normal(
         self, mean: Bound = 0.0, std: Bound = 1.0, shape: tuple[int, ...] = ()

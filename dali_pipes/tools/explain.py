@@ -11,8 +11,10 @@ from dali_pipes.graph import dali_internals
 from dali_pipes.graph.decoding import ImageDecoder
 from dali_pipes.graph.programs.stages import KernelStage
 from dali_pipes.graph.video import VideoPipeline
+from dali_pipes.ir import Node, ops
 from dali_pipes.text_tables import as_text
-from dali_pipes.wrappers.config import compile_config
+from dali_pipes.wrappers.compiler import CompiledRecipe
+from dali_pipes.wrappers.config import Config, compile_config
 from dali_pipes.wrappers.ladder import path_taken
 from dali_pipes.wrappers.loader import Loader
 from dali_pipes.wrappers.runtime import devices
@@ -34,6 +36,7 @@ class Explanation:
         for it, its `device` (cpu, mixed or gpu), its constant `arguments`, and the names of its
         `inputs` and `outputs`. Arguments that differ by sample are among the inputs. The CUDA
         kernel is listed as the operator `PixelProgramKernel`, once for each view that has it.
+        Each Python step is an operator `Python`, between the pipelines before and after it.
         `uploads` names what is copied from the host to the GPU for each batch, apart from the
         files that a decoder takes.
         """
@@ -67,12 +70,25 @@ def explain(loader: Loader, device: str | int | torch.device | None = None) -> E
     """
     if not isinstance(loader, Loader):
         raise OptionError(f"explain needs a dali_pipes.Loader, not a {type(loader).__name__}.")
-    config, compiled = loader.frozen_config, loader.compiled_recipe.pipeline
+    config, compiled = loader.frozen_config, loader.compiled_recipe
     if device is not None:
         config = config.with_hardware(device=devices.named_device(device))
-        compiled = compile_config(config).pipeline
+        compiled = compile_config(config)
 
-    batch_size = config.batching.batch_size
+    operators: list[JsonObject] = []
+    uploads: list[str] = []
+    for section in compiled.sections_that_run:
+        operators += [_python_operator(step) for run in section.runs for step in run.steps]
+        its_operators, its_uploads = _pipeline_of(section, config)
+        operators += its_operators
+        uploads += its_uploads
+    inputs = [op["outputs"][0] for op in operators if op["name"] == "ExternalSource"]
+    return Explanation(config.hardware.device.type, inputs, operators, uploads)
+
+
+def _pipeline_of(section: CompiledRecipe, config: Config) -> tuple[list[JsonObject], list[str]]:
+    """A section's operators, and what it uploads."""
+    compiled, batch_size = section.pipeline, config.batching.batch_size
     images_pipeline, _ = compiled.define(batch_size, 1, None)
     operators = list(dali_internals.operators(images_pipeline))
     decoder = compiled.decoder
@@ -80,16 +96,27 @@ def explain(loader: Loader, device: str | int | torch.device | None = None) -> E
         largest = config.source.images.largest
         video = VideoPipeline(decoder.clips_device, batch_size, 1, None, largest)
         operators = [*dali_internals.operators(video.pipeline), *operators]
-    inputs = [op["outputs"][0] for op in operators if op["name"] == "ExternalSource"]
 
     uploads = dali_internals.uploads(images_pipeline)
     outputs = dali_internals.outputs(images_pipeline)
     for view, stage in compiled.kernel_stages.items():
         operators.append(_kernel_operator(stage, outputs[view]))
         uploads.append(stage.programs_name)
-    if config.hardware.on_gpu and path_taken(config.hardware, compiled) == "cpu":
+    has_stepped_down = config.hardware.on_gpu and path_taken(config.hardware, compiled) == "cpu"
+    if has_stepped_down and not section.hands_over:
         uploads += outputs
-    return Explanation(config.hardware.device.type, inputs, operators, uploads)
+    return operators, uploads
+
+
+def _python_operator(step: Node[ops.Python]) -> JsonObject:
+    is_joint = isinstance(step.op, ops.JointPython)
+    return {
+        "name": "Python",
+        "device": "cpu",
+        "arguments": {"function": step.title, "image": step.op.held_as, "joint": is_joint},
+        "inputs": [],
+        "outputs": [step.name],
+    }
 
 
 def _has_video_pipeline(decoder: ImageDecoder) -> bool:

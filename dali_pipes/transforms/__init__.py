@@ -52,6 +52,7 @@ from dali_pipes.transforms.geometry import (
 from dali_pipes.transforms.mixing import CutMix, MixUp
 from dali_pipes.transforms.mosaic import Mosaic
 from dali_pipes.transforms.normalize import Normalize
+from dali_pipes.transforms.python import Python
 from dali_pipes.transforms.sanitizers import (
     ClampBoundingBoxes,
     ClampKeyPoints,
@@ -91,6 +92,7 @@ __all__ = [
     "Normalize",
     "Pad",
     "PadToBatch",
+    "Python",
     "RandAugment",
     "RandomAdjustSharpness",
     "RandomAffine",

@@ -10,9 +10,17 @@ from dali_pipes.ir.ops import Op
 class Transform:
     """A frozen description of what to do to each sample."""
 
+    #: For the twin of a torchvision transform: that transform, as a Python step to fall back on.
+    as_python: "Transform | None" = None
+
     def to_ops(self, spec: ImageSpec) -> Sequence[Op]:
         """The operations that do it to such images. Raises `OptionError` if it cannot be done."""
         raise NotImplementedError
+
+    def standing_for(self, step: "Transform") -> "Transform":
+        """This transform, once it has noted `step` as its `as_python`."""
+        self._set(as_python=step)
+        return self
 
     def _set(self, **values: object) -> None:
         """Store checked arguments on a frozen dataclass."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dali_pipes.errors import OptionError, warn
 from dali_pipes.fields import Field, Kind
 from dali_pipes.ir import Node, OpGraph, ops, walk
+from dali_pipes.transforms.compat.callables import moves_only_the_image
 
 
 def check_targets(graph: OpGraph, kinds: Sequence[Kind], whole_images: bool) -> None:
@@ -22,6 +23,8 @@ def check_targets(graph: OpGraph, kinds: Sequence[Kind], whole_images: bool) -> 
                 "neither can any other spatial target; use ColorJitter, RandomPhotometricDistort, "
                 "RandomAffine or Mosaic."
             )
+        if isinstance(op, ops.Python):
+            _check_python(node.title, op, kinds)
         if isinstance(op, ops.Join):
             _check_join(node, kinds, whole_images)
         if isinstance(op, ops.Displace) and any(kind.needs_matrices for kind in kinds):
@@ -29,7 +32,8 @@ def check_targets(graph: OpGraph, kinds: Sequence[Kind], whole_images: bool) -> 
         if isinstance(op, ops.Flip) and op.keypoint_order:
             _check_flip_pairs(node.title, op.keypoint_order, kinds)
     for node in walk(graph.nodes[len(graph.trunk) :]):
-        if spatial and (node.op.moves_pixels or isinstance(node.op, ops.Join)):
+        moves_targets = spatial and (node.op.moves_pixels or isinstance(node.op, ops.Join))
+        if moves_targets or isinstance(node.op, ops.JointPython):
             raise OptionError(f"Views share one target, so {node.title} must come before Views.")
 
 
@@ -56,6 +60,23 @@ def box_format_of(graph: OpGraph, given: str | None) -> str | None:
             f"box_format={given!r} contradicts ConvertBoundingBoxFormat({names[-1]!r}); drop one."
         )
     return names[-1] if names else given
+
+
+def _check_python(title: str, op: ops.Python, kinds: Sequence[Kind]) -> None:
+    spatial = [kind for kind in kinds if kind.is_spatial]
+    if not isinstance(op, ops.JointPython):
+        if spatial and moves_only_the_image(op.function):
+            raise OptionError(
+                f"{title} runs as Python, where it would move the image but not "
+                f"{spatial[0].name!r}; use torchvision's v2 transform or ours in its place."
+            )
+        return
+    for kind in spatial:
+        if not kind.can_pass_python:
+            raise OptionError(
+                f"{title} can move masks, boxes and points, but not {kind.name!r}; use native "
+                "transforms, or a DataLoader on dp.Dataset(store, transforms=...)."
+            )
 
 
 def _check_flip_pairs(title: str, order: Sequence[int], kinds: Sequence[Kind]) -> None:

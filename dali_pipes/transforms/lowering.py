@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +14,17 @@ from dali_pipes.fields import Size
 from dali_pipes.ir import Choice, ImageSpec, Node, OpGraph, ops, output_of, walk
 from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms.base import Transform
-from dali_pipes.transforms.containers import RandomBranch, RandomChoice, RandomOrder, Views
+from dali_pipes.transforms.containers import (
+    RandomApply,
+    RandomBranch,
+    RandomChoice,
+    RandomOrder,
+    Views,
+)
+from dali_pipes.transforms.python import LiveItem, PythonStep
+
+#: From all of each sample's random numbers: its branch of a choice, or whether a step acts on it.
+_PerSample = Callable[[BatchRng], np.ndarray]
 
 
 def lower(
@@ -23,9 +33,13 @@ def lower(
     sideways: bool,
     channels: int,
     output: ops.Normalize,
+    arrivals: Mapping[str, ImageSpec],
 ) -> OpGraph:
-    """From images as they are `stored` to upright ones with these channels, in `output`'s form."""
-    trunk = _Sequence("", stored)
+    """From images as they are `stored` to upright ones with these channels, in `output`'s form.
+
+    `arrivals` has what Python steps have been seen to give, by the names of their nodes.
+    """
+    trunk = _Sequence("", stored, arrivals)
     if sideways:
         trunk.add(ops.Transpose(), "upright", "Transpose")
     if stored.channels != channels and not stored.dense:
@@ -37,7 +51,7 @@ def lower(
         return _checked(OpGraph(stored, trunk.finished(output)))
     branches = []
     for number, view in enumerate(views.views):
-        branch = _Sequence(f"view{number}.", trunk.spec)
+        branch = _Sequence(f"view{number}.", trunk.spec, arrivals)
         branch.extend(view)
         if _mixes(branch.nodes):
             raise OptionError(
@@ -52,8 +66,8 @@ def lower(
 class _Sequence:
     """Collects nodes that run one after another. `scope` starts each one's name."""
 
-    def __init__(self, scope: str, spec: ImageSpec) -> None:
-        self.scope, self._input = scope, spec
+    def __init__(self, scope: str, spec: ImageSpec, arrivals: Mapping[str, ImageSpec]) -> None:
+        self.scope, self._input, self._arrivals = scope, spec, arrivals
         self.nodes: tuple[Node[ops.Op], ...] = ()
         self._seen: Counter[str] = Counter()
 
@@ -61,18 +75,27 @@ class _Sequence:
     def spec(self) -> ImageSpec:
         return output_of(self.nodes, self._input)
 
-    def extend(self, transforms: Iterable[Transform]) -> None:
+    def extend(self, transforms: Iterable[Transform], when: _PerSample | None = None) -> None:
+        """With `when`, the transforms act only on some samples."""
         for transform in transforms:
+            if transform.as_python and self._needs_uint8_again(transform):
+                transform = transform.as_python
+            if isinstance(transform, PythonStep | LiveItem):
+                self._add_python(transform, when)
+                continue
             title = type(transform).__name__
             name = self._name(title)
-            if isinstance(transform, RandomBranch):
-                self._add_choice(transform, name, title)
-                continue
-            if isinstance(transform, RandomOrder):
-                self._add_orders(transform.transforms, name, title)
-                continue
-            for number, op in enumerate(transform.to_ops(self.spec)):
-                self.add(op, f"{name}.{number}" if isinstance(op, ops.GeometryOp) else name, title)
+            if when and not self._has_python(transform):
+                pick = partial(_first_branch_where, when)
+                self._add_choice(RandomApply([transform]), name, title, pick)
+            elif isinstance(transform, RandomBranch):
+                self._add_choice(transform, name, title, when=when)
+            elif isinstance(transform, RandomOrder):
+                self._add_orders(transform.transforms, name, title, when)
+            else:
+                for number, op in enumerate(transform.to_ops(self.spec)):
+                    is_geometry = isinstance(op, ops.GeometryOp)
+                    self.add(op, f"{name}.{number}" if is_geometry else name, title)
 
     def add(self, op: ops.Op, name: str, title: str) -> None:
         if self.spec.dense:
@@ -96,6 +119,8 @@ class _Sequence:
 
     def finished(self, output: ops.Normalize) -> tuple[Node[ops.Op], ...]:
         """The nodes, ending in the output's type and order. A last Normalize writes those too."""
+        if self.spec.is_finished:
+            return self.nodes
         last = self.nodes[-1].op if self.nodes else None
         if isinstance(last, ops.Normalize):
             op = replace(output, mean=last.mean, std=last.std)
@@ -108,11 +133,55 @@ class _Sequence:
         self._seen[self.scope + kind] += 1
         return f"{self.scope}{kind}{self._seen[self.scope + kind]}"
 
-    def _add_orders(self, recipes: Sequence[Sequence[Transform]], name: str, title: str) -> None:
+    def _has_python(self, transform: Transform) -> bool:
+        if isinstance(transform, RandomBranch):
+            recipes = [recipe for _, recipe in transform.branches()]
+        elif isinstance(transform, RandomOrder):
+            recipes = transform.transforms
+        else:
+            return isinstance(transform, PythonStep) or self._needs_uint8_again(transform)
+        return any(map(self._has_python, itertools.chain(*recipes)))
+
+    def _needs_uint8_again(self, twin: Transform) -> bool:
+        """Whether the images have become floats, which only torchvision's original takes."""
+        if twin.as_python is None or isinstance(twin, Views):
+            return False
+        if not self.spec.is_float or self.spec.dense:
+            return False
+        return any(op.takes == "uint8" for op in twin.to_ops(self.spec))
+
+    def _add_python(self, step: PythonStep | LiveItem, when: _PerSample | None) -> None:
+        name = self._name("Python")
+        (op,) = step.to_ops(self.spec)
+        assert isinstance(op, ops.Python)
+        guess = op.result
+        if when:  # the other samples stay as they are
+            guess = replace(guess, channels=self.spec.channels)
+        self.add(replace(op, result=self._arrivals.get(name, guess), when=when), name, step.title)
+
+    def _add_in_turn(
+        self, transform: RandomBranch, pick: _PerSample, when: _PerSample | None
+    ) -> None:
+        """A choice with Python in it, which DALI cannot run as one.
+
+        Its branches follow each other instead, and each acts only on the samples that took it.
+        """
+        first = len(self.nodes)
+        for number, (_, recipe) in enumerate(transform.branches()):
+            self.extend(recipe, partial(_took_branch, pick, number, when))
+        if _mixes(self.nodes[first:]):
+            raise OptionError(
+                "MixUp and CutMix are chosen once a batch, so they cannot share a "
+                f"{type(transform).__name__} with a Python step."
+            )
+
+    def _add_orders(
+        self, recipes: Sequence[Sequence[Transform]], name: str, title: str, when: _PerSample | None
+    ) -> None:
         """As many rounds as recipes. In each, a sample takes the next one of its own order."""
 
         def size_after(order: Iterable[Sequence[Transform]]) -> Size | None:
-            trial = _Sequence("", start)
+            trial = _Sequence("", start, {})
             trial.extend(itertools.chain(*order))
             if _mixes(trial.nodes):
                 raise OptionError(f"MixUp and CutMix cannot stand inside {title}.")
@@ -126,7 +195,9 @@ class _Sequence:
         sizes = set(map(size_after, orders))
         for turn in range(count):
             pick = partial(_turn_of, name, count, turn)
-            self._add_choice(RandomChoice(list(recipes)), f"{name}.{turn}", title, pick)
+            self._add_choice(RandomChoice(list(recipes)), f"{name}.{turn}", title, pick, when)
+        if any(map(self._has_python, itertools.chain(*recipes))):
+            return
         if len(sizes) == 1 and self.spec.size not in sizes:
             # This crop changes nothing, but tells later transforms the size.
             whole = ops.Crop(lambda random, sizes: (0, sizes), sizes.pop())
@@ -137,10 +208,15 @@ class _Sequence:
         transform: RandomBranch,
         name: str,
         title: str,
-        pick: Callable[[BatchRng], np.ndarray] | None = None,
+        pick: _PerSample | None = None,
+        when: _PerSample | None = None,
     ) -> None:
         weights, recipes = zip(*transform.branches(), strict=True)
-        branches = [_Sequence(f"{name}.{number}.", self.spec) for number in range(len(recipes))]
+        if self._has_python(transform):
+            self._add_in_turn(transform, pick or partial(_drawn_branch, name, weights), when)
+            return
+        scopes = [f"{name}.{number}." for number in range(len(recipes))]
+        branches = [_Sequence(scope, self.spec, self._arrivals) for scope in scopes]
         for branch, recipe in zip(branches, recipes, strict=True):
             branch.extend(recipe)
         if any(branch.spec.is_float for branch in branches):
@@ -154,6 +230,21 @@ class _Sequence:
         inner = dict.fromkeys(node.title for branch in branches for node in branch.nodes)
         choice = Choice(tuple(branch.nodes for branch in branches), weights, pick)
         self.add(choice, name, f"{title}({', '.join(inner)})")
+
+
+def _drawn_branch(name: str, weights: Sequence[float], random: BatchRng) -> np.ndarray:
+    return random.stream(name).weighted(weights)
+
+
+def _took_branch(
+    pick: _PerSample, number: int, when: _PerSample | None, random: BatchRng
+) -> np.ndarray:
+    took: np.ndarray = pick(random) == number
+    return took & when(random) if when else took
+
+
+def _first_branch_where(when: _PerSample, random: BatchRng) -> np.ndarray:
+    return np.where(when(random), 0, 1)
 
 
 def _moves_margins(op: ops.Op) -> bool:

@@ -11,7 +11,7 @@ import dali_pipes as dp
 from benchmarks.host_ceiling import RECIPES as USUAL
 from dali_pipes import transforms as T
 from dali_pipes.graph import dali_internals
-from dali_pipes.transforms.compat.from_torchvision import translated
+from dali_pipes.transforms.compat.recipes import translated
 from tests import clips, native
 from tests.helpers import for_gpu, loader, noise, python
 from tests.recipes import FOLLOWING, JOINT, MIXING, POSE, RECIPES

@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
-from dali_pipes.transforms.compat.from_torchvision import translated
+from dali_pipes.transforms.compat.recipes import translated
 from tests.helpers import epoch, images_of, loader, rows_of
 from tests.recipes import CROP, MIXING, RECIPES, N, Offset
 

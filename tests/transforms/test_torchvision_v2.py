@@ -15,7 +15,7 @@ import dali_pipes as dp
 from dali_pipes import transforms as T
 from dali_pipes.ir import ImageSpec
 from dali_pipes.sampling import BatchRng
-from dali_pipes.transforms.compat.from_torchvision import REFUSED, translated
+from dali_pipes.transforms.compat.recipes import REFUSED, translated
 from tests import native
 from tests.helpers import epoch, images_of, loader, said, samples_of, targets_of
 

@@ -1,6 +1,6 @@
 """Turning a batch's pixels and the stored targets into batches of torch tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import torch
@@ -14,6 +14,7 @@ from dali_pipes.graph.stage import BatchParams
 from dali_pipes.sampling import Step
 from dali_pipes.wrappers.compiler import CompiledRecipe
 from dali_pipes.wrappers.config import Delivery
+from dali_pipes.wrappers.python_steps.collating import collated, in_loaders_form
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.pixels import Pixels
 from dali_pipes.wrappers.runtime.transfer import map_tensors, to_device
@@ -45,7 +46,7 @@ class Collator:
 
     def _collate(self, params: BatchParams, pixels: Pixels) -> tuple[object, Target]:
         pipeline, box_style = self._compiled.pipeline, self._compiled.box_style
-        views = pixels.views
+        views = self._with_finished(pixels.views, params.from_python.finished)
         if clips := self._recipe.clips:
             views = tuple(self._as_clips(frames, clips.frames) for frames in views)
         # A clip's frames share their geometry, so the first one's mask stands for all.
@@ -59,6 +60,18 @@ class Collator:
             views, targets = self._as_tv_tensors(views, targets)
         images = views if pipeline.graph.views else views[0]
         return images, targets
+
+    def _with_finished(
+        self, views: tuple[Tensors, ...], finished: Mapping[int, Sequence[object]]
+    ) -> tuple[Tensors, ...]:
+        """Where a Python step has made a view's final tensors, they take its place."""
+        replaced = list(views)
+        for view, samples in finished.items():
+            images = in_loaders_form(
+                collated(samples), self._recipe.dtype, self._recipe.channels_last
+            )
+            replaced[view] = to_device(images, self._device)
+        return tuple(replaced)
 
     def _as_clips(self, frames: Tensors, length: int) -> Tensors:
         if isinstance(frames, list):
@@ -105,6 +118,8 @@ class Collator:
 
     def _delivered(self, images: object, targets: Target) -> FinishedBatch:
         batch: FinishedBatch = images, targets
+        if self._delivery.is_flat:
+            batch = (images, *targets) if targets else images
         if self._delivery.output is not None:
             batch = {
                 key: images if index is None else targets[index]

@@ -2,7 +2,8 @@
 
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -12,6 +13,7 @@ from dali_pipes.sampling.order import Sharding
 from dali_pipes.wrappers import ladder
 from dali_pipes.wrappers.compiler import CompiledRecipe
 from dali_pipes.wrappers.config import Config, compile_config
+from dali_pipes.wrappers.python_steps.results import WrongGuessError
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.collator import FinishedBatch
 from dali_pipes.wrappers.runtime.prefetcher import Prefetcher
@@ -26,6 +28,7 @@ class Engine:
         self.config, self.stats, self.timeline = config, stats, timeline
         self._compiled: CompiledRecipe | None = None
         self._prefetcher: Prefetcher | None = None
+        self._passes = 0
         #: Closes the prefetcher. It is also called when this engine is dropped.
         self._close_prefetcher: Callable[[], object] | None = None
 
@@ -50,14 +53,34 @@ class Engine:
         self.config, self._compiled = config, compiled
         self.stats.path = ladder.path_taken(config.hardware, compiled.pipeline)
 
+    @contextmanager
+    def one_pass(self) -> Iterator[None]:
+        """Workers see a dataset as it is when a pass starts, and do not outlive a `break`."""
+        if self._prefetcher and not self._prefetcher.is_current():
+            self.stop()
+        self._passes += 1
+        number = self._passes
+        try:
+            yield
+        except BaseException:
+            if self.compiled.runs and number == self._passes:  # else a later pass needs them
+                self.stop()
+            raise
+
     def take(
         self, steps: Steps, sharding: Sharding, cursor: Cursor, batch_size: int
     ) -> tuple[Step, FinishedBatch]:
         """The batch at the cursor. If a GPU fails on it, it is made again, so none is lost."""
-        has_freed_memory = False
+        has_freed_memory, guesses = False, 0
         while True:
             try:
                 return self._running_prefetcher(batch_size).take(steps, sharding, cursor)
+            except WrongGuessError as wrong:
+                guesses += 1
+                wrong.check_count(guesses, len(self.compiled.python_steps))
+                config = self.config.with_arrivals(wrong.arrivals)
+                self.configure(config, compile_config(config))
+                continue
             except ladder.GpuFault as fault:
                 self.stop()
                 if not ladder.is_out_of_memory(fault):

@@ -48,7 +48,9 @@ def pixels_from(
             with trace(stage.node.title):
                 images = kernel.run_programs(images, stage.programs(params), stage.form)
                 devices.finish_stream(device)
-        views.append(each(partial(finish, dtype=recipe.dtype, belongs_to_dali=not stage), images))
+        views.append(
+            each(partial(finish, dtype=compiled.dtype_of(spec), belongs_to_dali=not stage), images)
+        )
 
     masks = {}
     for mask in pipeline.masks:
@@ -67,7 +69,10 @@ def pixels_from(
 
 def tensors_of(output: DaliBatch, spec: ImageSpec, packed: bool) -> Tensors:
     """One of DALI's outputs, in DALI's own memory."""
-    if not spec.stacks:
+    if spec.stacks_if_equal and not output.is_dense_tensor():
+        images = [torch.from_dlpack(output[i]) for i in range(len(output))]
+        return torch.stack(images) if len(set(output.shape())) == 1 else images
+    if not (spec.stacks or spec.stacks_if_equal):
         return [torch.from_dlpack(output[i]) for i in range(len(output))]
     tensor = torch.from_dlpack(output.as_tensor())
     return tensor.flatten(0, 1) if packed else tensor

@@ -16,6 +16,8 @@ from dali_pipes.store import bus_errors
 from dali_pipes.wrappers.compiler import CompiledRecipe
 from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.ladder import ruined_context
+from dali_pipes.wrappers.python_steps.producer import PythonProducer
+from dali_pipes.wrappers.python_steps.workers import THREAD_NAME
 from dali_pipes.wrappers.runtime.collator import FinishedBatch, record_stream
 from dali_pipes.wrappers.runtime.producer import FinishedGroup, Producer
 from dali_pipes.wrappers.runtime.timeline import Timeline
@@ -58,7 +60,8 @@ class Prefetcher:
     def __init__(self, config: Config, compiled: CompiledRecipe, timeline: Timeline) -> None:
         self.config, self.process = config, os.getpid()
         self._pipeline = compiled.pipeline
-        self._producer = Producer(config, compiled, timeline.span)
+        producer_type = PythonProducer if compiled.runs else Producer
+        self._producer = producer_type(config, compiled, timeline.span)
         #: None tells the thread to end.
         self._requests: SimpleQueue[_Request | None] = SimpleQueue()
         self._request: _Request | None = None
@@ -96,13 +99,20 @@ class Prefetcher:
         self._is_closed = True
         self._cancel()
         self._requests.put(None)
-        if self._thread is threading.current_thread():  # garbage collection runs on any thread
-            return
+        self._producer.interrupt()
+        current = threading.current_thread()
+        if current is self._thread or current.name == THREAD_NAME:
+            return  # garbage collection runs on any thread, also one that this would wait for
         # Not `join` alone: under Ctrl-C it marks a running thread as ended, and the process then
         # exits while that thread is inside DALI.
         with self._waiting():
             self._has_ended.wait()
         self._thread.join()
+        self._producer.interrupt(wait=True)
+
+    def is_current(self) -> bool:
+        """Whether what it has made ahead, and its workers, are still good for a new pass."""
+        return self.process != os.getpid() or self._producer.is_current()
 
     def _new_request(self, steps: Steps, sharding: Sharding, cursor: Cursor) -> _Request:
         self._cancel()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from typing import NamedTuple
 
+from dali_pipes.graph.dali_internals import DaliBatch
 from dali_pipes.graph.pipeline import CompiledPipeline, Trace
 from dali_pipes.graph.runner import Runner
 from dali_pipes.graph.sizes import check_sizes
@@ -62,13 +63,17 @@ class Producer:
             self._build()
         try:
             with closing(grouped(steps, self._config, self._pipeline)) as groups:
-                planned: Iterator[_PlannedGroup] = map(self._plan, groups)
-                if self._clips:
-                    planned = self._with_frames(planned, self._clips)
-                yield from self._through_dali(planned, is_cancelled)
+                yield from self._made(groups, is_cancelled)
         except Exception:  # if a file has been damaged, that is the cause to name
             self._config.source.check_unchanged(every_file=True)
             raise
+
+    def is_current(self) -> bool:
+        """Whether a new pass can go on with it."""
+        return True
+
+    def interrupt(self, wait: bool = False) -> None:
+        """Any thread may call this, to end work that `close` would have to wait for."""
 
     def close(self) -> None:
         resources, self._resources = self._resources, None
@@ -81,10 +86,22 @@ class Producer:
         self._resources = resources = ExitStack()
         resources.callback(devices.release_memory, device)
         with gpu_work(self._hardware):
-            devices.use_stream(devices.new_stream(device))
-            self._clips = clip_decoder(self._config, self._pipeline, resources)
-            self._runner = Runner(self._pipeline, pipeline_size(self._config, self._pipeline))
+            self._stream = devices.new_stream(device)
+            devices.use_stream(self._stream)
+            self._build_pipelines(resources)
+
+    def _build_pipelines(self, resources: ExitStack) -> None:
+        self._clips = clip_decoder(self._config, self._pipeline, resources)
+        self._runner = Runner(self._pipeline, pipeline_size(self._config, self._pipeline))
         resources.callback(self._runner.close)
+
+    def _made(
+        self, groups: Iterator[list[Step]], is_cancelled: Callable[[], bool]
+    ) -> Iterator[FinishedGroup]:
+        planned: Iterator[_PlannedGroup] = map(self._plan, groups)
+        if self._clips:
+            planned = self._with_frames(planned, self._clips)
+        return self._through_dali(planned, is_cancelled)
 
     def _plan(self, steps: Sequence[Step]) -> _PlannedGroup:
         with self._users_code(), self._trace("host preparation"):
@@ -141,9 +158,14 @@ class Producer:
             raise failure
 
     def _collect(self, steps: Sequence[Step], params: BatchParams) -> FinishedGroup:
-        config, compiled = self._config, self._compiled
         with self._trace("waiting for DALI"), gpu_work(self._hardware):
             outputs = self._runner.collect()
+        return self._finished(steps, params, outputs)
+
+    def _finished(
+        self, steps: Sequence[Step], params: BatchParams, outputs: Sequence[DaliBatch]
+    ) -> FinishedGroup:
+        config, compiled = self._config, self._compiled
         with self._trace("hand-over"):
             with gpu_work(self._hardware):
                 pixels = pixels_from(compiled, self._hardware.device, params, outputs, self._trace)

@@ -21,7 +21,7 @@ from dali_pipes.graph.stage import BatchParams
 from dali_pipes.graph.stage_runner import StageRunner, interpreted
 from dali_pipes.ir import ops
 from dali_pipes.sampling import Step
-from dali_pipes.wrappers.compiler import CompiledRecipe, Recipe
+from dali_pipes.wrappers.compiler import CompiledRecipe
 from dali_pipes.wrappers.config import Config, compile_config
 from dali_pipes.wrappers.runtime.pixels import Pixels, pixels_from, tensors_of
 from dali_pipes.wrappers.runtime.sizing import pipeline_size
@@ -79,7 +79,7 @@ def _check_kernel(
         references = references.movedim(-1, -3)
     if recipe.dtype == torch.uint8:  # the CPU's programs leave rounding their floats to DALI
         references = references.clamp(0, 255)
-    levels = _levels_per_unit(recipe, pipeline, view)
+    levels = _levels_per_unit(compiled, pipeline, view)
     allowed = 2 + _KERNEL_SHARE * references[0].numel()
     for row, result, reference in zip(params.rows, results.cpu(), references, strict=True):
         gaps = ((result.float() - reference) * levels).abs()
@@ -97,10 +97,13 @@ def _check_samples(
     count, frames = len(step.rows), params.clip_length
     chosen = np.unique(np.linspace(0, count - 1, max(_IMAGES // frames, _CLIPS)).astype(np.int64))
     # Samples that are mixed, or sized alike, can only be made together with their whole batch.
-    computed = np.arange(count) if compiled.depends_on_batch else chosen
+    arrived = params.from_python.arrived
+    computed = np.arange(count) if compiled.depends_on_batch or arrived else chosen
     part = step._replace(rows=step.rows[computed], positions=step.positions[computed])
     try:
-        reference, repeated = _on_the_cpu(config, part, np.searchsorted(computed, chosen))
+        reference, repeated = _on_the_cpu(
+            config, len(compiled.earlier), arrived or part, np.searchsorted(computed, chosen)
+        )
     except Exception as error:  # a Custom transform may use an operator that only a GPU has
         warn(f"The GPU's first batch is unchecked, as the CPU cannot make it: {error!s:.300}")
         return
@@ -115,15 +118,19 @@ def _check_samples(
     raise RuntimeError(f"{name} differs from the CPU's result: {description}")
 
 
-def _on_the_cpu(config: Config, step: Step, wanted: np.ndarray) -> tuple[Pixels, Pixels | None]:
-    """The wanted samples of a step. With a Custom transform they are made a second time too."""
+def _on_the_cpu(
+    config: Config, section: int, start: Step | BatchParams, wanted: np.ndarray
+) -> tuple[Pixels, Pixels | None]:
+    """The wanted samples of a step, or of a batch that has come from Python steps.
+
+    With a Custom transform they are made a second time too.
+    """
     cpu = torch.device("cpu")
-    config = config.with_hardware(device=cpu, gpu_path="cpu").with_batching(
-        batch_size=len(step.rows)
-    )
-    compiled = compile_config(config)
+    config = config.with_hardware(device=cpu, gpu_path="cpu")
+    config = config.with_batching(batch_size=len(start.rows))
+    compiled = compile_config(config).sections[section]
     pipeline = compiled.pipeline
-    params = pipeline.plan([step])
+    params = pipeline.plan_stages(pipeline.begin([start]) if isinstance(start, Step) else start)
     with ExitStack() as resources:
         if clips := clip_decoder(config, pipeline, resources):
             params.inputs["images"] = clips.start(params.inputs.pop("clips"))()
@@ -177,17 +184,21 @@ def _worst_fault(compiled: CompiledRecipe, ours: Pixels, theirs: Pixels) -> tupl
 
 def _gaps_by_output(compiled: CompiledRecipe, ours: Pixels, theirs: Pixels) -> Iterator[list[_Gap]]:
     for view, images in enumerate(ours.views):
-        yield _image_gaps(compiled.recipe, compiled.pipeline, view, images, theirs.views[view])
+        yield _image_gaps(compiled, compiled.pipeline, view, images, theirs.views[view])
     for name, raster in compiled.pipeline.rasters.items():
-        yield _image_gaps(compiled.recipe, raster, 0, ours.rasters[name], theirs.rasters[name])
+        yield _image_gaps(compiled, raster, 0, ours.rasters[name], theirs.rasters[name])
     for name, masks in ours.masks.items():
         yield [_mask_gap(*pair) for pair in zip(masks, theirs.masks[name], strict=True)]
 
 
 def _image_gaps(
-    recipe: Recipe, pipeline: CompiledPipeline, view: int, images: Tensors, references: Tensors
+    compiled: CompiledRecipe,
+    pipeline: CompiledPipeline,
+    view: int,
+    images: Tensors,
+    references: Tensors,
 ) -> list[_Gap]:
-    gaps, levels = [], _levels_per_unit(recipe, pipeline, view)
+    gaps, levels = [], _levels_per_unit(compiled, pipeline, view)
     for image, reference in zip(images, references, strict=True):
         if image.shape != reference.shape:
             gaps.append(_wrong_shape(image, reference))
@@ -201,10 +212,12 @@ def _image_gaps(
     return gaps
 
 
-def _levels_per_unit(recipe: Recipe, pipeline: CompiledPipeline, view: int) -> torch.Tensor:
+def _levels_per_unit(
+    compiled: CompiledRecipe, pipeline: CompiledPipeline, view: int
+) -> torch.Tensor:
     """For each channel, how many levels of 255 one unit of a delivered image is."""
     _, std = pipeline.normalization(view)
-    white = 255 if recipe.dtype == torch.uint8 else 1
+    white = 255 if compiled.dtype_of(pipeline.graph.outputs[view]) == torch.uint8 else 1
     return torch.from_numpy(std * 255 / white).float()
 
 

@@ -1,6 +1,9 @@
 """The targets that a loader was asked for."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 
@@ -11,9 +14,13 @@ from dali_pipes.errors import OptionError, listing, whole_number
 from dali_pipes.fields import Kind, Raster, Size
 from dali_pipes.fields.base import SampleObjects, Target, Tensors
 from dali_pipes.graph.decoding import MaskDecoder, OnesDecoder
-from dali_pipes.graph.stage import BatchParams
+from dali_pipes.graph.stage import BatchParams, FromPython
 from dali_pipes.ir.ops import Mix
 from dali_pipes.store import DataSource, kind_in
+from dali_pipes.wrappers.python_steps.collating import collated
+from dali_pipes.wrappers.python_steps.layout import TargetLayout
+from dali_pipes.wrappers.python_steps.live import LiveSource
+from dali_pipes.wrappers.python_steps.moved import with_wanted_keys_only
 from dali_pipes.wrappers.runtime.boxes import BoxStyle
 from dali_pipes.wrappers.runtime.soft_labels import softened, targets_to_blend
 from dali_pipes.wrappers.runtime.target_reader import TargetReader
@@ -34,7 +41,7 @@ class Targets:
         self.source, self.transform = source, transform
         if target is None:
             default = source.default_target
-            target = default if len(default) > 1 else default[0]
+            target = default[0] if len(default) == 1 else default
         self._single = not isinstance(target, tuple | list)
         names: Sequence[object] = target if isinstance(target, tuple | list) else [target]
         distinct = _distinct(kind_in(source, name) for name in names)
@@ -60,17 +67,45 @@ class Targets:
         self.rasters = [kind for kind in self.spatial if isinstance(kind, Raster)]
         self.objects = next((kind for kind in self.spatial if kind.has_boxes), None)
 
-    def read(self, reader: TargetReader) -> Target:
+    @property
+    def layout(self) -> TargetLayout:
+        names = tuple((kind.name, kind.name) for kind in self.kinds)
+        return TargetLayout("one" if self._single else "tuple", names)
+
+    @cached_property
+    def moved_kinds(self) -> list[Kind]:
+        """The spatial kinds, as they write and read what Python has made."""
+        return [with_wanted_keys_only(kind) for kind in self.spatial]
+
+    def unmoved(self) -> "Targets":
+        """The same targets, none of which is moved. They come as Python gives them."""
+        targets = copy.copy(self)
+        targets.spatial, targets.masks, targets.rasters, targets.moved_kinds = [], [], [], []
+        return targets
+
+    def read(self, reader: TargetReader, from_python: FromPython | None = None) -> Target:
         """A batch's targets, as their kinds give them."""
         values: list[Target] = []
         for kind in self.kinds:
-            if not kind.field.annotated:
-                values.append([None] * len(reader.rows))
-            elif kind.has_boxes and self.renamed:
-                values.append([self._with_new_keys(objects) for objects in kind.read(reader)])
-            else:
-                values.append(kind.read(reader))
+            value = self._read_kind(kind, reader, from_python or FromPython())
+            if kind.has_boxes and kind.field.annotated and self.renamed:
+                value = [self._with_new_keys(objects) for objects in value]
+            values.append(value)
         return self._joined(values)
+
+    def by_sample(
+        self, params: BatchParams, outputs: Mapping[str, Tensors]
+    ) -> list[dict[str, Any]]:
+        """Each sample's targets by their names, for a Python step."""
+        reader, from_python = self._reader(params, outputs, BoxStyle()), params.from_python
+        columns = dict(from_python.targets)
+        for kind in self.kinds:
+            if not self._is_as_python_gave(kind, from_python):
+                value = self._read_kind(kind, reader, from_python)
+                columns[kind.name] = [sample_of(value, i) for i in range(len(reader.rows))]
+        return [
+            {name: values[i] for name, values in columns.items()} for i in range(len(reader.rows))
+        ]
 
     def batch(
         self, params: BatchParams, outputs: Mapping[str, Tensors], mix: Mix | None, style: BoxStyle
@@ -78,16 +113,13 @@ class Targets:
         """A batch's targets, after `target_transform`, padding and mixing."""
         if self.transform:  # which sees tensors on the CPU on any device, as in torchvision
             outputs = map_tensors(outputs, torch.Tensor.cpu)
-        rows = params.sample_rows
-        frame_sizes = params.sizes if params.unpadded is None else params.unpadded
-        sizes = frame_sizes[:: params.clip_length]
-        reader = TargetReader(
-            self.source, rows, params.coordinates, outputs, sizes, params.frames, style
-        )
-        targets = self.read(reader)
+        targets = self.read(self._reader(params, outputs, style), params.from_python)
         if self.transform:
-            samples = [self.transform(sample_of(targets, i)) for i in range(len(rows))]
-            targets = _collated(samples, targets)
+            if params.from_python.targets:  # which may have been collated in any way
+                samples = list(map(self.layout.pack, self.by_sample(params, outputs)))
+            else:
+                samples = [sample_of(targets, i) for i in range(len(params.sample_rows))]
+            targets = _collated(list(map(self.transform, samples)), targets)
         if style.max_objects:
             targets = self._padded(targets, style)
         if mix:
@@ -106,6 +138,48 @@ class Targets:
     def parts(self, targets: Target) -> list[Target]:
         """A batch's targets, as one value for each of `kinds`."""
         return [targets] if self._single else list(targets)
+
+    def _reader(
+        self, params: BatchParams, outputs: Mapping[str, Tensors], style: BoxStyle
+    ) -> TargetReader:
+        frame_sizes = params.sizes if params.unpadded is None else params.unpadded
+        sizes = frame_sizes[:: params.clip_length]
+        return TargetReader(
+            self.source,
+            params.sample_rows,
+            params.coordinates,
+            outputs,
+            sizes,
+            params.frames,
+            style,
+        )
+
+    def _is_as_python_gave(self, kind: Kind, from_python: FromPython) -> bool:
+        """Built-in targets, such as `size`, are worked out anew after a Python step."""
+        is_moved = any(kind.name == moved.name for moved in self.spatial)
+        return kind.name in from_python.targets and kind.name in self.source.fields and not is_moved
+
+    def _read_kind(self, kind: Kind, reader: TargetReader, from_python: FromPython) -> Target:
+        if not kind.field.annotated:
+            return [None] * len(reader.rows)
+        if self._is_as_python_gave(kind, from_python):
+            values = from_python.targets[kind.name]
+            is_list = kind.has_boxes or (
+                kind.field.kind == "texts" and not isinstance(self.source, LiveSource)
+            )
+            return list(values) if is_list else collated(values)
+        if not (kind.is_spatial and from_python.moved):
+            return kind.read(reader)
+
+        assert from_python.moved_rows is not None
+        reader = replace(reader, source=from_python.moved, rows=from_python.moved_rows)
+        value = with_wanted_keys_only(kind).read(reader)
+        if not kind.has_boxes:
+            return value
+        for objects, staying in zip(value, from_python.targets[kind.name], strict=True):
+            del objects["image_id"]  # which is a row in memory here
+            objects |= staying
+        return value
 
     def _with_new_keys(self, objects: SampleObjects) -> SampleObjects:
         """A renamed key goes, except for the two that every detector needs."""

@@ -28,6 +28,8 @@ class Backend(ABC):
     decodes_regions: bool = True
     #: Whether videos are decoded on the device where that is possible.
     uses_nvdec: bool = True
+    #: Whether it makes a GPU's graph, if only to rehearse it on the CPU.
+    is_for_gpu: ClassVar[bool] = False
 
     @abstractmethod
     def optimize(self, graph: OpGraph, decode_regions: bool) -> OpGraph:
@@ -36,6 +38,10 @@ class Backend(ABC):
     @abstractmethod
     def stage_type(self, node: Node[ops.Op], packed: bool) -> "type[Stage]":
         """The stage that runs a node of an optimized graph."""
+
+    def before_python(self, decodes: bool) -> "Backend":
+        """The back end for a section whose images then go to Python, and so to the host."""
+        return self
 
     def stages(self, nodes: Sequence[Node[ops.Op]], packed: bool) -> "list[Stage]":
         return [self.stage_type(node, packed)(node, self, packed) for node in nodes]

@@ -9,7 +9,7 @@ number run on the whole batch instead of splitting it.
 import functools
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from nvidia.dali import Pipeline, fn, math, types
@@ -107,6 +107,7 @@ class GpuBackend(Backend):
     # Each input costs the Python thread the same time whatever it holds, and that thread can be
     # what limits a GPU.
     stacks_inputs = True
+    is_for_gpu = True
     kernels = SHARED | {
         "brightness": SHARED["brightness"]._replace(neutral=1),
         "posterize": SHARED["posterize"]._replace(neutral=8),
@@ -121,6 +122,12 @@ class GpuBackend(Backend):
         if self.uses_kernel:
             graph = with_last_programs(graph)
         return fuse(graph, decode_regions)
+
+    def before_python(self, decodes: bool) -> Backend:
+        """Only decoding is worth the copy back."""
+        if decodes:
+            return replace(self, uses_kernel=False)
+        return CpuBackend(self.decodes_regions)
 
     def stage_type(self, node: Node[ops.Op], packed: bool) -> type[Stage]:
         return _STAGES[type(node.op)]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 
 from dali_pipes.tools.bench import dataloaders, peers, raw_dali
+from dali_pipes.tools.bench.python_work import PYTHON_WORK, Photos
 from dali_pipes.tools.bench.race_setup import Epoch, Race
 from dali_pipes.tools.bench.workloads import (
     BASELINE,
@@ -22,6 +23,8 @@ from dali_pipes.tools.bench.workloads import (
 def our_recipe(work: Workload) -> list[object]:
     from dali_pipes import transforms as T
 
+    if work.python:
+        return [PYTHON_WORK[work.python].recipe()]
     if work.timm:
         return list(T.from_timm(**work.timm))
     recipe = [getattr(T, name)(*arguments) for name, arguments in work.transforms]
@@ -39,8 +42,12 @@ def ours(race: Race) -> Epoch:
     from dali_pipes.wrappers.loader import Loader
 
     work = race.work
+    data: object = race.store
+    if work.python and (live_image := PYTHON_WORK[work.python].live_image):
+        paths, labels = race.store.filenames(absolute=True), race.store.labels.tolist()
+        data = Photos(list(zip(paths, labels, strict=True)), live_image)
     return Loader(
-        race.store,
+        data,
         work.batch_size,
         train=work.train,
         transforms=our_recipe(work),

@@ -12,11 +12,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from PIL import Image, ImageFilter
+from PIL import Image
 from torch.utils.data import DataLoader, Dataset, Subset
 
+from dali_pipes.tools.bench.python_work import Photos, blurred, whole_item
 from dali_pipes.tools.bench.race_setup import Batch, Epoch, Race
-from dali_pipes.tools.bench.workloads import BLUR_SIGMA, MEAN, STD, simclr_colours
+from dali_pipes.tools.bench.workloads import MEAN, STD, simclr_colours
 from dali_pipes.wrappers.runtime.transfer import map_tensors
 
 #: An image, or several views of it, and its target.
@@ -101,6 +102,8 @@ def _with_pillow_transforms(race: Race) -> Dataset[Sample]:
     from torchvision import datasets, transforms
 
     work = race.work
+    if work.python:
+        return Photos(datasets.ImageFolder(race.root).samples, whole_item(work.python))
     if work.timm:
         from timm.data.transforms_factory import create_transform
 
@@ -110,7 +113,7 @@ def _with_pillow_transforms(race: Race) -> Dataset[Sample]:
     if work.normalize:
         ending.append(transforms.Normalize(MEAN, STD))
     if work.simclr:
-        view = transforms.Compose([*steps, *simclr_colours(transforms, _blurred), *ending])
+        view = transforms.Compose([*steps, *simclr_colours(transforms, blurred), *ending])
         return datasets.ImageFolder(race.root, functools.partial(_twice, view))
     if work.views:
         ending = [_Views(transforms.AugMix(), transforms.Compose(ending), work.views)]
@@ -202,11 +205,6 @@ class _Cifar(Dataset[Sample]):
 
 def _twice(transform: ImageTransform, image: Image.Image) -> list[torch.Tensor]:
     return [transform(image), transform(image)]
-
-
-def _blurred(image: Image.Image) -> Image.Image:
-    """Pillow's blur, which MoCo and DINO use, and which is much faster than torchvision's."""
-    return image.filter(ImageFilter.GaussianBlur(random.uniform(*BLUR_SIGMA)))
 
 
 def _upright(image: Image.Image) -> Image.Image:

@@ -63,6 +63,8 @@ class Workload:
     timm: Keywords = field(default_factory=dict)
     simclr: bool = False
     dtype: str = "float32"
+    #: The entry of `PYTHON_WORK` that takes the transforms' place.
+    python: str | None = None
 
 
 def simclr_colours(library: ModuleType, blur: object) -> list[object]:
@@ -94,6 +96,11 @@ WORKLOADS = {
     "timm": Workload("folder", 64, [], timm=TIMM),
     "augmix-3-views": Workload("folder", 32, _CROP_AND_FLIP, views=2),
     "simclr": Workload("folder", 32, _CROP_AND_FLIP, simclr=True),
+    "pillow-step": Workload("folder", 64, [], python="pillow-step"),
+    "multi-crop": Workload("folder", 8, [], python="multi-crop"),
+    "albumentations": Workload("folder", 64, [], python="albumentations"),
+    "live-paths": Workload("folder", 64, [], python="live-paths"),
+    "live-decoded": Workload("folder", 64, [], python="live-decoded"),
     "coco-boxes": Workload("coco", 8, _DETECTION, normalize=False, options={"split": "val"}),
     "coco-masks": Workload(
         "coco", 8, _DETECTION, normalize=False, options={"split": "val"}, target_keys=("masks",)

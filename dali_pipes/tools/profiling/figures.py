@@ -12,6 +12,7 @@ StageKind = Literal[
     "preparation",
     "decoding",
     "transform",
+    "python",
     "hand-over",
     "batch_transform",
     "model",
@@ -96,7 +97,7 @@ class Figures:
     step_ms: float | None
     speedup: float | None
     stages: list[StageTime]
-    host_ceiling: float
+    host_ceiling: float | None
     memory_mb: Memory
     verdict: Verdict
     tuning: Tuning | None

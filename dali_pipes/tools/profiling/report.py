@@ -24,7 +24,7 @@ class Profile(Figures):
         step_ms: The step's time with the loader stopped.
         speedup: How much faster that is than training.
         stages: Each stage's time, alone.
-        host_ceiling: The samples a second that one core could feed to a GPU.
+        host_ceiling: The samples a second that one core could feed to a GPU, for a native recipe.
         memory_mb: The memory in use, and the loader's part of it.
         verdict: The bottleneck, with advice.
         tuning: With `tune=True`, each trial and the best settings.

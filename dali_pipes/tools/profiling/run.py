@@ -13,6 +13,7 @@ from dali_pipes.tools.profiling.tuning import tuned
 from dali_pipes.tools.profiling.usage import gpu_megabytes, private_megabytes
 from dali_pipes.tools.profiling.verdict import judge
 from dali_pipes.wrappers.loader import Loader
+from dali_pipes.wrappers.python_steps.live import LiveSource
 from dali_pipes.wrappers.runtime import devices
 
 
@@ -58,9 +59,13 @@ def profile(
         with ThreadPoolExecutor(1, "stages alone") as thread:
             arguments = config, compiled, loop.timeline, loop.unread(), loop.count
             stages += thread.submit(time_stages, *arguments).result()
-        ceiling = host_costs(config, loop.unread(), min(loop.count, 15)).ceiling
+        ceiling = None
+        if not compiled.runs:
+            ceiling = host_costs(config, loop.unread(), min(loop.count, 15)).ceiling
     return Profile(
-        store=loader.store.readers[0].title,
+        store=config.source.title
+        if isinstance(config.source, LiveSource)
+        else loader.store.readers[0].title,
         device=str(config.hardware.device),
         batch_size=config.batching.batch_size,
         num_threads=config.hardware.threads,
@@ -75,7 +80,7 @@ def profile(
         stages=stages,
         host_ceiling=ceiling,
         memory_mb=Memory(host_now, max(host_now - host, 0), gpu_now, gpu_rise),
-        verdict=judge(config, compiled.pipeline, stages, training, speedup),
+        verdict=judge(config, compiled.sections[0].pipeline, stages, training, speedup),
         tuning=tuned(loader, step, batches) if tune else None,
         events=loop.timeline.events,
         timed_from=loop.timed_from,

@@ -34,7 +34,8 @@ def totals(profile: Figures) -> Iterator[tuple[str, str]]:
         yield from _paced("With the step", profile.training, profile.cpu_cores)
         yield "  waiting", f"{profile.wait_fraction:.1%} of the time"
         yield "Step alone", f"{profile.step_ms:,.2f} ms a batch, {profile.speedup:.2f}× as fast"
-    yield "Host ceiling", f"{profile.host_ceiling:,.0f} samples/s can be fed to a GPU"
+    if profile.host_ceiling is not None:
+        yield "Host ceiling", f"{profile.host_ceiling:,.0f} samples/s can be fed to a GPU"
     yield "First batch", f"{profile.startup_seconds:.2f} s"
     memory = profile.memory_mb
     used = "{:,.0f} MB, of which the loader added {:,.0f}"

@@ -16,6 +16,8 @@ from dali_pipes.sampling import Step
 from dali_pipes.tools.profiling.figures import StageKind, StageTime
 from dali_pipes.wrappers.compiler import CompiledRecipe
 from dali_pipes.wrappers.config import Config
+from dali_pipes.wrappers.python_steps.planner import Planner
+from dali_pipes.wrappers.python_steps.pool import Pool
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.collator import Collator
 from dali_pipes.wrappers.runtime.pixels import pixels_from
@@ -25,6 +27,8 @@ from dali_pipes.wrappers.runtime.video import clip_decoder
 
 #: Rounds that are not counted, the fewest that are, and the seconds after which those suffice.
 _WARM_UP, _LEAST_ROUNDS, _SECONDS = 2, 5, 4.0
+#: A step that is seldom chosen may have taken no time at all.
+_TICK = 1e-9
 
 
 @dataclass(eq=False)
@@ -80,7 +84,7 @@ def _averaged(row: Row, rounds: Sequence[_Round]) -> StageTime:
         row.name,
         row.kind,
         ms_per_batch=seconds / len(steps) * 1000,
-        samples_per_second=sum(len(step.rows) for step in steps) / seconds,
+        samples_per_second=sum(len(step.rows) for step in steps) / max(seconds, _TICK),
         fused=row.fused,
         host_ms=sum(timed.planning[row] for timed in kept) / len(steps) * 1000,
     )
@@ -100,6 +104,12 @@ class _StageTimer:
 
         self._reading = Row("reading", "reading")
         self._preparation = Row("host preparation", "preparation")
+        self._planner = None
+        if compiled.runs:
+            pool = Pool(compiled.functions, config.hardware.workers)
+            resources.callback(pool.workers.close)
+            self._planner = Planner(config, compiled, pool.run, timeline.span, resources)
+        self._before_last_section = _rows_before_last_section(compiled)
         self._source = self._decoder_row()
         self._trunk = [self._stage_row(stage) for stage in pipeline.trunk]
         self._views = [
@@ -120,7 +130,7 @@ class _StageTimer:
 
     def shown_rows(self) -> list[Row]:
         """Those that do some work."""
-        rows = [self._reading, self._preparation]
+        rows = [self._reading, self._preparation, *self._before_last_section.values()]
         if self._decodes or self._config.hardware.on_gpu:
             rows.append(self._source)
         rows += [row for row in self._stages if row in self._kernels or not row.is_empty]
@@ -187,14 +197,26 @@ class _StageTimer:
         events, seconds = self._timeline.events, self._round.seconds
         first = len(events)
         with self._timed(self._preparation):
-            params = self._pipeline.plan(steps, self._timeline.span)
-        reading, *planning, _ = events[first:]
-        seconds[self._preparation] -= reading.seconds
-        seconds[self._reading] += reading.seconds
-        for row, event in zip(self._stages, planning, strict=True):
+            if self._planner:
+                params = self._planner.arrived(steps)
+            else:
+                params = self._pipeline.begin(steps, self._timeline.span)
+        for event in events[first:]:
+            if event.name == "reading":
+                seconds[self._preparation] -= event.seconds
+                seconds[self._reading] += event.seconds
+        for name, spent in params.from_python.seconds.items():
+            seconds[self._preparation] -= spent
+            seconds[self._before_last_section[name]] += spent
+
+        first = len(events)
+        with self._timed(self._preparation):
+            self._pipeline.plan_stages(params, self._timeline.span)
+        for row, event in zip(self._stages, events[first:-1], strict=True):
             self._round.planning[row] = event.seconds
-        with self._timed(self._reading):  # planning only asked the kernel to read; now wait for it
-            _touch_files(params.inputs)
+        if not self._planner:  # planning only asked the kernel to read, so now wait for it
+            with self._timed(self._reading):
+                _touch_files(params.inputs)
         return params
 
     def _run(
@@ -213,6 +235,22 @@ class _StageTimer:
         with self._timeline.span(row.name):
             yield
         self._round.seconds[row] += self._timeline.events[-1].seconds
+
+
+def _rows_before_last_section(compiled: CompiledRecipe) -> dict[str, Row]:
+    """One for each Python step and each pipeline before one, by their names in `FromPython`."""
+    rows: dict[str, Row] = {}
+    for section in compiled.sections_that_run:
+        for run in section.runs:
+            rows |= {step.name: Row(step.title, "python") for step in run.steps}
+        if section.hands_over:
+            titles = (title for node in section.pipeline.graph.nodes for title in node.transforms)
+            fused = list(dict.fromkeys(titles))
+            if section.pipeline.decoder.form.is_encoded or section.pipeline.decoder.takes_clips:
+                rows[section.name] = Row(" + ".join(["decoding", *fused]), "decoding", fused)
+            else:
+                rows[section.name] = Row(" + ".join(fused) or "copying out", "transform", fused)
+    return rows
 
 
 def _touch_files(inputs: Plan) -> None:

@@ -76,6 +76,11 @@ def _advice(config: Config, pipeline: CompiledPipeline, stage: StageTime) -> Ite
             "batch_transform runs on one thread. Make it work on the whole batch at once, or "
             "store its result with with_columns, as for tokens."
         )
+    elif stage.kind == "python":
+        yield (
+            f"{stage.name} runs as Python, on {config.hardware.workers} workers. Use a native "
+            "transform in its place, put it after the crop or resize, or raise num_workers."
+        )
     elif stage.kind == "reading":
         yield "Copy the store to a local SSD, or give the page cache enough memory to hold it."
         yield from _smaller_store(pipeline)

@@ -37,7 +37,7 @@ _REFUSED = {
 }
 #: These matter only together with a refused argument.
 _IDLE = ("patch_size", "max_seq_len", "patchify_channels_last", "patchify_flatten")
-_ERASED: dict[str, float | str] = {"const": 0.0, "": 0.0, "rand": "colour", "pixel": "random"}
+ERASED: dict[str, float | str] = {"const": 0.0, "": 0.0, "rand": "colour", "pixel": "random"}
 
 
 def from_timm(
@@ -134,7 +134,7 @@ def from_timm(
                 "re_prob with re_num_splits or normalize=False cannot be translated; put "
                 "T.RandomErasing where it is wanted, such as in the augmented lists of T.Views."
             )
-        value = _ERASED[one_of("re_mode", re_mode.lower(), _ERASED)]
+        value = ERASED[one_of("re_mode", re_mode.lower(), ERASED)]
         ending.append(
             RandomErasing(re_prob, (0.02, 1 / 3), (0.3, 1 / 0.3), value, max_count=re_count or 1)
         )

@@ -1,19 +1,11 @@
-"""Reading a user's recipe, in which torchvision's transforms may stand for ours.
+"""The native twins of torchvision's transforms. It does not import torchvision."""
 
-Objects are recognized by their exact class, since a subclass may do anything, and without
-importing torchvision.
-"""
-
-import functools
 import inspect
-from collections.abc import Iterable
 
 from dali_pipes import transforms as ours
 from dali_pipes.errors import OptionError, warn
 from dali_pipes.transforms import arguments
 from dali_pipes.transforms.base import Transform, Transforms
-from dali_pipes.transforms.containers import RandomApply, RandomChoice, RandomOrder, Views
-from dali_pipes.transforms.windows import Tiles, tiling_of
 
 #: Conversions that the loader's own output replaces, and what the image is after each.
 _CONVERSIONS = {
@@ -21,54 +13,16 @@ _CONVERSIONS = {
     "MaybeToTensor": "float",
     "PILToTensor": "uint8",
     "MaybePILToTensor": "uint8",
+    "ToNumpy": "uint8",
     "ToPILImage": "pil",
 }
-_IDLE = ("Identity", "ToPureTensor")
-_CONTAINERS = ("Compose", "Sequential", "ModuleList", "RandomApply", "RandomChoice", "RandomOrder")
-_CUSTOM = (
-    "write it with DALI's fn as a T.Custom, with a method geometry if it moves pixels, or use a "
-    "DataLoader on dp.Dataset(store, transform=recipe). A recipe that takes the target too goes "
-    "in transforms="
-)
-#: The transforms of torchvision v2 that have no twin, each with the reason.
-REFUSED = {
-    "Lambda": f"it runs Python on each image, so {_CUSTOM}",
-    "LinearTransformation": "it is a matrix product, so apply it to the batch in batch_transform",
-    "SetClampingMode": "every crop and warp clamps the boxes, so leave it out",
-    "UniformTemporalSubsample": "the loader chooses a clip's frames, by frames_per_clip",
-    "Transform": "it is a base class",
-}
 
 
-def translated(
-    recipe: object, dtype: str, ignore_index: int | None = 255, output_format: str = "TCHW"
-) -> list[Transform]:
-    """A list of our transforms, for a loader that delivers the torch type named `dtype`.
-
-    `ignore_index` is None where the loader pads no mask with it.
-    """
-    transforms = _Reader(dtype, ignore_index, output_format, _takes_pil(recipe)).read(recipe)
-    rest = transforms[1:] if tiling_of(transforms) else transforms
-    if any(map(_has_tiles, rest)):
-        raise OptionError("Tiles must be the first transform, and can stand only once.")
-    return transforms
+class NoTwinError(OptionError):
+    """No native transform does what this one does here, but it can run as Python."""
 
 
-def _inside(item: object) -> list[object]:
-    items = getattr(item, "transforms", getattr(item, "views", item))
-    return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else []
-
-
-def _has_tiles(item: object) -> bool:
-    return isinstance(item, Tiles) or any(map(_has_tiles, _inside(item)))
-
-
-def _takes_pil(recipe: object) -> bool:
-    """Whether a recipe surely starts from PIL images, as it converts them later."""
-    return type(recipe).__name__.endswith("ToTensor") or any(map(_takes_pil, _inside(recipe)))
-
-
-class _Reader:
+class Translator:
     """Follows what kind of image torchvision would hold, because some arguments depend on it."""
 
     def __init__(
@@ -77,53 +31,7 @@ class _Reader:
         self.dtype, self.ignore_index, self.output_format = dtype, ignore_index, output_format
         self.image, self.is_pil = "pil", is_pil  # or "uint8", "float", "normalized"
 
-    def read(self, item: Transforms) -> list[Transform]:
-        if item is None:
-            return []
-        if isinstance(item, list | tuple):
-            return [transform for inner in item for transform in self.read(inner)]
-        if type(item) is Views:
-            return [Views(*self._branches(item.views))]
-        if (
-            _library(item) in ("torch", "torchvision", "dali_pipes")
-            and type(item).__name__ in _CONTAINERS
-        ):
-            return self._container(item)
-        return self._single(item)
-
-    def _container(self, item: Transforms) -> list[Transform]:
-        match type(item).__name__:
-            case "Compose":
-                return self.read(list(item.transforms))
-            case "RandomApply":
-                (transforms,) = self._branches([item.transforms])
-                return [RandomApply(transforms, item.p)]
-            case "RandomChoice":
-                return [RandomChoice(self._branches(item.transforms), item.p)]
-            case "RandomOrder":
-                return [RandomOrder(self._branches(item.transforms))]
-        return self.read(list(item))
-
-    def _single(self, item: Transforms) -> list[Transform]:
-        name, library = type(item).__name__, _library(item)
-        if type(item).__module__ == "torchvision.transforms._presets":
-            return self._preset(name, item)
-        if isinstance(item, Transform):
-            return [item]
-        if library in ("torch", "torchvision", "timm") and self._converts(name, item):
-            return []
-        if library == "torchvision" and name in ours.__all__:
-            return [self._twin(getattr(ours, name), item)]
-        if isinstance(item, functools.partial) and "torchvision" in item.func.__module__:
-            raise OptionError(
-                "A weights' transforms is a function; call it: Weights.X.transforms()."
-            )
-        if isinstance(item, type):
-            raise OptionError(f"{item.__name__} is a class; call it, as in {item.__name__}(...).")
-        shown = getattr(item, "__name__", name)
-        raise OptionError(f"The transform {shown} cannot be translated to DALI; {_advice(item)}.")
-
-    def _preset(self, name: str, item: Transforms) -> list[Transform]:
+    def preset(self, name: str, item: Transforms) -> list[Transform]:
         """What `Weights.DEFAULT.transforms()` gives."""
         if name == "VideoClassification" and self.output_format != "CTHW":
             raise OptionError(
@@ -142,14 +50,8 @@ class _Reader:
         self.image = "normalized" if steps else "float"
         return steps
 
-    def _branches(self, recipes: Iterable[Transforms]) -> list[list[Transform]]:
-        before, branches = self.image, []
-        for recipe in recipes:
-            self.image = before
-            branches.append(self.read(recipe))
-        return branches
-
-    def _converts(self, name: str, item: Transforms) -> bool:
+    def converts(self, name: str, item: Transforms) -> bool:
+        """Whether it only changes the image's type, which is then noted."""
         if name in ("ToDtype", "ConvertImageDtype"):
             self._convert_type(name, item)
         elif name == "ToImage":
@@ -157,7 +59,7 @@ class _Reader:
         elif name in _CONVERSIONS and self.image != "normalized":
             self.image = _CONVERSIONS[name]
         else:
-            return name in _IDLE
+            return False
         return True
 
     def _convert_type(self, name: str, item: Transforms) -> None:
@@ -175,13 +77,13 @@ class _Reader:
         is_float = self.image in ("float", "normalized")
         if is_float != (wanted != "uint8"):
             if not getattr(item, "scale", True) or self.image == "normalized":
-                raise OptionError(
+                raise NoTwinError(
                     f"{name}({wanted}) would leave the images outside their usual range; pass "
                     "scale=True before Normalize, or dtype=torch.uint8 to the Loader for 0..255."
                 )
             self.image = "uint8" if is_float else "float"
 
-    def _twin(self, kind: type[Transform], item: Transforms) -> Transform:
+    def twin(self, kind: type[Transform], item: Transforms) -> Transform:
         """Our transform of the same name, with the arguments that have the same effect."""
         name = kind.__name__
         self._check_translatable(name, item)
@@ -218,7 +120,7 @@ class _Reader:
         if name.startswith("Sanitize"):
             _check_labels_getter(name, item)
         if name == "GaussianNoise" and not item.clip and self.image in ("pil", "uint8"):
-            raise OptionError(
+            raise NoTwinError(
                 "GaussianNoise(clip=False) wraps uint8 around; convert to floats first."
             )
 
@@ -227,7 +129,7 @@ class _Reader:
         if self.image == "pil":
             return self.is_pil or given is not False
         if getattr(interpolation, "value", interpolation) == "nearest":
-            raise OptionError(
+            raise NoTwinError(
                 f"{name} with NEAREST picks other pixels on tensors than on PIL images, and "
                 "cannot be translated; use NEAREST_EXACT."
             )
@@ -257,27 +159,6 @@ class _Reader:
         white_there = 255 if self.image in ("pil", "uint8") else 1
         white_here = 255 if self.dtype == "uint8" else 1
         return [number * white_here / white_there for number in arguments.numbers(value)]
-
-
-def _library(item: object) -> str:
-    return type(item).__module__.partition(".")[0]
-
-
-def _advice(item: Transforms) -> str:
-    """What to do about a transform that cannot be translated."""
-    name, library = type(item).__name__, _library(item)
-    if library == "timm" and name.endswith("Mixup"):
-        return "use T.MixUp and T.CutMix, or call it in batch_transform=lambda batch: mixup(*batch)"
-    for parent in type(item).__mro__[1:]:
-        is_known = parent.__name__ in (*ours.__all__, "Compose") and parent.__name__ != "Transform"
-        if is_known and parent.__module__.startswith("torchvision."):
-            return (
-                f"it is {type(item).__module__}'s subclass of torchvision's {parent.__name__}, and "
-                f"may do anything. Use that class itself if it will do, or else {_CUSTOM}"
-            )
-    if library == "timm":
-        return "pass the arguments of create_transform to T.from_timm"
-    return REFUSED.get(name, _CUSTOM)
 
 
 def _check_labels_getter(name: str, item: Transforms) -> None:
