@@ -50,10 +50,13 @@ nav:
       - annotations.md
       - fields.md
       - views.md
+      - growing.md
+      - audit.md
       - large-conversions.md
   - Training:
       - loader.md
       - transforms.md
+      - python.md
       - detection.md
       - video.md
       - distributed.md

@@ -3,11 +3,11 @@
 python -m benchmarks.streaming PHOTOS [--threads N] [--contender NAME]
 
 Each turn is a new process with an empty cache. It warms up on a small copy of the data, and then
-times one whole epoch, from opening the dataset on.
+times one whole epoch, from opening the dataset on. The server shares the cores, so during a turn of
+"local" it answers again what the turn before has asked of it.
 """
 
 import argparse
-import io
 import json
 import os
 import shutil
@@ -15,6 +15,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -22,13 +23,14 @@ from typing import Any
 
 import dali_pipes as dp
 from benchmarks.conversion import linked
+from benchmarks.server_load import RecordingServer, replaying
 from dali_pipes.aliases import Keywords
 from dali_pipes.cores import usable_cores
 from dali_pipes.tools.bench.race_setup import Epoch
 from dali_pipes.tools.bench.workloads import CROP_SIDE, MEAN, STD
 
 _BATCH, _DELAY, _SHARD, _WARM_UP = 64, 0.03, 64 << 20, 1200
-_CONTENDERS = ("local", "http", "s3", "litdata", "webdataset")
+_CONTENDERS = ("http", "local", "s3", "litdata", "webdataset")
 _KEYS = {"aws_access_key_id": "bench", "aws_secret_access_key": "bench", "region_name": "us-east-1"}
 _LOOPBACK_ONLY = {"AWS_EC2_METADATA_DISABLED": "true", "LITDATA_DISABLE_VERSION_CHECK": "1"}
 
@@ -112,32 +114,31 @@ def main(
     for size, length in (("small", _WARM_UP), ("large", count)):
         _prepare(photos, scratch / size, length, "litdata" in names)
     os.sync()
-    module = [sys.executable, "-m"]
-    serve = [*module, "benchmarks.slow_server", str(scratch), str(_DELAY)]
     turns: dict[str, list[dict[str, float]]] = {name: [] for name in names}
-    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            url = (server.stdout or io.StringIO()).readline().strip()
-            for name in names * rounds:
-                job = json.dumps([name, url, str(scratch), threads])
-                command = [*module, "benchmarks.streaming", "", "--turn", job]
-                env = {**os.environ, "DALI_PIPES_CACHE": str(scratch / "cache")}
-                env |= _LOOPBACK_ONLY
+    env = {**os.environ, "DALI_PIPES_CACHE": str(scratch / "cache"), **_LOOPBACK_ONLY}
+    with RecordingServer(scratch, _DELAY) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for name in names * rounds:
+            job = json.dumps([name, server.url, str(scratch), threads])
+            command = [sys.executable, "-m", "benchmarks.streaming", "", "--turn", job]
+            load = server.requests if name == "local" else []
+            server.begin_turn()
+            with replaying(server, load):
                 turn = json.loads(subprocess.check_output(command, env=env).splitlines()[-1])
-                if turn["count"] != count:
-                    raise dp.DaliPipesError(f"{name} gave {turn['count']:,} of {count:,} samples.")
-                turns[name].append(turn)
-                shutil.rmtree(scratch / "cache", ignore_errors=True)
-        finally:
-            server.kill()
+            if turn["count"] != count:
+                raise dp.DaliPipesError(f"{name} gave {turn['count']:,} of {count:,} samples.")
+            turns[name].append(turn)
+            shutil.rmtree(scratch / "cache", ignore_errors=True)
+        server.shutdown()
+    baseline = "local" if "local" in names else names[0]
     for name, timings in turns.items():
-        ratios = [a["rate"] / b["rate"] for a, b in zip(timings, turns[names[0]], strict=True)]
+        ratios = [a["rate"] / b["rate"] for a, b in zip(timings, turns[baseline], strict=True)]
         rate, first = (
             statistics.median(turn[key] for turn in timings) for key in ("rate", "first")
         )
         print(
             f"{name}: {rate:,.0f} a second, first batch after {first:.2f} s, "
-            f"{statistics.median(ratios):.2f} of {names[0]} "
+            f"{statistics.median(ratios):.2f} of {baseline} "
             f"({min(ratios):.2f} to {max(ratios):.2f})"
         )
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dali_pipes.converters.datasets import (
     action_sets,
     caltech,
+    captioned_folder,
     celeba,
     cifar,
     cityscapes,
@@ -40,6 +41,7 @@ Converter = Callable[..., Source]
 CATALOG: dict[str, Converter] = {
     "caltech101": caltech.caltech101,
     "caltech256": caltech.caltech256,
+    "captioned-folder": captioned_folder.captioned_folder,
     "celeba": celeba.celeba,
     "cifar10": cifar.cifar10,
     "cifar100": cifar.cifar100,

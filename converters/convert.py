@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from dali_pipes.aliases import JsonObject, Keywords, StrPath
 from dali_pipes.cache import cache_folder
@@ -22,6 +22,7 @@ from dali_pipes.converters.writing import writer
 from dali_pipes.converters.writing.destinations import Conversion
 from dali_pipes.converters.writing.images import Settings
 from dali_pipes.converters.writing.reuse import excerpt, fingerprint
+from dali_pipes.converters.writing.update_destinations import updated
 from dali_pipes.errors import (
     OptionError,
     SourceError,
@@ -33,6 +34,9 @@ from dali_pipes.errors import (
 from dali_pipes.store import Store
 from dali_pipes.store.manifest import REVISION, Origin
 from dali_pipes.store.remote import Remote, is_url
+from dali_pipes.store.store import SHARD_SIZE, location_of
+
+_Value = TypeVar("_Value")
 
 
 def convert(
@@ -51,14 +55,16 @@ def convert(
     workers: int | None = None,
     executor: Executor | None = None,
     overwrite: bool = False,
-    shard_size: int = 256 << 20,
+    copy: bool = True,
+    update: bool = False,
+    shard_size: int = SHARD_SIZE,
     storage_options: Mapping[str, Any] | None = None,
     **options: object,
 ) -> Store:
     """Convert a dataset into a store, or reuse the store that an earlier call made.
 
     Args:
-        source: A catalog name, or a map-style or iterable dataset of `(image, target)`.
+        source: A catalog name, a map-style or iterable dataset, or a list of paths.
         root: The folder that torchvision's class takes, or the one that holds the files.
         out: The store's folder, or an fsspec URL. By default it lies in the user's cache.
         split: Any letter case; `val`, `valid` and `validation` mean the same.
@@ -76,6 +82,10 @@ def convert(
         workers: How many images are decoded at once. By default, one for each core.
         executor: Decodes in place of this machine's own workers, and writes the shards.
         overwrite: Convert even if `out` holds a store, and then replace it.
+        copy: False leaves the images in their files, or in an uncompressed tar, and reads them
+            from there. Only those that must be repaired or changed are stored.
+        update: Bring the store at `out` up to date, and read only new and changed files. Classes
+            keep their numbers, and new ones come last.
         shard_size: In bytes. A conversion that stops goes on from its last finished shard.
         storage_options: For fsspec, where `out` is a URL.
         **options: The dataset's own options, such as `variant` or `class_map`.
@@ -83,16 +93,23 @@ def convert(
     Examples:
         >>> store = dp.convert("folder", "data/photos", "stores/photos", short_side=256)
     """
-    if fields is not None and _has_own_fields(source):
-        fields, options = None, {**options, "fields": fields}
+    fields = _unless_converter_takes("fields", fields, None, source, options)
+    copy = _unless_converter_takes("copy", copy, True, source, options)
+    update = _unless_converter_takes("update", update, False, source, options)
+    if update and overwrite:
+        raise OptionError("update keeps what overwrite replaces; drop one.")
+    if not copy and is_url(out):
+        raise OptionError("copy=False reads this machine's files, so out= must be a folder.")
     kinds = checked_kinds(fields)
     settings = _settings(short_side, encoding, quality, alpha, is_dense="image" in kinds)
+    settings = replace(settings, in_place=not copy)
     job = writer.Job(
         settings,
         one_of("on_error", on_error, ("skip", "raise")),
         None if workers is None else max(whole_number("workers", workers, 0), 1),
         executor,
         whole_number("shard_size", shard_size),
+        may_be_array=bool(copy),
     )
     if split is not None and not isinstance(split, str):
         raise OptionError(f"split is {split!r}; use a name such as 'train'.")
@@ -102,15 +119,14 @@ def convert(
         common: JsonObject = {"short_side": settings.short_side, "encoding": encoding}
         optional = {"quality": settings.quality, "alpha": alpha, "fields": kinds}
         common |= {option: value for option, value in optional.items() if value}
-        destination = Remote(str(out), storage_options) if is_url(out) else _absolute(out)
+        if not copy:
+            common["copy"] = False
+        destination = None if out is None else location_of(out, storage_options)
         with without_pillow_warnings():
             conversion = _conversion(name, found, common, job, overwrite)
-            if found.earlier and not (overwrite or conversion.is_done_at(destination)):
-                as_it_was = replace(found.earlier.source, classes={})
-                earlier = _conversion(name, as_it_was, common, job, overwrite=False)
-                if store := earlier.earlier_store(destination, found.earlier.fault):
-                    return store
-            return conversion.at(destination)
+            if update and (store := updated(conversion, destination)):
+                return store
+            return _converted(conversion, name, common, destination)
     except OSError as error:
         where = error.filename or out
         if not where:
@@ -119,6 +135,19 @@ def convert(
             f"Conversion stopped at {where}: {error.strerror or error}. Once that is mended, the "
             "same command goes on from any finished shards."
         ) from error
+
+
+def _converted(
+    conversion: Conversion, name: str, common: JsonObject, destination: Path | Remote | None
+) -> Store:
+    """The store, or else one that an earlier version has made of this source by its own reading."""
+    earlier = conversion.found.earlier
+    if earlier and not (conversion.overwrite or conversion.is_done_at(destination)):
+        as_it_was = replace(earlier.source, classes={})
+        before = _conversion(name, as_it_was, common, conversion.job, overwrite=False)
+        if store := before.earlier_store(destination, earlier.fault):
+            return store
+    return conversion.at(destination)
 
 
 def _settings(
@@ -188,12 +217,16 @@ def _find(
     return name, registry.source_of(source, kinds, **options)
 
 
-def _has_own_fields(source: object) -> bool:
-    """Whether a registered converter has an option of that name, which it then keeps."""
-    if not isinstance(source, str):
-        return False
-    converter = catalog.CATALOG[catalog.lookup(source)]
-    return "fields" in catalog.defaults(converter)
+def _unless_converter_takes(
+    name: str, value: _Value, default: _Value, source: object, options: Keywords
+) -> _Value:
+    """A registered converter keeps an option that has the name of one of ours, in `options`."""
+    if value is default or not isinstance(source, str):
+        return value
+    if name not in catalog.defaults(catalog.CATALOG[catalog.lookup(source)]):
+        return value
+    options[name] = value
+    return default
 
 
 def _checked_contents(

@@ -80,6 +80,14 @@ class MaybeFile(NamedTuple):
 ImageSource: TypeAlias = Span | MaybeFile | bytes | Image.Image | np.ndarray | Exception
 
 
+class KnownImage(NamedTuple):
+    """An image that the store under update has already. `source` is read only if that misfits."""
+
+    size: Size
+    original: Size
+    source: ImageSource
+
+
 class Stated(NamedTuple):
     """Targets from an annotation that states its image's (height, width), or None.
 
@@ -104,6 +112,8 @@ class Sample(NamedTuple):
     name: str
     image: Any
     targets: Any
+    #: The numbers by which an update knows it. The writer fills them in.
+    stamps: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dali_pipes.sampling.order import balanced
     from dali_pipes.shortcuts import loaders
     from dali_pipes.store.store import Store, concat
+    from dali_pipes.tools.audit.run import Audit, audit
     from dali_pipes.tools.explain import Explanation, explain
     from dali_pipes.tools.profiling.report import Profile
     from dali_pipes.tools.profiling.run import profile
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "AspectBuckets",
+    "Audit",
     "DaliPipesError",
     "DaliPipesWarning",
     "Dataset",
@@ -41,6 +43,7 @@ __all__ = [
     "SourceError",
     "Store",
     "StoreError",
+    "audit",
     "balanced",
     "concat",
     "convert",
@@ -54,6 +57,7 @@ __all__ = [
 
 _HOMES = {
     "AspectBuckets": "sampling.batch_samplers",
+    "Audit": "tools.audit.run",
     "DataModule": "wrappers.lightning",  # not in `__all__`, as it needs an extra
     "Dataset": "wrappers.dataset",
     "Explanation": "tools.explain",
@@ -63,6 +67,7 @@ _HOMES = {
     "Profile": "tools.profiling.report",
     "Store": "store.store",
     "Trainer": "wrappers.trainer",  # likewise
+    "audit": "tools.audit.run",
     "balanced": "sampling.order",
     "concat": "store.store",
     "convert": "converters.convert",

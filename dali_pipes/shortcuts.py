@@ -41,6 +41,7 @@ def loaders(
         splits: Training splits get `train=True`, and the others `train=False`.
         val_fraction: Hold this share of the training samples out as the split `val`. The source
             then needs no splits. The same samples are held out whatever the loaders' `seed`.
+            With `update=True` the split is `stable`.
         stratify: As for `Store.split`. By default the main target, if that is a label.
         groups: As for `Store.split`.
         sample_to_balance: Train on `balanced(store.labels)` only.
@@ -73,7 +74,9 @@ def loaders(
 
     stores: dict[str, Store] = {}
     if val_fraction is not None:
-        stores["train"], stores["val"] = _held_out(converted, val_fraction, stratify, groups)
+        grows = bool(options.get("update"))
+        held_out = _held_out(converted, val_fraction, stratify, groups, grows)
+        stores["train"], stores["val"] = held_out
     made = {}
     split_names = [splits] if isinstance(splits, str) else splits
     for split in split_names:
@@ -95,6 +98,7 @@ def _held_out(
     fraction: float,
     stratify: ArrayLike | None,
     groups: ArrayLike | None,
+    stable: bool,
 ) -> tuple[Store, Store]:
     """The training split in two, or else all of a source that has no splits."""
     try:
@@ -103,5 +107,5 @@ def _held_out(
         whole = converted(None)
     if _is_auto(stratify):
         main = kind_in(whole.source, whole.source.default_target[0])
-        stratify = main.name if main.is_class else None
-    return whole.split(fraction, stratify, groups)
+        stratify = main.name if main.is_class and not stable else None
+    return whole.split(fraction, stratify, groups, stable=stable)

@@ -133,6 +133,7 @@ class Config:
     recipe: Recipe
     delivery: Delivery
     hardware: Hardware
+    has_images_in_place: bool = False
 
     def with_batching(self, **changes: Any) -> "Config":
         return replace(self, batching=replace(self.batching, **changes))

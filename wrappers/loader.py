@@ -60,8 +60,8 @@ class Loader:
 
     Args:
         store: A `Store`, a view of one, or its path; or a map-style torch dataset. One whose
-            files are known, such as an `ImageFolder`, is converted. Any other is read live, and
-            its batches have the form of its items.
+            files are known, such as an `ImageFolder`, is converted in place. Any other is read
+            live, and its batches have the form of its items.
         batch_size: Samples in a batch of one rank; 128 by default.
         train: Shuffle, and give every rank the same number of steps. Otherwise keep the order,
             and give each sample exactly once across all ranks.
@@ -232,7 +232,8 @@ class Loader:
             gpu_path=ladder.first_path(),
             num_workers=num_workers,
         )
-        config = Config(source, streams, schedule, batching, recipe, delivery, hardware)
+        in_place = any(reader.manifest.is_in_place for reader in origin.readers)
+        config = Config(source, streams, schedule, batching, recipe, delivery, hardware, in_place)
         check_combination(config)
         if batching.world_size is not None or batching.rank is None:  # else it waits for the group
             check_cache(config)
@@ -387,10 +388,10 @@ class Loader:
             state: What `state_dict` gave, on a loader with the same store, seed and order.
         """
         config = self.frozen_config
+        self._origin.check_not_updated_since(state)
         cursor = saved_cursor(state, config.state())
-        if isinstance(
-            config.schedule, ShuffleSchedule
-        ):  # a sampler's epoch is known once it begins
+        # A sampler's epoch is known only once it begins.
+        if isinstance(config.schedule, ShuffleSchedule):
             check_position(config.schedule, cursor.position)
         self._progress.restore(cursor)
 

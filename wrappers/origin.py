@@ -1,6 +1,7 @@
 """What a loader was given: a store, or a torch dataset that is converted or else read live."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,10 +9,11 @@ from typing import Any, NamedTuple
 from dali_pipes.converters.adapters import unwrap
 from dali_pipes.converters.adapters.hugging_face import is_hugging_face
 from dali_pipes.converters.adapters.pairs import has_known_files
+from dali_pipes.converters.adapters.torchvision_sets import ADAPTERS, ancestor
 from dali_pipes.converters.adapters.unwrap import UserDataset
 from dali_pipes.converters.convert import convert
 from dali_pipes.converters.writing.images import Settings
-from dali_pipes.errors import OptionError, one_of
+from dali_pipes.errors import OptionError, listing, one_of
 from dali_pipes.fields import describe
 from dali_pipes.store import CHANNELS, DataSource, Store, as_store
 from dali_pipes.store.reader import StoreReader
@@ -60,7 +62,9 @@ class Origin:
                 f"{describe(given)}. An iterable dataset can be converted with dp.convert."
             )
         if _can_convert(given):
-            store = convert(given)
+            with warnings.catch_warnings():  # the user has not asked for it
+                warnings.filterwarnings("ignore", "Despite copy=False")
+                store = convert(given, copy=not _has_image_files(given))
             return cls(store.source, store, given, own_transforms(given), follows_transform)
         channels = None if mode is None else CHANNELS[one_of("mode", mode, CHANNELS)]
         return cls(LiveSource.of(given, Opener(_LIVE_SETTINGS, channels)), None, given)
@@ -81,6 +85,18 @@ class Origin:
                 "samples. Remove those files, or make both loader and sampler from dp.convert."
             )
 
+    def check_not_updated_since(self, state: object) -> None:
+        """Refuse a checkpoint of other samples, where an update may be the cause."""
+        if not isinstance(state, Mapping) or state.get("store") in (None, self.source.identity):
+            return
+        if updated := [reader.title for reader in self.readers if reader.manifest.updates]:
+            raise OptionError(
+                f"The state is for other samples: it is from before {listing(updated)} was "
+                "updated, or from another store. To go on with the new data, leave out "
+                "load_state_dict, and call set_epoch with the next epoch. The state stands in "
+                f"epoch {state.get('epoch')}."
+            )
+
     def has_new_transform(self) -> bool:
         """Whether the user has given the dataset another `transform`, which is then noted."""
         if not self.follows_transform:
@@ -99,6 +115,10 @@ def own_transforms(dataset: UserDataset) -> OwnTransforms:
         else:
             return OwnTransforms()
     return OwnTransforms(dataset.transform, getattr(dataset, "target_transform", None))
+
+
+def _has_image_files(dataset: UserDataset) -> bool:
+    return any(ancestor(part, ADAPTERS) for part, _ in unwrap.inner_datasets(dataset))
 
 
 def _can_convert(dataset: UserDataset) -> bool:

@@ -11,6 +11,7 @@ from dali_pipes.sampling import Cursor, Progress, Step
 from dali_pipes.sampling.order import Sharding
 from dali_pipes.sampling.schedule import check_position
 from dali_pipes.wrappers.agreement import Agreement
+from dali_pipes.wrappers.class_mix import warn_of_few_classes
 from dali_pipes.wrappers.config import Config
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ class Passes:
         self.agreement = agreement
         #: Those that have begun and not ended, oldest first.
         self.under_way: list[Pass] = []
+        #: The share of the batches whose mix of classes has been looked at.
+        self.checked_sharding: Sharding | None = None
 
     @contextmanager
     def open(self, config: Config, progress: Progress) -> Iterator["Pass"]:
@@ -56,6 +59,9 @@ class Pass:
 
         if passes.agreement:
             passes.agreement.begin(config, self.cursor, self._length_on_first_rank)
+        if passes.checked_sharding != self.sharding:
+            passes.checked_sharding = self.sharding
+            warn_of_few_classes(config, self.steps, self.sharding, self.cursor)
         progress.begin()
         if progress.looks == _MANY_LOOKS and config.epochs_differ:
             warn(

@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -22,8 +23,10 @@ from dali_pipes.progress import tell
 from dali_pipes.store import Store, manifest
 from dali_pipes.store.manifest import REVISION, Manifest, Origin
 from dali_pipes.store.remote import Remote
-from dali_pipes.store.store import store_of
+from dali_pipes.store.store import fetched, store_of
 from dali_pipes.store.stream import DeferredReader
+
+OR_ANEW = "pass overwrite=True to replace it, or choose another out="
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class Conversion:
         self, out: Path | Remote | None
     ) -> Iterator[tuple[Path | Remote, Manifest]]:
         """The one at `out`, or else in the cache, that have this source and these options."""
-        short = _cache_path(self.origin, [self.origin.root, self.options])
+        short = cache_path(self.origin, [self.origin.root, self.options])
         pattern = f"{glob.escape(short.name)}*"
         locations: Sequence[Path | Remote] = [out] if out else sorted(short.parent.glob(pattern))
         for location in locations:
@@ -71,7 +74,7 @@ class Conversion:
                 old = location.manifest()
             else:
                 old = manifest.read(location) if manifest.is_store(location) else None
-            if old and not self._difference(old):
+            if old and not self.difference(old):
                 yield location, old
 
     def in_folder(self, out: Path | None) -> Store:
@@ -86,14 +89,14 @@ class Conversion:
 
         # Checked before the lock, so that a finished store also opens on a read-only disk.
         if reusable():
-            return self._reuse(Store(folder))
+            return self.reused(self.opened(folder))
         with staging.workspace(folder) as space:
             if reusable():  # another process converted while this one waited
-                return self._reuse(Store(folder))
+                return self.reused(self.opened(folder))
             new = self._write(space, SharedDestination(space.built, space.scratch))
             space.finish()
             if found.files is None and out is None:
-                folder = _cache_path(origin, [self.options, new.identity, repr(new.fields)])
+                folder = cache_path(origin, [self.options, new.identity, repr(new.fields)])
                 if not self.overwrite:
                     folder = self._earlier_path(folder, space.built) or folder
             if reusable(space.built):
@@ -105,7 +108,7 @@ class Conversion:
 
     def at_url(self, remote: Remote) -> Store:
         """Convert in the cache and upload. What was written there stays as this machine's copy."""
-        local = _cache_path(self.origin, [remote.url])
+        local = cache_path(self.origin, [remote.url])
         with locked(local.with_name(f"{local.name}-upload")):
             if (old := remote.manifest()) is None:
                 remote.check_free()
@@ -117,8 +120,19 @@ class Conversion:
                     self._through_cache(remote, local, old, kept)
         new = remote.opened()
         if self._workers_write and new.shards:
-            return self._reuse(store_of(DeferredReader(remote, new)))
-        return self._reuse(Store(remote.fetch(new)))
+            return self.reused(store_of(DeferredReader(remote, new)))
+        return self.reused(store_of(fetched(remote, new)))
+
+    def opened(self, folder: Path) -> Store:
+        """Images in place are read from where the source is now. A move is noted in the store."""
+        store, root = Store(folder), self.origin.root
+        was = store.manifest.source.root
+        if not store.manifest.is_in_place or was == root:
+            return store
+        if not os.path.exists(was):
+            with suppress(OSError):  # the store may be read-only
+                manifest.write(folder, store.manifest.with_root(root))
+        return Store(folder, root=root)
 
     @property
     def _workers_write(self) -> bool:
@@ -131,7 +145,7 @@ class Conversion:
         contents = self.found.read(space.scratch)
         job = replace(self.job, destination=destination if self._workers_write else None)
         try:
-            return _writer_for(contents).write(space, contents, job, self.origin, self.options)
+            return writer_for(contents).write(space, contents, job, self.origin, self.options)
         except UnreachableError as error:
             warn(f"A worker cannot reach out=, so this process writes the shards: {error}")
         space.clear_scratch()
@@ -148,7 +162,7 @@ class Conversion:
             remote.upload(space.built, msgspec.structs.replace(new, folder=subfolder), old)
             space.finish()
             (space.built / manifest.FILENAME).unlink()
-            _keep_as_copy(space.built, remote.copy_of(new))
+            remote.keep_as_copy(space.built, new)
         _summarize(new)
 
     def _through_cache(
@@ -156,32 +170,31 @@ class Conversion:
     ) -> None:
         # What a failed upload left here is used again, if it is still the same.
         stale = manifest.is_store(local) and (
-            self.found.files is None or bool(self._difference(manifest.read(local)))
+            self.found.files is None or bool(self.difference(manifest.read(local)))
         )
         new = replace(self, overwrite=stale).in_folder(local).manifest
         if not (kept and self._matches(kept, remote, local)):
-            subfolder = None
-            if old:  # files that differ go into a subfolder, until the manifest switches over
-                subfolder = old.folder if old.files == new.files else new.identity
-            remote.upload(local, msgspec.structs.replace(new, folder=subfolder), old)
-            _keep_as_copy(local, remote.copy_of(new))
+            remote.replace(local, new, old)
         shutil.rmtree(local, ignore_errors=True)
 
     def _path_in_cache(self) -> Path:
         """It goes by all that the store depends on. The first release left the files out."""
-        short = _cache_path(self.origin, [self.origin.root, self.options])
+        short = cache_path(self.origin, [self.origin.root, self.options])
         with suppress(StoreError):
             old = None if self.found.files is None else manifest.read(short)
-            if old is None or self.overwrite or not self._difference(old):
+            if old is None or self.overwrite or not self.difference(old):
                 return short
         state = [self.origin.fingerprint, self.origin.excerpt, dict(self.found.classes)]
         path = short.with_name(f"{short.name}-{_digest(state)}")
         others = list(short.parent.glob(f"{glob.escape(short.name)}*"))
         if others and not path.exists():
-            tell(f"The cache keeps other stores of this source: {listing(others, 3)}.")
+            tell(
+                f"The cache keeps other stores of this source: {listing(others, 3)}. update=True "
+                "would reuse one, and 'dali-pipes cache --prune' removes them."
+            )
         return path
 
-    def _difference(self, old: Manifest) -> str | None:
+    def difference(self, old: Manifest) -> str | None:
         return reuse.difference(old, self.found, self.origin, self.options)
 
     def _earlier_path(self, path: Path, built: Path) -> Path | None:
@@ -192,14 +205,14 @@ class Conversion:
         for other in path.parent.glob(f"{glob.escape(path.name.rpartition('-')[0])}-*"):
             with suppress(StoreError):
                 old = manifest.read(other)
-                if self._difference(old):
+                if self.difference(old):
                     continue
                 is_earlier = old.source.revision < REVISION
                 if reuse.is_part_of(old, new) or (is_earlier and reuse.same_samples(other, built)):
                     return other
         return None
 
-    def _reuse(self, store: Store) -> Store:
+    def reused(self, store: Store) -> Store:
         if store.skipped and self.job.on_error == "raise":
             first = store.skipped[0]
             raise SourceError(f"{first.filename} cannot be read: {first.reason}.")
@@ -224,7 +237,7 @@ class Conversion:
 
         `built` holds the new conversion, where only that can tell.
         """
-        how, where = self._difference(old), out.url if isinstance(out, Remote) else out
+        how, where = self.difference(old), out.url if isinstance(out, Remote) else out
         if not how and built and not reuse.same_contents(old, manifest.read(built)):
             if old.source.revision < REVISION and reuse.same_samples(
                 out.fetch(old) if isinstance(out, Remote) else out, built
@@ -236,23 +249,22 @@ class Conversion:
             else:
                 how = "of other samples"
         if how:
-            raise StoreError(
-                f"{where} holds a store {how}; pass overwrite=True to replace it, or choose "
-                "another out=."
+            can_update = not reuse.other_dataset(old, self.origin, self.options)
+            advice = (
+                f"{OR_ANEW}. update=True reads only what has changed" if can_update else OR_ANEW
             )
+            raise StoreError(f"{where} holds a store {how}; {advice}.")
         return built is not None or self.found.files is not None
-
-
-def _keep_as_copy(folder: Path, copy: Path) -> None:
-    with locked(copy):
-        if not copy.exists():
-            folder.rename(copy)
 
 
 def _summarize(new: Manifest) -> None:
     counts = {"kept": new.length, **new.counts, "skipped": len(new.skipped)}
     told = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
     tell(f"Converted {reuse.title(new.source)}: {told}.")
+    warn_of_skipped(new)
+
+
+def warn_of_skipped(new: Manifest) -> None:
     if new.skipped:
         first = new.skipped[0]
         warn(
@@ -261,7 +273,7 @@ def _summarize(new: Manifest) -> None:
         )
 
 
-def _writer_for(contents: Contents) -> type[writer.Writer]:
+def writer_for(contents: Contents) -> type[writer.Writer]:
     if contents.video is None:
         return ImageWriter
     from dali_pipes.converters.writing.video_writer import VideoWriter  # needs PyAV
@@ -269,7 +281,7 @@ def _writer_for(contents: Contents) -> type[writer.Writer]:
     return VideoWriter
 
 
-def _cache_path(origin: Origin, key: Sequence[object]) -> Path:
+def cache_path(origin: Origin, key: Sequence[object]) -> Path:
     name = "-".join(filter(None, [origin.name, origin.split, _digest(key)]))
     return cache_folder() / "stores" / name
 

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,16 +13,16 @@ from PIL import Image
 
 from dali_pipes.converters.columns import RECORD
 from dali_pipes.converters.remarks import REMARKS
-from dali_pipes.converters.source import Block, Sample, Stated
+from dali_pipes.converters.source import Block, KnownImage, Sample, Span, Stated
 from dali_pipes.converters.writing import records
 from dali_pipes.converters.writing.field_files import FieldFiles, naming
 from dali_pipes.converters.writing.images import Prepared, Settings, prepare, shrunk_size
 from dali_pipes.converters.writing.pixels import same_shape
 from dali_pipes.converters.writing.shared_destination import Spool
 from dali_pipes.converters.writing.writer import Writer
-from dali_pipes.errors import SourceError
-from dali_pipes.fields import Dense, EncodedSample, Field, kind_of
-from dali_pipes.store import forms
+from dali_pipes.errors import SourceError, warn
+from dali_pipes.fields import Dense, EncodedSample, Field, Size, kind_of
+from dali_pipes.store import forms, manifest
 
 _ROWS_AT_ONCE = 4096
 
@@ -49,6 +50,11 @@ class ImageWriter(Writer):
         )
 
     def _settle(self) -> forms.Form:
+        if self.job.settings.in_place and not (self.counts["in_place"] or self.job.is_update):
+            warn(
+                "Despite copy=False, the store holds all images. Only JPEG and PNG files that need "
+                "no change stay in place, by themselves or in an uncompressed tar."
+            )
         if self.job.settings.dense:
             return forms.DenseFiles()
         if not self.columns.row_of("image"):
@@ -67,12 +73,17 @@ class ImageWriter(Writer):
                 this, first = _traits(field), _traits(self.fields[name])
                 return f"its {name} has {this}, but the first sample's has {first}"
             self.fields[name] = field
-        self._add_pixels(None if targets.files else image.pixels)  # masks need the shards
-        members, member_names = {image.extension: image.data}, {"image": image.extension}
+        may_be_array = self.job.may_be_array and not targets.files  # masks need the shards
+        self._add_pixels(image.pixels if may_be_array else None)
+        members, member_names = {}, {}
+        if (place := self._place_outside_shards(image)) is not None:
+            self.columns.extend("image.place", np.array([place]))
+        else:
+            members, member_names = {image.extension: image.data}, {"image": image.extension}
         for stem, (extension, data) in targets.files.items():
             member_names[stem] = f"{stem}.{extension}"
             members[member_names[stem]] = data
-        places = self._add_row(sample.name, image.size, image.original, members, targets.fixed)
+        places = self._add_row(sample, image.size, image.original, members, targets.fixed)
         places_by_column = {
             f"{stem}.place": np.array(places[member]) for stem, member in member_names.items()
         }
@@ -81,6 +92,24 @@ class ImageWriter(Writer):
         self.counts.update([*image.notes, *targets.notes])
         self.remarks.add(sample.name, [*image.remarks, *targets.remarks])
         return None
+
+    def _place_outside_shards(self, image: Prepared) -> tuple[int, int, int] | None:
+        """The place of an image that is not written: one that stays in place, or a known one."""
+        place = None if image.extension else (0, 0, 0)
+        if not self.job.settings.in_place:
+            return place
+        path, crc, file = "", 0, image.data
+        if isinstance(file, Span) and image.crc is not None and self._is_source_file(file.path):
+            path = file.path.removeprefix(f"{self.root}/") if self.root else file.path
+            crc, place = image.crc, (-1 - self.length, file.offset, file.length)
+            self.counts["in_place"] += 1
+        self.columns.extend_bytes(manifest.PATH, [os.fsencode(path)])
+        self.columns.extend(manifest.CRC, np.array([crc], np.uint32))
+        return place
+
+    def _is_source_file(self, path: str) -> bool:
+        """Those in the scratch folder were unpacked, and a spool file has no absolute path."""
+        return os.path.isabs(path) and not path.startswith(f"{self.scratch}/")
 
     def _add_pixels(self, pixels: np.ndarray | None) -> None:
         """Add a tiny image to the array, or give that up if this one does not fit."""
@@ -125,11 +154,7 @@ def _prepare(
     if isinstance(targets, Stated):
         stated = targets.size() if callable(targets.size) else targets.size
         targets = targets.targets
-    if settings.dense:
-        image, encoded = _prepare_dense(files.values(sample.image, None), settings.short_side)
-    else:
-        image = prepare(sample.image, settings, stated=stated)
-        encoded = EncodedSample(image.original, image.size)
+    image, encoded = _prepare_image(sample.image, settings, stated, files)
     if stated and sample.targets.rescales and np.abs(np.subtract(stated, image.original)).max() > 1:
         if not same_shape(stated, image.original):
             raise SourceError(
@@ -154,6 +179,20 @@ def _prepare(
             records.add(targets[RECORD], encoded)
     encoded.files = {stem: (form, spool.keep(data)) for stem, (form, data) in encoded.files.items()}
     return image._replace(data=spool.keep(image.data)), encoded
+
+
+def _prepare_image(
+    source: Any, settings: Settings, stated: Size | None, files: FieldFiles
+) -> tuple[Prepared, EncodedSample]:
+    if isinstance(source, KnownImage):
+        if not settings.dense and stated in (None, source.original):
+            known = Prepared("", b"", source.size, None, (), source.original)
+            return known, EncodedSample(source.original, source.size)
+        source = source.source
+    if settings.dense:
+        return _prepare_dense(files.values(source, None), settings.short_side)
+    image = prepare(source, settings, stated=stated)
+    return image, EncodedSample(image.original, image.size)
 
 
 def _prepare_dense(values: np.ndarray, short_side: int | None) -> tuple[Prepared, EncodedSample]:

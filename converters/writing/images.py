@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from imagecodecs import deflate_crc32
 from PIL import Image
 
 from dali_pipes.converters.formats.png import quick_png
@@ -36,6 +37,8 @@ class Settings:
     #: Set where the image is used at once. A file is then trusted where its header and its end are
     #: right, and pixels that would be stored without loss are not encoded.
     in_memory: bool = False
+    #: Set where a file that needs no change stays where it is.
+    in_place: bool = False
 
 
 class Prepared(NamedTuple):
@@ -49,6 +52,8 @@ class Prepared(NamedTuple):
     #: The upright size before `short_side`.
     original: tuple[int, int]
     remarks: tuple[str, ...] = ()
+    #: The CRC-32 of the bytes that were checked, where they may stay in place.
+    crc: int | None = None
 
 
 def prepare(
@@ -67,6 +72,19 @@ def prepare(
     if isinstance(source, MaybeFile):
         source = _file_or_image(source)
     content = source.read() if isinstance(source, Span) else source
+    prepared = _prepared(source, content, settings, stored_size, stated)
+    if settings.in_place and isinstance(prepared.data, Span):
+        return prepared._replace(crc=deflate_crc32(content))
+    return prepared
+
+
+def _prepared(
+    source: object,
+    content: bytes | Image.Image | np.ndarray,
+    settings: Settings,
+    stored_size: Callable[[Size], Size] | None,
+    stated: Size | None,
+) -> Prepared:
     data = b""
     if isinstance(content, bytes):
         may_change = settings.short_side or settings.quality or settings.encoding == "raw"
@@ -181,13 +199,12 @@ def _stored(
         return Prepared(
             "ppm", encode(image.convert("RGB"), "PPM"), size, pixels, tuple(notes), full
         )
-    if untouched and original.format == "PNG" and plain_png(data):
-        png = without_gamma(data)
-    else:
-        png = encode(image, "PNG", compress_level=1)
-        if data:
-            notes.append("encoded_anew")
-    return Prepared("png", _quicker_if_large(image, png), size, pixels, tuple(notes), full)
+    is_plain = untouched and original.format == "PNG" and plain_png(data)
+    if data and not is_plain:
+        notes.append("encoded_anew")
+    png = without_gamma(data) if is_plain else encode(image, "PNG", compress_level=1)
+    stored = file if settings.in_place and png == data else _quicker_if_large(image, png)
+    return Prepared("png", stored, size, pixels, tuple(notes), full)
 
 
 def _new_size(
@@ -226,7 +243,7 @@ def shrunk_size(size: tuple[int, int], short_side: int | None) -> tuple[int, int
     return short_side * size[0] // short, short_side * size[1] // short
 
 
-def _file_or_image(candidate: MaybeFile) -> bytes | Image.Image:
+def _file_or_image(candidate: MaybeFile) -> Span | Image.Image:
     image = candidate.image
     image = _from_array(image) if isinstance(image, np.ndarray) else image
     try:
@@ -236,7 +253,7 @@ def _file_or_image(candidate: MaybeFile) -> bytes | Image.Image:
         same = np.array_equal(np.asarray(stored.convert("RGB")), np.asarray(given.convert("RGB")))
     except Exception:  # the file may have nothing to do with the image
         same = False
-    return data if same else image
+    return candidate.file if same else image
 
 
 def _from_array(pixels: np.ndarray) -> Image.Image:

@@ -20,25 +20,49 @@ from dali_pipes.store.reader import StoreReader
 
 #: How many of a source's files an excerpt reads, and how much of each at its start, middle and end.
 _EXCERPT_FILES, _EXCERPT_BYTES = 64, 1 << 16
+#: The options that say which classes or labels a source has, and so may change as it grows.
+_OPTIONS_THAT_GROW = ("class_map", "classes", "folders", "labels")
 #: The columns that depend on how the samples are stored, rather than on what they are.
 _OF_THE_FORM = re.compile(r"(image|filename)\.|.*\.(place|table\.\w+)\.npy$")
 
 
 def difference(old: Manifest, found: Source, origin: Origin, options: JsonObject) -> str | None:
     """How the store differs, as the end of "holds a store ..."."""
+    return other_dataset(old, origin, options) or _other_samples(old, found, origin, options)
+
+
+def other_dataset(old: Manifest, origin: Origin, options: JsonObject) -> str | None:
+    """How it differs in a way that no update can mend."""
     if (old.source.name, old.source.split) != (origin.name, origin.split):
         return f"of {title(old.source)}, not of {title(origin)}"
-    for key in {**old.options, **options}:
+    chosen = [key for key in {**old.options, **options} if key not in _OPTIONS_THAT_GROW]
+    return _other_option(old, options, chosen)
+
+
+def _other_option(old: Manifest, options: JsonObject, keys: Sequence[str]) -> str | None:
+    for key in keys:
         if old.options.get(key) != options.get(key):
-            was, now = (repr(values.get(key))[:80] for values in (old.options, options))
+            default = True if key == "copy" else None
+            was, now = (repr(values.get(key, default))[:80] for values in (old.options, options))
             return f"made with {key}={was}, not {now}"
+    return None
+
+
+def _other_samples(old: Manifest, found: Source, origin: Origin, options: JsonObject) -> str | None:
+    if option := _other_option(old, options, _OPTIONS_THAT_GROW):
+        return option
     if old.source.fingerprint != origin.fingerprint:
         return "whose source files have changed since"
     if _earlier_excerpt(old.source, found) not in ("", origin.excerpt):
         return f"of other files with the same names, sizes and times, from {old.source.root}"
     for name, classes in found.classes.items():
-        if classes and name in old.fields and old.fields[name].classes != tuple(classes):
-            return f"with the classes {listing(old.fields[name].classes)}, not {listing(classes)}"
+        if not classes or name not in old.fields:
+            continue
+        stored = old.fields[name].classes
+        # An update keeps the classes that have gone, and puts new ones last.
+        fits = set(classes) <= set(stored) if old.updates else stored == tuple(classes)
+        if not fits:
+            return f"with the classes {listing(stored)}, not {listing(classes)}"
     return None
 
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 import tarfile
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -112,3 +113,14 @@ class ShardWriter:
 
 def shard_files(number: int) -> list[str]:
     return [f"shard-{number:06d}.{extension}" for extension in ("tar", "idx", "crc")]
+
+
+def finished_files(folder: Path, shards: ShardWriter) -> dict[str, Checksum]:
+    """The checksums of all that has been written. An array of images gets its `.crc` file."""
+    if (array := folder / "image.npy").exists():
+        with array.open("rb") as file:
+            pieces = iter(partial(file.read, 64 * BLOCK), b"")
+            array.with_suffix(".crc").write_bytes(b"".join(map(block_sums, pieces)))
+    files = shards.checksums | shards.indexes
+    files |= {path.name: checksum(path) for path in folder.iterdir() if path.name not in files}
+    return dict(sorted(files.items()))

@@ -38,6 +38,12 @@ class Workspace:
         """Nothing is left to go on from."""
         checkpoints.path_for(self.built).unlink(missing_ok=True)
 
+    def clear_built(self) -> None:
+        """Give up what a conversion that stopped has left."""
+        self.finish()
+        for path in self.built.iterdir():
+            path.unlink()
+
     def publish(self, out: Path) -> None:
         """Replace `out` by the finished store."""
         for path in (*self.built.iterdir(), self.built):

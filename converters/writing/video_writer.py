@@ -50,6 +50,8 @@ class VideoWriter(Writer):
     def _run(self) -> Generator[int, None, None]:
         video, given = self.contents.video, self.job.settings
         assert video
+        if given.in_place:
+            raise OptionError("copy=False is for images; codec='source' keeps a video's size.")
         if given.encoding != "auto":
             raise OptionError("encoding= is for images; choose a video's form with codec=.")
         if video.codec == "source" and (given.short_side or given.quality):
@@ -77,7 +79,7 @@ class VideoWriter(Writer):
         is_wav = field is not None and field.kind == "audio"
         heard = {"wav" if is_wav else "audio": audio} if audio else {}
         places = self._add_row(
-            sample.name, pictures.size, pictures.original, members | heard, targets.fixed
+            sample, pictures.size, pictures.original, members | heard, targets.fixed
         )
         self.shards.release(video)
 

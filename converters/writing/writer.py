@@ -7,7 +7,7 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -24,9 +24,10 @@ from dali_pipes.converters.writing import checkpoints, records, workers
 from dali_pipes.converters.writing.checkpoints import Checkpoint
 from dali_pipes.converters.writing.columns import Columns
 from dali_pipes.converters.writing.images import Settings
-from dali_pipes.converters.writing.shards import ShardWriter
+from dali_pipes.converters.writing.shards import ShardWriter, finished_files
 from dali_pipes.converters.writing.shared_destination import SharedDestination, Spool, local_spool
 from dali_pipes.converters.writing.staging import Workspace
+from dali_pipes.converters.writing.stamps import Stamper
 from dali_pipes.converters.writing.worker_shards import WorkerShards
 from dali_pipes.cores import usable_cores
 from dali_pipes.errors import SourceError
@@ -51,10 +52,22 @@ class Job:
     shard_size: int
     #: Set where the executor's workers write the shards.
     destination: SharedDestination | None = None
+    #: Whether tiny images of one size may become an array.
+    may_be_array: bool = True
+    #: Set for the samples that an update adds. They may well all be the source's bad files.
+    is_update: bool = False
 
     @property
     def at_once(self) -> int:
         return self.workers or max(usable_cores(), 16 if self.executor else 1)
+
+
+class NoSamplesError(SourceError):
+    """Nothing could be written."""
+
+    def __init__(self, message: str, skipped: Sequence[Skipped] = ()) -> None:
+        super().__init__(message)
+        self.skipped = skipped
 
 
 class Writer(ABC):
@@ -68,7 +81,7 @@ class Writer(ABC):
             # Without a fingerprint the source may have changed, so a conversion cannot resume.
             asked = ascii(repr((origin, options, job.on_error, job.shard_size))).encode()
             key = hashlib.sha256(asked).hexdigest() if origin.fingerprint else None
-            writer = cls(space, stack, contents, job, key)
+            writer = cls(space, stack, contents, job, key, origin.root)
             advance = stack.enter_context(progress(f"Converting {origin.name}", contents.length))
             if not writer._resume():
                 for name, reason in contents.left_out:
@@ -82,10 +95,16 @@ class Writer(ABC):
         return written
 
     def __init__(
-        self, space: Workspace, stack: ExitStack, contents: Contents, job: Job, key: str | None
+        self,
+        space: Workspace,
+        stack: ExitStack,
+        contents: Contents,
+        job: Job,
+        key: str | None,
+        root: str,
     ) -> None:
         self.folder, self.scratch = space.built, space.scratch
-        self.contents, self.job, self.key = contents, job, key
+        self.contents, self.job, self.key, self.root = contents, job, key, root
         self.columns = Columns(self.folder, stack)
         self.shards = ShardWriter(self.folder)
         if job.destination and job.executor:
@@ -118,7 +137,11 @@ class Writer(ABC):
     ) -> Iterator[int]:
         """`prepare` runs on the workers, and `add` here, in order. Either may refuse a sample."""
         in_a_row, job, contents = 0, self.job, self.contents
-        samples = itertools.islice(samples, self.taken, None)
+        stamper = Stamper.of(contents, self.root)
+        samples = (
+            sample._replace(stamps=sample.stamps or stamper.stamps(sample))
+            for sample in itertools.islice(samples, self.taken, None)
+        )
         spool = job.destination.spool if job.destination else partial(local_spool, self.scratch)
         are_videos = contents.video is not None
         results = workers.prepared(
@@ -186,7 +209,7 @@ class Writer(ABC):
 
     def _add_row(
         self,
-        filename: str,
+        sample: Sample,
         size: tuple[int, int],
         original: tuple[int, int],
         members: Mapping[str, bytes | Span],
@@ -194,11 +217,12 @@ class Writer(ABC):
     ) -> dict[str, tuple[int, int, int]]:
         """Write a sample's tar members and its fixed columns, and give the members' places."""
         label = fixed.get(manifest.LABEL)
-        if label is not None and not label.ndim:
+        if members and label is not None and not label.ndim:
             members = {**members, "cls": str(label).encode()}
-        places = self.shards.add(self.length, members)
+        places = self.shards.add(self.length, members) if members else {}
+        self.columns.extend(manifest.STAMPS, np.array([sample.stamps], np.int64))
         self.columns.extend("image.size", np.array([size], np.int32))
-        self.columns.extend_bytes("filename", [os.fsencode(filename)])
+        self.columns.extend_bytes("filename", [os.fsencode(sample.name)])
         if self.job.settings.short_side:
             self.columns.extend(manifest.ORIGINAL_SIZE, np.array([original], np.int32))
         self.columns.add_row(fixed, {})
@@ -211,11 +235,12 @@ class Writer(ABC):
             where = origin.root or origin.name
             if self.skipped:
                 first = self.skipped[0]
-                raise SourceError(
+                raise NoSamplesError(
                     f"None of the {len(self.skipped)} samples in {where} can be read. "
-                    f"The first is {first.filename}: {first.reason}."
+                    f"The first is {first.filename}: {first.reason}.",
+                    self.skipped,
                 )
-            raise SourceError(f"{where} is empty: there is no sample to convert.")
+            raise NoSamplesError(f"{where} is empty: there is no sample to convert.")
         form = self._settle()
         self.shards.finish()
         self.shards.wait()
@@ -224,23 +249,12 @@ class Writer(ABC):
                 self.columns, self.contents, self.length, self.remarks
             )
         self.columns.finish()
-        if form.is_array:
-            with (self.folder / "image.npy").open("rb") as file:
-                pieces = iter(partial(file.read, 64 * manifest.BLOCK), b"")
-                (self.folder / "image.crc").write_bytes(b"".join(map(manifest.block_sums, pieces)))
-        files = self.shards.checksums | self.shards.indexes
-        files |= {
-            path.name: manifest.checksum(path)
-            for path in self.folder.iterdir()
-            if path.name not in files
-        }
         fields = {
             name: msgspec.structs.replace(field, wide=name in self.wide)
             for name, field in self.fields.items()
         }
         images = Images(form.name, self.axes, self.contents.mode, *self._extremes())
         written = Manifest(
-            version=manifest.version_for(fields, images, self.counts),
             length=self.length,
             fields=fields,
             target=list(self.contents.target) or list(fields)[1:2],
@@ -251,15 +265,16 @@ class Writer(ABC):
             counts=dict(sorted(self.counts.items())),
             skipped=self.skipped,
             shards=list(self.shards.checksums),
-            files=dict(sorted(files.items())),
+            files=finished_files(self.folder, self.shards),
         )
+        written = manifest.with_version(written)
         manifest.write(self.folder, written)
         return written
 
     def _skip(self, name: str, reason: str, in_a_row: int) -> None:
         if self.job.on_error == "raise":
             raise SourceError(f"{name} cannot be read: {reason}. on_error='skip' leaves it out.")
-        if in_a_row >= MAX_FAILURES_IN_A_ROW:
+        if in_a_row >= MAX_FAILURES_IN_A_ROW and not self.job.is_update:
             raise SourceError(
                 f"{in_a_row} samples in a row cannot be read, so the source itself looks broken. "
                 f"The last is {name}: {reason}."

@@ -7,7 +7,18 @@ import warnings
 
 import typer
 
-from dali_pipes.cli import bench, convert, demo, doctor, explain, preview, profile, stores
+from dali_pipes.cli import (
+    audit,
+    bench,
+    cache,
+    convert,
+    demo,
+    doctor,
+    explain,
+    preview,
+    profile,
+    stores,
+)
 from dali_pipes.errors import DaliPipesError, plain
 
 app = typer.Typer(
@@ -21,6 +32,9 @@ app.command("list")(convert.list_catalog)
 app.command()(convert.convert)
 app.command()(stores.info)
 app.command()(stores.verify)
+app.command()(audit.audit)
+app.command()(cache.cache)
+app.command()(cache.reclaim)
 app.command()(preview.preview)
 app.command()(profile.profile)
 app.command()(explain.explain)

@@ -48,6 +48,8 @@ def convert(
     alpha: Annotated[str | None, Option(help="For transparency: white or drop.")] = None,
     workers: Annotated[int | None, Option(help="Default: one for each core.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing store.")] = False,
+    copy: Annotated[bool, Option(help="Store the images, or read them where they lie.")] = True,
+    update: Annotated[bool, Option("--update", help="Read only what has changed.")] = False,
     shard_size: Annotated[int, Option(help="In bytes.")] = 256 << 20,
     dask: Annotated[str | None, Option(help="A Dask scheduler's address, to work there.")] = None,
     variant: Annotated[str | None, Option(help="EMNIST's variant.")] = None,
@@ -81,6 +83,9 @@ def convert(
         "workers": workers,
         "overwrite": overwrite,
         "shard_size": shard_size,
+        # A registered converter's own options may have these names.
+        "copy": options.pop("copy", copy),
+        "update": options.pop("update", update),
     }
     with ExitStack() as stack:
         if dask:

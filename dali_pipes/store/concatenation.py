@@ -41,6 +41,11 @@ class Concatenation:
         contents = [part.identity for part in self._parts], self._weights
         return hashlib.sha256(repr(contents).encode()).hexdigest()[:16]
 
+    @property
+    def columns(self) -> dict[str, bool]:
+        first, *others = (part.columns for part in self._parts)
+        return {name: first[name] for name in first if all(name in other for other in others)}
+
     def mixture(self) -> Mixture | None:
         """A part that is itself a mixture shares its weight out among its own parts."""
         inner = [part.mixture() for part in self._parts]

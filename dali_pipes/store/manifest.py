@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
 from dali_pipes.aliases import JsonObject
+from dali_pipes.cache import flush
 from dali_pipes.errors import StoreError
 from dali_pipes.fields import KINDS, Field, kind_of
 from dali_pipes.fields.base import Count, MemberName
@@ -17,18 +17,25 @@ from dali_pipes.store.forms import FORMS, Form, Storage, VideoForm
 
 FILENAME = "manifest.json"
 FORMAT = "dali-pipes"
-#: The version that a table of crowded instance masks needs.
-_SPARSE_TABLES_VERSION = 3
+#: The version that images in place, segments and tables of crowded instance masks need.
+_VERSION_3 = 3
 #: What this version's converters write as `Origin.revision`.
 REVISION = 2
 #: The field that `Store.labels` gives, and that the shards also hold as WebDataset's `.cls`.
 LABEL = "label"
 #: The column of sizes before `short_side`.
 ORIGINAL_SIZE = "image.original_size"
+#: The column by which an update knows unchanged samples. See `converters/writing/stamps.py`.
+STAMPS = "image.stamps"
+#: Where images are in place: the ragged column of their paths, and the CRC-32 of each one's bytes.
+PATH, CRC = "image.path", "image.crc32"
+#: Starts the name of the subfolder that an update writes. Its number follows.
+SEGMENT = "segment-"
 #: A `.crc` file holds a CRC-32 for each block of this many bytes in the file of its name.
 BLOCK = 1 << 14
 
 Side = Annotated[int, msgspec.Meta(ge=1)]
+PathParts = Annotated[list[MemberName], msgspec.Meta(min_length=1)]
 
 
 class Images(msgspec.Struct, frozen=True):
@@ -106,10 +113,30 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     files: dict[MemberName, Checksum]
     #: The subfolder that holds the files, where they are not beside the manifest.
     folder: MemberName | None = None
+    #: How often the store has been updated.
+    updates: Count = 0
+    #: The files that lie elsewhere, since an update has kept them: the parts of each one's path.
+    kept: dict[MemberName, PathParts] = {}
+    #: Files from before the first update that are needed no more.
+    retired: list[PathParts] = []
 
     def path_of(self, name: str) -> str:
         """Where a file lies, counted from the manifest's folder."""
+        if name in self.kept:
+            return "/".join(self.kept[name])
         return f"{self.folder}/{name}" if self.folder else name
+
+    def flat(self) -> "Manifest":
+        """For a copy that has all files beside its manifest."""
+        return msgspec.structs.replace(self, folder=None, kept={}, retired=[])
+
+    def with_root(self, root: str) -> "Manifest":
+        return msgspec.structs.replace(self, source=msgspec.structs.replace(self.source, root=root))
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether some images are read from the source's own files."""
+        return f"{CRC}.npy" in self.files
 
     @property
     def sample_files(self) -> list[str]:
@@ -120,34 +147,44 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def identity(self) -> str:
         """A digest of the contents: equal for copies of a store, wherever they lie.
 
-        It leaves out the original sizes and the blocks' checksums, which not all stores have.
+        It leaves out the original sizes, the stamps and the blocks' checksums, which not all have.
         """
-        extras = (".crc", f"{ORIGINAL_SIZE}.npy")
+        extras = (".crc", f"{ORIGINAL_SIZE}.npy", f"{STAMPS}.npy")
         names = sorted(name for name in self.files if not name.endswith(extras))
         listed = [(name, self.files[name].sha256) for name in names]
         return hashlib.sha256(json.dumps(listed).encode()).hexdigest()[:16]
 
 
-def version_for(fields: Mapping[str, Field], images: Images, counts: Mapping[str, int]) -> int:
-    """The oldest version that can hold these fields, and what the conversion has counted."""
-    needed = [images.form.version]
-    if counts.get(SPARSE_TABLES):
-        needed.append(_SPARSE_TABLES_VERSION)
-    for name, field in fields.items():
-        if name == images.field:
+def with_version(manifest: Manifest) -> Manifest:
+    """The same, with the oldest version of the format that can hold it."""
+    needed = [manifest.images.form.version]
+    if manifest.counts.get(SPARSE_TABLES) or manifest.is_in_place or manifest.updates:
+        needed.append(_VERSION_3)
+    for name, field in manifest.fields.items():
+        if name == manifest.images.field:
             continue
         kind = kind_of(name, field)
         needed.append(kind.version)
         if kind.stem != name or field.dtype == "bool":  # version 1 had only plain names and numbers
             needed.append(2)
-    return max(needed)
+    return msgspec.structs.replace(manifest, version=max(needed))
 
 
 def newest_version() -> int:
     """The newest version that can be read. It rises with any new form or kind of field."""
     of_forms = [form.version for form in FORMS.values()]
     of_kinds = [kind.version for kind in KINDS.values()]
-    return max(_SPARSE_TABLES_VERSION, *of_forms, *of_kinds)
+    return max(_VERSION_3, *of_forms, *of_kinds)
+
+
+def segment_prefix(number: int) -> str:
+    """What the name of that update's subfolder starts with."""
+    return f"{SEGMENT}{number:06d}-"
+
+
+def snapshot_name(digest: str) -> str:
+    """The file in which a segment keeps the manifest from before its update."""
+    return f"before-{digest[:16]}.json"
 
 
 def checksum(path: Path) -> Checksum:
@@ -167,13 +204,17 @@ def block_sums(data: bytes | bytearray | memoryview) -> bytes:
 
 
 def dumps(manifest: Manifest) -> bytes:
+    document = msgspec.to_builtins(manifest)
+    if not manifest.updates:  # the cache knows the copy of a store by these bytes
+        del document["updates"], document["kept"], document["retired"]
     # json rather than msgspec: it escapes the surrogates of file names that are not UTF-8.
-    return json.dumps(msgspec.to_builtins(manifest), indent=1).encode()
+    return json.dumps(document, indent=1).encode()
 
 
 def write(folder: Path, manifest: Manifest) -> None:
     arriving = folder / f".{FILENAME}.partial"
     arriving.write_bytes(dumps(manifest))
+    flush(arriving)
     arriving.replace(folder / FILENAME)
 
 

@@ -1,6 +1,7 @@
 """Memory maps of a store's files, and the checks that those files stay as they were."""
 
 import ctypes
+import fcntl
 import hashlib
 import io
 import math
@@ -8,6 +9,7 @@ import mmap
 import os
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +32,9 @@ class MappedFile:
                 self._status = os.fstat(file.fileno())
                 check_size(path, self._status.st_size, expected)
                 memory = bus_errors.guarded_map(file.fileno(), expected.size)
+                # The map keeps this lock, by which `dali-pipes cache` knows a store in use.
+                with suppress(OSError):
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
             raise StoreError(f"{path} cannot be mapped: {error.strerror}.") from None
         self.address = ctypes.addressof(memory)

@@ -13,11 +13,14 @@ import numpy as np
 from dali_pipes.aliases import StrPath
 from dali_pipes.errors import OptionError, StoreError, listing
 from dali_pipes.store import bus_errors, manifest
+from dali_pipes.store.in_place import FilesInPlace
 from dali_pipes.store.manifest import Manifest
 from dali_pipes.store.mapped import ADVICE, MappedFile, check_size, read_ahead, spans
+from dali_pipes.store.remote import Remote
 
 #: How many files are looked at for each batch, in turns.
 _FILES_A_BATCH = 8
+_VERIFIED_AT_ONCE = 256
 #: WIDER FACE's last three attributes, with the names that revision 0 gave them by mistake.
 _WIDER_FACE = {"invalid": "occlusion", "occlusion": "pose", "pose": "invalid"}
 
@@ -25,7 +28,8 @@ _WIDER_FACE = {"invalid": "occlusion", "occlusion": "pose", "pose": "invalid"}
 class StoreReader:
     """The `DataSource` of a store on disk. It maps the files, and makes no object per sample.
 
-    For a copy of only `some_files`, the manifest is `found` elsewhere.
+    A manifest that is `found` elsewhere takes the place of the folder's. It may be for a copy of
+    only `some_files`. `root` is where the source lies now.
     """
 
     def __init__(
@@ -34,11 +38,16 @@ class StoreReader:
         check_reads: bool = False,
         found: Manifest | None = None,
         some_files: Collection[str] = (),
+        root: str | None = None,
     ) -> None:
         self._folder = Path(path).expanduser().absolute()
         self.manifest = found or manifest.read(self._folder)
-        self._here = some_files or self.manifest.files
-        self._subfolder = "" if found else self.manifest.folder or ""
+        if root is not None:
+            self.manifest = self.manifest.with_root(root)
+        #: Where the store lies. The folder may be only a copy in the cache.
+        self.location: Path | Remote = self._folder
+        self._here, self._root = some_files or self.manifest.files, root
+        self._layout = self.manifest.flat() if some_files else self.manifest
         self.images, self.default_target = self.manifest.images, self.manifest.target
         self.title, self.fields = str(self._folder), self.manifest.fields
         self.refused_targets, column = self.manifest.refused, self.manifest.source.label_column
@@ -54,6 +63,9 @@ class StoreReader:
         self._files, self._check_reads, self._turn = list(files.values()), check_reads, 0
         self._shards = [files[name] for name in self.manifest.sample_files if name in files]
         self._array = files.get("image.npy")
+        self._in_place = None
+        if self.manifest.is_in_place:
+            self._in_place = FilesInPlace(self, self.manifest.source.root, self.title)
         if check_reads:
             self.check_columns()
         self._columns: dict[str, np.ndarray] = {}
@@ -67,7 +79,7 @@ class StoreReader:
         return self.manifest.length
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _reopened, (self.path, self._check_reads, self.digest)
+        return _reopened, (self.path, self._check_reads, self.digest, self._root)
 
     @property
     def path(self) -> Path:
@@ -77,6 +89,15 @@ class StoreReader:
     def digest(self) -> str:
         """Like `identity`, but also of the fields and their classes."""
         return hashlib.sha256(ascii((self.identity, self.fields)).encode()).hexdigest()
+
+    @property
+    def columns(self) -> dict[str, bool]:
+        stems = [name.removesuffix(".npy") for name in self.manifest.files if name.endswith(".npy")]
+        return {
+            stem.removesuffix(".offsets"): stem.endswith(".offsets")
+            for stem in stems
+            if not stem.endswith(".values")
+        }
 
     def check_unchanged(self, every_file: bool = False) -> None:
         count = len(self._files)
@@ -100,6 +121,8 @@ class StoreReader:
                 f"{self.title} is damaged: the checksum differs for {listing(damaged, 100)}. "
                 "Copy the store again, or convert with overwrite=True."
             )
+        if self._in_place:
+            self._verify_in_place(self._in_place)
 
     @cached_property
     def identity(self) -> str:
@@ -138,14 +161,15 @@ class StoreReader:
         return np.diff(self.read_column(f"{name}.offsets"))
 
     def read_bytes(self, places: np.ndarray) -> list[np.ndarray]:
-        files = read_ahead(self._shards, places)
-        if self._check_reads:
-            for shard, offset, length in places.tolist():
-                self._shards[shard].check_bytes([(offset, length)])
-        return files
+        if not self._in_place:
+            return self._read_shards(places)
+        is_in_place = places[:, 0] < 0
+        stored = iter(self._read_shards(places[~is_in_place]))
+        others = iter(self._in_place.read(places[is_in_place]))
+        return [next(others if flag else stored) for flag in is_in_place.tolist()]
 
     def fetch_ahead(self, places: np.ndarray) -> object:
-        return None
+        return self._in_place.read_ahead(places[places[:, 0] < 0]) if self._in_place else None
 
     def read_files(self, stem: str, rows: np.ndarray) -> list[np.ndarray]:
         if stem != "image" or not self.images.form.is_array:
@@ -179,6 +203,23 @@ class StoreReader:
     def _array_shape(self) -> tuple[int, ...]:
         return self._columns["image"].shape
 
+    def _read_shards(self, places: np.ndarray) -> list[np.ndarray]:
+        files = read_ahead(self._shards, places)
+        if self._check_reads:
+            for shard, offset, length in places.tolist():
+                self._shards[shard].check_bytes([(offset, length)])
+        return files
+
+    def _verify_in_place(self, in_place: FilesInPlace) -> None:
+        places = self.read_column("image.place")
+        places, errors = places[places[:, 0] < 0], []
+        for start in range(0, len(places), _VERIFIED_AT_ONCE):
+            files = in_place.read_or_error(places[start : start + _VERIFIED_AT_ONCE])
+            errors += [str(file) for file in files if isinstance(file, StoreError)]
+        if errors:
+            first = "\n".join(errors[:20])
+            raise StoreError(f"{len(errors):,} images in place have changed or gone:\n{first}")
+
     def _whole_places(self, rows: np.ndarray | None) -> np.ndarray:
         """Where all of each video lies, or each image of an array, whose file counts as shard 0."""
         rows = np.arange(len(self)) if rows is None else rows.astype(np.int64)
@@ -202,7 +243,7 @@ class StoreReader:
         return [name for name, right in listed if manifest.checksum(self._file(name)) != right]
 
     def _file(self, name: str) -> Path:
-        return self._folder / self._subfolder / name
+        return self._folder / self._layout.path_of(name)
 
     def _rows_of(self, name: str) -> int | None:
         if name.endswith(".values.npy"):
@@ -244,5 +285,11 @@ def check_same(reader: StoreReader, digest: str) -> StoreReader:
     return reader
 
 
-def _reopened(path: Path, check_reads: bool, digest: str) -> StoreReader:
-    return check_same(StoreReader(path, check_reads), digest)
+def _reopened(path: Path, check_reads: bool, digest: str, root: str | None = None) -> StoreReader:
+    """A pickle keeps its snapshot of a store that has been updated since."""
+    reader = StoreReader(path, check_reads, root=root)
+    if reader.digest != digest:
+        for snapshot in sorted(path.glob(f"*/{manifest.snapshot_name(digest)}"))[-1:]:
+            found = manifest.parse(snapshot.read_bytes(), path)
+            reader = StoreReader(path, check_reads, found, root=root)
+    return check_same(reader, digest)

@@ -134,9 +134,11 @@ class Remote:
         try:
             with locked(folder):
                 folder.mkdir(exist_ok=True)
+                if found.updates:
+                    _link_earlier_copies(found, folder, lacking())
                 _for_all(f"Fetching {self.url}", lacking(), partial(self._get, found, folder))
                 if names is None:
-                    manifest.write(folder, msgspec.structs.replace(found, folder=None))
+                    manifest.write(folder, found.flat())
         except OSError as error:
             raise StoreError(f"{self.url} cannot be copied into the cache: {error}.") from error
         return folder
@@ -180,9 +182,23 @@ class Remote:
             for name in old.files:
                 self.remove(old.path_of(name))
 
+    def replace(self, folder: Path, new: Manifest, old: Manifest | None) -> None:
+        """Upload the store in `folder`, which then becomes this machine's copy of it."""
+        subfolder = None
+        if old:  # files that differ go into a subfolder, until the manifest switches over
+            subfolder = old.folder if old.files == new.files and not old.kept else new.identity
+        self.upload(folder, msgspec.structs.replace(new, folder=subfolder), old)
+        self.keep_as_copy(folder, new)
+
+    def keep_as_copy(self, folder: Path, found: Manifest) -> None:
+        copy = self.copy_of(found)
+        with locked(copy):
+            if not copy.exists():
+                folder.rename(copy)
+
     @staticmethod
     def copy_of(found: Manifest) -> Path:
-        whole = manifest.dumps(msgspec.structs.replace(found, folder=None))
+        whole = manifest.dumps(found.flat())
         return cache_folder() / "remote" / hashlib.sha256(whole).hexdigest()[:16]
 
     @property
@@ -254,6 +270,16 @@ class Remote:
         return retried(
             lambda: action(path), lambda what: StoreError(f"{self.url}/{name} {what}."), attempts
         )
+
+
+def _link_earlier_copies(found: Manifest, folder: Path, names: Iterable[str]) -> None:
+    """Shards that the cache has from before an update are not fetched again."""
+    wanted = {found.files[name]: name for name in names}
+    for other in folder.parent.iterdir():
+        with contextlib.suppress(StoreError, OSError):
+            for name, checksum in manifest.read(other).files.items():
+                if checksum in wanted:
+                    os.link(other / name, folder / wanted.pop(checksum))
 
 
 def _is_here(path: Path, expected: Checksum) -> bool:

@@ -45,6 +45,10 @@ class DataSource(ColumnReader, Protocol):
     def identity(self) -> str:
         """A digest of the samples, by which a checkpoint knows its data."""
 
+    @property
+    def columns(self) -> dict[str, bool]:
+        """The name of each column, and whether it is ragged."""
+
     def mixture(self) -> Mixture | None:
         """How training weights the rows, if it does."""
 
@@ -58,7 +62,7 @@ class DataSource(ColumnReader, Protocol):
         """The length of every row of a ragged column."""
 
     def fetch_ahead(self, places: np.ndarray) -> object:
-        """Start to fetch these places, if they are streamed. They are kept while the result is."""
+        """Start to read places that are streamed or in place. They are kept while the result is."""
 
     def read_files(self, stem: str, rows: np.ndarray) -> list[np.ndarray]:
         """The bytes of each row's image or mask. Images from an array come as PPM or PGM files."""

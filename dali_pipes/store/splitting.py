@@ -2,8 +2,10 @@
 
 The units, which are rows or whole groups, are shuffled and then sorted by their stratum. Dealing
 them out along that line, like cards, gives each part its share of each stratum to within one unit.
+A stable split instead draws a lot for each unit, from its name alone.
 """
 
+import hashlib
 from numbers import Real
 from typing import NamedTuple
 
@@ -52,8 +54,7 @@ def units(length: int, stratify: ArrayLike | None, groups: ArrayLike | None, *, 
 def part(units: Units, fraction: float) -> np.ndarray:
     """Whether each row is in the part."""
     total = len(units.line)
-    if not isinstance(fraction, Real) or not 0 < fraction < 1:
-        raise OptionError(f"The fraction is {fraction!r}; it must lie between 0 and 1.")
+    _check_fraction(fraction)
     if total < 2:
         raise OptionError(f"{units.counted} cannot be split in two.")
     count = min(max(round(total * fraction), 1), total - 1)
@@ -70,6 +71,47 @@ def folds(units: Units, count: int) -> np.ndarray:
     for fold in range(count):
         dealt[units.line[fold::count]] = fold
     return units.for_rows(dealt)
+
+
+def lots(names: ArrayLike, length: int, seed: int) -> np.ndarray:
+    """For each row a number from 0 up to 1, which depends only on its name and the seed."""
+    values = np.asarray(names)
+    if values.shape[:1] != (length,):
+        raise OptionError(f"groups has shape {values.shape}, but the store has {length:,} samples.")
+    seed = whole_number("seed", seed, 0)
+    texts = (f"{seed}/{_as_text(name)}".encode(errors="surrogatepass") for name in values.tolist())
+    digests = b"".join(hashlib.blake2b(text, digest_size=4).digest() for text in texts)
+    return np.frombuffer(digests, "<u4") / 2**32
+
+
+def stable_part(lots: np.ndarray, fraction: float) -> np.ndarray:
+    _check_fraction(fraction)
+    chosen = lots < fraction
+    _check_none_is_empty(chosen, 2)
+    return chosen
+
+
+def stable_folds(lots: np.ndarray, count: int) -> np.ndarray:
+    dealt = (lots * whole_number("The number of folds", count, 2)).astype(np.int64)
+    _check_none_is_empty(dealt, count)
+    return dealt
+
+
+def _as_text(name: object) -> str:
+    """A column of whole numbers turns into floats when it gains an empty cell."""
+    return str(int(name) if isinstance(name, float) and name.is_integer() else name)
+
+
+def _check_fraction(fraction: float) -> None:
+    if not isinstance(fraction, Real) or not 0 < fraction < 1:
+        raise OptionError(f"The fraction is {fraction!r}; it must lie between 0 and 1.")
+
+
+def _check_none_is_empty(parts: np.ndarray, count: int) -> None:
+    if len(np.unique(parts)) < count:
+        raise OptionError(
+            "With so few samples or groups, stable=True leaves a part empty; try another seed."
+        )
 
 
 def _shuffled_by(strata: np.ndarray, random: np.random.RandomState) -> np.ndarray:

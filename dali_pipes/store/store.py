@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dali_pipes.aliases import StrPath
-from dali_pipes.errors import OptionError, whole_number
+from dali_pipes.errors import OptionError, warn, whole_number
 from dali_pipes.fields import Array, Field, kind_of
-from dali_pipes.store import splitting
+from dali_pipes.store import segments, splitting
 from dali_pipes.store.concatenation import Concatenation
-from dali_pipes.store.manifest import LABEL, Skipped
+from dali_pipes.store.manifest import LABEL, Manifest, Skipped
 from dali_pipes.store.reader import StoreReader
 from dali_pipes.store.remote import Remote, is_url
 from dali_pipes.store.source import DataSource, kind_in
@@ -24,6 +24,7 @@ from dali_pipes.store.views import Rows, Selection
 from dali_pipes.store.with_columns import WithColumns
 
 CHANNELS = {"L": 1, "RGB": 3}
+SHARD_SIZE = 256 << 20
 
 
 class Store:
@@ -39,6 +40,7 @@ class Store:
         check_reads: Check each sample's bytes against their checksums whenever they are read.
         stream: Fetch only the columns now, and each sample's bytes shortly before they are needed.
         cache_limit: The most bytes that streaming keeps on this machine's disk; 20 GiB by default.
+        root: Where the source lies now, if it has moved and its images are read in place.
 
     Examples:
         >>> store = dp.Store("stores/train")
@@ -53,6 +55,7 @@ class Store:
         check_reads: bool = False,
         stream: bool = False,
         cache_limit: int | None = None,
+        root: StrPath | None = None,
     ) -> None:
         if not isinstance(path, str | os.PathLike):
             raise OptionError(
@@ -61,6 +64,8 @@ class Store:
             )
         if cache_limit is not None and not stream:
             raise OptionError("cache_limit is for streaming; pass stream=True too.")
+        if root is not None and is_url(path):
+            raise OptionError("root is for a store in a folder, not for one at a URL.")
         if stream:
             if not is_url(path):
                 raise OptionError(
@@ -69,11 +74,12 @@ class Store:
             limit = DEFAULT_LIMIT if cache_limit is None else cache_limit
             limit = whole_number("cache_limit", int(limit) if isinstance(limit, float) else limit)
             reader: StoreReader = StreamReader(Remote(str(path), storage_options), limit)
+        elif is_url(path):
+            remote = Remote(str(path), storage_options)
+            reader = fetched(remote, remote.opened(), bool(check_reads))
         else:
-            if is_url(path):
-                remote = Remote(str(path), storage_options)
-                path = remote.fetch(remote.opened())
-            reader = StoreReader(path, bool(check_reads))
+            root = None if root is None else os.path.abspath(os.path.expanduser(root))
+            reader = StoreReader(path, bool(check_reads), root=root)
         #: What loaders read, and the stores behind it. They serve dali-pipes itself.
         self.source: DataSource = reader
         self.readers, self.manifest = [reader], reader.manifest
@@ -190,6 +196,8 @@ class Store:
         stratify: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         seed: int = 0,
+        *,
+        stable: bool = False,
     ) -> tuple["Store", "Store"]:
         """Two views, `(rest, part)`, that share out the samples at random and keep their order.
 
@@ -198,10 +206,14 @@ class Store:
             stratify: A field's name, or a value for each row. Each value gets that share.
             groups: A field's name, or a value for each row. Rows with one value stay together.
             seed: Chooses the part.
+            stable: A sample's side follows from its file name, or from its group, so that it stays
+                there as the data grows. The shares are then only right on average.
 
         Examples:
             >>> train, val = store.split(0.1, stratify="label", groups="patient")
         """
+        if stable:
+            return self._pair(splitting.stable_part(self._lots(stratify, groups, seed), fraction))
         return self._pair(splitting.part(self._units(stratify, groups, seed), fraction))
 
     def folds(
@@ -210,6 +222,8 @@ class Store:
         stratify: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         seed: int = 0,
+        *,
+        stable: bool = False,
     ) -> list[tuple["Store", "Store"]]:
         """Pairs `(rest, part)` for cross-validation. Each sample is in exactly one part.
 
@@ -218,8 +232,12 @@ class Store:
             stratify: As for `split`.
             groups: As for `split`.
             seed: Chooses the parts.
+            stable: As for `split`.
         """
-        folds = splitting.folds(self._units(stratify, groups, seed), count)
+        if stable:
+            folds = splitting.stable_folds(self._lots(stratify, groups, seed), count)
+        else:
+            folds = splitting.folds(self._units(stratify, groups, seed), count)
         return [self._pair(folds == fold) for fold in range(count)]
 
     def with_columns(self, /, **columns: object) -> "Store":
@@ -236,6 +254,46 @@ class Store:
         """
         return _view(WithColumns(self.source, columns), [self])
 
+    def save(
+        self,
+        out: StrPath,
+        shuffle: bool = False,
+        *,
+        seed: int = 0,
+        overwrite: bool = False,
+        shard_size: int = SHARD_SIZE,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> "Store":
+        """Write a store or a view as a store of its own, and open that. Nothing is decoded.
+
+        Args:
+            out: A folder, or an fsspec URL.
+            shuffle: Put the samples in a random order, as suits streaming.
+            seed: Chooses that order.
+            overwrite: Replace a store that is there.
+            shard_size: In bytes.
+            storage_options: For fsspec, where `out` is a URL.
+
+        Examples:
+            >>> store.save("s3://bucket/train", shuffle=True)
+        """
+        from dali_pipes.converters.writing.saving import save
+
+        view = self
+        if shuffle:
+            random = np.random.RandomState(whole_number("seed", seed, 0) % 2**32)
+            view = self.select(random.permutation(len(self)))
+        shard_size = whole_number("shard_size", shard_size)
+        return save(view, location_of(out, storage_options), overwrite, shard_size)
+
+    def reclaim(self) -> int:
+        """Delete the files that updates have left unused, and give their size in bytes.
+
+        Loaders on this machine keep their snapshot. Those that stream an earlier one, or read it
+        over NFS, get an error.
+        """
+        return sum(segments.reclaim(reader.location) for reader in self.readers)
+
     def verify(self) -> None:
         """Check every file's checksum, and raise an error that names the damaged ones."""
         for reader in self.readers:
@@ -243,6 +301,12 @@ class Store:
 
     def _pair(self, chosen: np.ndarray) -> tuple["Store", "Store"]:
         return self.select(~chosen), self.select(chosen)
+
+    def _lots(self, stratify: ArrayLike | None, groups: ArrayLike | None, seed: int) -> np.ndarray:
+        if stratify is not None:
+            warn("With stable=True, each stratum gets its share only on average; drop stratify.")
+        key = "filename" if groups is None else groups
+        return splitting.lots(self.column(key) if isinstance(key, str) else key, len(self), seed)
 
     def _units(
         self, stratify: ArrayLike | None, groups: ArrayLike | None, seed: int
@@ -269,6 +333,19 @@ def concat(stores: Sequence[Store | StrPath], weights: ArrayLike | None = None) 
     parts = list(map(as_store, stores))
     joined = Concatenation([part.source for part in parts], weights)
     return _view(joined, parts)
+
+
+def location_of(out: StrPath, storage_options: Mapping[str, Any] | None) -> Path | Remote:
+    if is_url(out):
+        return Remote(str(out), storage_options)
+    return Path(os.path.abspath(os.path.expanduser(out)))
+
+
+def fetched(remote: Remote, found: Manifest, check_reads: bool = False) -> StoreReader:
+    """A reader of the cache's copy of a store at a URL."""
+    reader = StoreReader(remote.fetch(found), check_reads)
+    reader.location = remote
+    return reader
 
 
 def store_of(reader: StoreReader) -> Store:

@@ -26,7 +26,7 @@ class _ColumnsReader(StoreReader):
         self._remote = remote
         self._columns_here = [n for n in found.files if n.endswith(".npy") and n != "image.npy"]
         super().__init__(remote.fetch(found, self._columns_here), False, found, self._columns_here)
-        self.title = remote.url
+        self.title, self.location = remote.url, remote
 
 
 class StreamReader(_ColumnsReader):
@@ -34,6 +34,8 @@ class StreamReader(_ColumnsReader):
 
     def __init__(self, remote: Remote, limit: int) -> None:
         super().__init__(remote, remote.opened())
+        if self.manifest.is_in_place:
+            raise OptionError(f"{self.title} has its images in place, so it cannot be streamed.")
         files = self.manifest.files
         self._streamed = self.manifest.sample_files
         #: The bytes that there are to fetch, and the part of the limit that is left for them.

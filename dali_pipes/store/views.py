@@ -36,6 +36,10 @@ class View:
     def identity(self) -> str:
         return self._parent.identity
 
+    @property
+    def columns(self) -> dict[str, bool]:
+        return self._parent.columns
+
     def mixture(self) -> Mixture | None:
         return self._parent.mixture()
 

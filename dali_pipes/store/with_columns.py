@@ -33,6 +33,18 @@ class WithColumns(View):
                 self._add(name, self._array(name, values))
         self.default_target = default_among(parent.default_target, self.fields, self)
 
+    @property
+    def columns(self) -> dict[str, bool]:
+        fields = self._parent.fields
+        gone = {kind_of(name, fields[name]).stem for name in fields.keys() - self.fields.keys()}
+        replaced = {*gone, *self._fixed, *self._ragged}
+        kept = {
+            name: is_ragged
+            for name, is_ragged in self._parent.columns.items()
+            if name.partition(".")[0] not in replaced
+        }
+        return kept | dict.fromkeys(self._fixed, False) | dict.fromkeys(self._ragged, True)
+
     def read_column(self, name: str, rows: np.ndarray | None = None) -> np.ndarray:
         if name not in self._fixed:
             return super().read_column(name, rows)

@@ -1,3 +1,5 @@
+import gc
+import io
 import json
 import sys
 import warnings
@@ -5,6 +7,7 @@ import warnings
 import pytest
 from PIL import Image
 
+import dali_pipes as dp
 from dali_pipes.cli import main
 from tests.helpers import jpeg_files, pixels_of, python, write
 
@@ -109,3 +112,42 @@ def test_transparency_is_laid_on_white_or_dropped(cli, tmp_path):
     for alpha, level in [("white", 255), ("drop", 9)]:
         cli("convert", "folder", "in", alpha, "--alpha", alpha)
         assert (pixels_of(alpha) == level).all()
+
+
+def test_update_audit_and_reclaim(cli, tmp_path):
+    write(tmp_path, jpeg_files("files/a/0.jpg", "files/b/1.jpg"))
+    cli("convert", "folder", "files", "store", "--no-copy")
+    write(tmp_path, {"files/b/2.jpg": (tmp_path / "files/a/0.jpg").read_bytes()})
+    assert "update=True" in cli("convert", "folder", "files", "store", "--no-copy", fails=True)
+    updated = json.loads(
+        cli("convert", "folder", "files", "store", "--no-copy", "--update", "--json")
+    )
+    assert updated["samples"] == 3
+    found = json.loads(cli("audit", "store", "--json", "--html", "audit.html"))
+    assert found["conflicts"] == [["a/0.jpg", "b/2.jpg"]]
+    assert "b/2.jpg" in (tmp_path / "audit.html").read_text()
+    assert cli("reclaim", "store") != cli("reclaim", "store") == "Freed 0 bytes.\n"
+
+
+def test_pruning_removes_only_unused_stores_and_shows_them_first(cli, cache, tmp_path, monkeypatch):
+    write(tmp_path, jpeg_files("one/a/0.jpg", "two/a/0.jpg"))
+    write(cache, {"downloads/mnist/file": "kept", "stores/notes/file": "kept"})
+    elsewhere = dp.convert("folder", tmp_path / "one", tmp_path / "mine").path
+    (cache / "stores/link").symlink_to(elsewhere)
+    in_use, unused = (
+        dp.convert("folder", tmp_path / "one"),
+        dp.convert("folder", tmp_path / "two").path,
+    )
+    gc.collect()
+    listed = {entry["path"]: entry["is_in_use"] for entry in json.loads(cli("cache", "--json"))}
+    assert (listed[str(in_use.path)], listed[str(unused)], len(listed)) == (True, False, 5)
+    assert unused.name not in cli("cache", "--prune", "--yes", "--older-than", "1")
+    monkeypatch.setattr(sys, "stdin", io.StringIO("n\n"))
+    cli("cache", "--prune", fails=True)
+    assert unused.exists()
+    shown = cli("cache", "--prune", "--yes")
+    assert shown.index(unused.name) < shown.index("Removed 1 of 1")
+    left = {path.name for path in (cache / "stores").iterdir()}
+    assert left == {in_use.path.name, "notes", "link"}
+    assert (cache / "downloads/mnist/file").exists()
+    dp.Store(elsewhere).verify()

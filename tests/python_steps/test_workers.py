@@ -162,3 +162,14 @@ def test_pixels_pass_through_no_file_in_dev_shm_and_batches_keep_no_file_open(ph
     kept = epoch(photos, 2, transforms=[T.Python(mapped_files, "tensor")], repeats=4)
     assert kept[0][0]["shares_memory"].all()
     assert psutil.Process().num_fds() <= open_files
+
+
+def test_workers_start_although_the_main_thread_has_used_pyav():
+    """A child that another thread had forked would hang in freeing this thread's scaler."""
+    script = """
+import av, numpy as np
+import dali_pipes as dp
+av.VideoFrame(1920, 1080, "yuv420p").to_ndarray(format="rgb24")
+print(len(list(dp.Loader([(np.zeros((4, 4, 3), np.uint8), 1)], device="cpu"))))
+"""
+    assert python("-c", script, timeout=50).stdout == "1\n"

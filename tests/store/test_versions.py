@@ -49,3 +49,10 @@ def test_the_sparse_table_of_format_3():
     store.verify()
     ((_, objects),) = samples_of(store, target_keys=["masks"])
     assert (objects["masks"].flatten(1).numpy() == np.eye(400)).all()
+
+
+def test_a_store_of_format_3_that_is_in_place_and_has_been_updated():
+    store = dp.Store(REPO / "tests/stores/v3/grown", root=REPO / "tests/stores/v3/grown-files")
+    store.verify()
+    assert (store.classes, store.labels.tolist()) == (["b", "a"], [1, 0, 0])
+    assert (pixels_of(store) == [noise(4, 5, seed=seed) for seed in (2, 0, 1)]).all()

@@ -54,6 +54,7 @@ class LiveSource:
         self.default_target = list(form.fields)
         self.refused_targets: dict[str, str] = {}
         self.aliases: dict[str, str] = {}
+        self.columns: dict[str, bool] = {}
         self.images = Images("encoded", "HWC", "RGB", (1, 1), form.image.smallest)
         self.identity = hashlib.sha256(f"{title} of {length}".encode()).hexdigest()[:16]
 

@@ -21,16 +21,20 @@ from typing import Any, Generic, TypeVar
 import cloudpickle
 import torch
 
+from dali_pipes.errors import DaliPipesError
 from dali_pipes.processes import die_with_parent
 from dali_pipes.wrappers.python_steps import transport
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
+_Forked = tuple[multiprocessing.process.BaseProcess, socket.socket]
 
 #: What the name of each thread that serves the workers starts with.
 THREAD_NAME = "dali-pipes python"
 #: How often a thread that waits for a worker looks whether it is alive.
 _PATIENCE_SECONDS = 1.0
+#: A worker that has not started by then is stuck in what a library does after a fork.
+_START_SECONDS = 60.0
 #: Larger objects take longer to compare than workers take to start.
 _MOST_COMPARED_BYTES = 2**20
 
@@ -84,17 +88,23 @@ class Workers(Generic[_Task, _Result]):
                 thread.join()
 
     def _add_worker(self) -> None:
-        """The caller waits, so that no fork sees its objects while they change."""
+        """The caller waits, so that no fork sees its objects while they change.
+
+        Linux kills a worker when the thread that forked it ends, so that must be a lasting one. The
+        main thread is best: a child frees the locals of all other threads, which may hang.
+        """
+        is_main = threading.current_thread() is threading.main_thread()
         started: Future[None] = Future()
-        thread = threading.Thread(target=self._serve, args=[started], name=THREAD_NAME, daemon=True)
+        arguments = [started, self._fork() if is_main else None]
+        thread = threading.Thread(target=self._serve, args=arguments, name=THREAD_NAME, daemon=True)
         self._threads.append(thread)
         thread.start()
         started.result()
 
-    def _serve(self, started: Future[None]) -> None:
-        """A thread's whole life. Linux kills its process when it ends, for whatever reason."""
+    def _serve(self, started: Future[None], forked: _Forked | None) -> None:
+        """A thread's whole life."""
         try:
-            process, connection = self._fork()
+            process, connection = forked or self._fork()
         except Exception as error:
             started.set_exception(error)
             return
@@ -110,7 +120,7 @@ class Workers(Generic[_Task, _Result]):
         process.kill()
         process.join()
 
-    def _fork(self) -> tuple[multiprocessing.process.BaseProcess, socket.socket]:
+    def _fork(self) -> _Forked:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         process = multiprocessing.get_context("fork").Process(
             target=_work_for_ever, args=(theirs, os.getpid(), self._work), daemon=True
@@ -120,6 +130,15 @@ class Workers(Generic[_Task, _Result]):
             warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
             process.start()
         self._processes.append(process)
+        ours.settimeout(_START_SECONDS)
+        try:
+            ours.recv(1)
+        except TimeoutError:
+            ours.close()
+            raise DaliPipesError(
+                "A worker process hangs after its fork, in a library that another thread uses. "
+                "Start this loader on the main thread, before other threads."
+            ) from None
         ours.settimeout(_PATIENCE_SECONDS)
         return process, ours
 
@@ -159,6 +178,7 @@ def _work_for_ever(connection: socket.socket, parent: int, work: Callable[[Any],
     torch.set_num_threads(1)
     if "cv2" in sys.modules:
         sys.modules["cv2"].setNumThreads(0)
+    connection.send(b"1")  # it has started
     while True:
         result = work(transport.receive(connection))
         for stream in (sys.stdout, sys.stderr):  # a kill would lose what a user has printed

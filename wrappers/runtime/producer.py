@@ -23,7 +23,7 @@ from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.collator import Collator, FinishedBatch
 from dali_pipes.wrappers.runtime.nvdec import PendingFrames
 from dali_pipes.wrappers.runtime.pixels import pixels_from
-from dali_pipes.wrappers.runtime.read_ahead import read_ahead
+from dali_pipes.wrappers.runtime.read_ahead import read_ahead, read_files_ahead
 from dali_pipes.wrappers.runtime.self_check import check_first_batch
 from dali_pipes.wrappers.runtime.sizing import group_size, pipeline_size
 from dali_pipes.wrappers.runtime.video import ClipDecoder, clip_decoder
@@ -188,6 +188,8 @@ def grouped(
     size = group_size(config, pipeline)
     if config.streams:
         steps = read_ahead(steps, config, pipeline)
+    elif config.has_images_in_place:
+        steps = read_files_ahead(steps, config, pipeline)
     samples_since_trim = 0
     for _, epoch in itertools.groupby(steps, lambda step: step.epoch):
         while group := list(itertools.islice(epoch, size)):

@@ -1,11 +1,12 @@
-"""Telling a streamed store which bytes the coming steps will read.
+"""Telling a store that is streamed or in place which bytes the coming steps will read.
 
-The steps are taken in stretches, and one stretch is fetched while the one before it is used. The
+A stream's steps are taken in stretches, and one is fetched while the one before it is used. The
 longer a stretch, the longer its runs of bytes, and the fewer the requests. The first ones are
 short, so that the first batch waits for little more than its own samples.
 """
 
 import itertools
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -19,6 +20,8 @@ from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.runtime import devices
 
 _FIRST_STEPS, _GROWTH = 4, 4
+#: How many steps ahead the images in place are read.
+_STEPS_OF_FILES = 3
 #: The most bytes in a stretch of all ranks together, unless that leaves a rank less than the least.
 _MOST_BYTES, _LEAST_BYTES = 4 << 30, 256 << 20
 #: Each run is a memory map, of which Linux allows a process 65,530.
@@ -83,6 +86,22 @@ def read_ahead(steps: Iterator[Step], config: Config, pipeline: CompiledPipeline
             coming = helper.submit(stretch, _GROWTH * len(current.steps))
             yield from current.steps[steps_before_fetching:]
             current, steps_before_fetching = coming.result(), 0
+
+
+def read_files_ahead(
+    steps: Iterator[Step], config: Config, pipeline: CompiledPipeline
+) -> Iterator[Step]:
+    """The same steps, for images in place. Each one's files are read a few steps earlier."""
+    kinds = config.recipe.targets.kinds
+    coming: deque[Step] = deque()
+    # A step may be planned a little after it is given, so its bytes are held for longer.
+    held: deque[object] = deque(maxlen=2 * _STEPS_OF_FILES + 1)
+    for step in steps:
+        held.append(config.source.fetch_ahead(pipeline.places(step, kinds)))
+        coming.append(step)
+        if len(coming) > _STEPS_OF_FILES:
+            yield coming.popleft()
+    yield from coming
 
 
 def check_cache(config: Config) -> None:

@@ -33,14 +33,15 @@ def run(
 ) -> JsonObject:
     """`roots` holds each dataset's folder. `conditions` are `device`, `cold` and `step_ms`."""
     cold = conditions["cold"]
-    known = ["imagenet-train"] if cold else list(WORKLOADS)
-    wanted = workload or known
+    known = ["imagenet-train", "imagenet-train-in-place"] if cold else list(WORKLOADS)
+    wanted = workload or (known[:1] if cold else known)
     names = [one_of("--workload", name, known) for name in wanted]
-    if "timm" in names and not find_spec("timm"):
-        if workload:
-            raise OptionError("The workload timm needs timm; install dali-pipes' extra 'bench'.")
-        print("Leaving out the workload timm, as timm is not installed.", file=sys.stderr)
-        names.remove("timm")
+    for name in ("timm", "albumentations"):  # each is named after the package that it needs
+        if name in names and not find_spec(name):
+            if workload:
+                raise OptionError(f"The workload needs {name}; install dali-pipes' extra 'bench'.")
+            print(f"Leaving out the workload {name}, as that is not installed.", file=sys.stderr)
+            names.remove(name)
     racing = {name: _contenders(name, contender, cold) for name in names}
     if find_spec("torchvision") is None:
         raise DaliPipesError("The benchmark needs torchvision: install dali-pipes' extra 'bench'.")

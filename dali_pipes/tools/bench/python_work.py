@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -108,5 +109,6 @@ PYTHON_WORK = {
     "multi-crop": PythonWork(_MultiCrop),
     "albumentations": PythonWork(_albumentations),
     "live-paths": PythonWork(_imagenet, live_image=str),
+    "live-bytes": PythonWork(_imagenet, live_image=lambda path: Path(path).read_bytes()),
     "live-decoded": PythonWork(_imagenet, live_image=decoded),
 }

@@ -88,6 +88,7 @@ WORKLOADS = {
         "folder", 64, _CROP_AND_FLIP, options={"quality": 90}, peers=("ffcv",)
     ),
     "imagenet-train-256": Workload("folder", 64, _CROP_AND_FLIP, options={"short_side": 256}),
+    "imagenet-train-in-place": Workload("folder", 64, _CROP_AND_FLIP, options={"copy": False}),
     "imagenet-eval": Workload("folder", 64, [("Resize", [256]), ("CenterCrop", [224])], False),
     "emnist": Workload("emnist", 512, [], normalize=False, options={"variant": "balanced"}),
     "cifar": Workload("cifar10", 128, [("RandomCrop", [32, 4]), ("RandomHorizontalFlip", [])]),
@@ -100,6 +101,7 @@ WORKLOADS = {
     "multi-crop": Workload("folder", 8, [], python="multi-crop"),
     "albumentations": Workload("folder", 64, [], python="albumentations"),
     "live-paths": Workload("folder", 64, [], python="live-paths"),
+    "live-bytes": Workload("folder", 64, [], python="live-bytes"),
     "live-decoded": Workload("folder", 64, [], python="live-decoded"),
     "coco-boxes": Workload("coco", 8, _DETECTION, normalize=False, options={"split": "val"}),
     "coco-masks": Workload(

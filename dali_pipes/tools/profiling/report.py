@@ -4,11 +4,11 @@ import json
 import os
 import textwrap
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
 from dali_pipes.aliases import JsonObject
 from dali_pipes.errors import plain
 from dali_pipes.text_tables import as_text
+from dali_pipes.tools import pages
 from dali_pipes.tools.profiling import page, sheets
 from dali_pipes.tools.profiling.figures import Figures
 
@@ -41,7 +41,7 @@ class Profile(Figures):
         Args:
             path: The file. Its folder is made if needed.
         """
-        _write(path, page.html(self))
+        pages.write(path, page.html(self))
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write what each thread did when, as JSON for Perfetto.
@@ -59,7 +59,7 @@ class Profile(Figures):
         for name, thread, start, seconds in sorted(self.events, key=lambda span: span.start):
             times = {"ts": (start - origin) * 1e6, "dur": seconds * 1e6}
             events.append({"ph": "X", "name": name, **times, **threads[thread]})
-        _write(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))
+        pages.write(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))
 
     def __repr__(self) -> str:
         advice = (
@@ -75,8 +75,3 @@ class Profile(Figures):
         if self.tuning:
             blocks += [as_text(sheets.trials(self.tuning), sheets.TRIALS), sheets.best(self.tuning)]
         return "\n\n".join(blocks)
-
-
-def _write(path: str | os.PathLike[str], text: str) -> None:
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(text, encoding="utf-8")

@@ -1,0 +1,1 @@
+"""The audit: a dataset's statistics, duplicates, conflicting labels and leaks."""
