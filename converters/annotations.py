@@ -1,6 +1,7 @@
 """Helpers with which converters describe and read annotations."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from dali_pipes.converters.source import Span
 from dali_pipes.converters.writing.pixels import decode
 from dali_pipes.errors import SourceError
 from dali_pipes.fields import Field, Size
+
+_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+_SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
 
 
 def read_mask(path: StrPath) -> np.ndarray:
@@ -27,7 +31,7 @@ def stated_size(height: Any, width: Any) -> Size | None:
         size = round(float(height)), round(float(width))
     except (OverflowError, TypeError, ValueError):
         return None
-    return size if min(size) > 0 and size[0] * size[1] <= limits.PIXELS else None
+    return size if min(size) > 0 and size[0] * size[1] <= limits.most_pixels() else None
 
 
 def objects_field(classes: Iterable[str], annotated: bool = True, /, **keys: Field) -> Field:
@@ -41,3 +45,12 @@ def integers(*shape: int) -> Field:
 
 def floats(*shape: int) -> Field:
     return Field("array", dtype="float32", shape=shape)
+
+
+def flip_order(names: Sequence[object]) -> tuple[int, ...]:
+    """The order of keypoints with these names in a mirrored image. Empty if they do not tell."""
+    words = [str(name).lower() for name in names]
+    mirrored = [_SIDE.sub(lambda side: _OTHER_SIDE[side[0]], name) for name in words]
+    if mirrored == words or sorted(mirrored) != sorted(set(words)):
+        return ()
+    return tuple(map(words.index, mirrored))

@@ -17,6 +17,12 @@ LOOK_AHEAD = 200
 #: For `ColumnType`: a column in which, as for labels, a missing whole number is -1.
 WHOLE = "whole"
 RESERVED = ("image", "index", "filename")
+#: What the values of these kinds must be.
+_NEEDS = {
+    "array": "numbers of one shape",
+    "frames": "a list with numbers of one shape for each frame",
+    "label": "a class number",
+}
 _MASK_NAMES = re.compile(r"mask|seg|annot|label", re.IGNORECASE)
 
 
@@ -96,6 +102,8 @@ class ColumnType:
             sort = "texts"
         elif (array := _numbers(value)) is not None:
             sort = array.shape
+            if self._kind == "frames":  # videos differ in length
+                sort = array.shape[1:] if array.ndim else "other"
             self._dtypes.add(array.dtype.kind)
             if array.dtype.kind == "i":
                 self._largest = max(self._largest, int(np.abs(array).max(initial=0)))
@@ -103,18 +111,19 @@ class ColumnType:
         fits = isinstance(sort, tuple) and len(self._sorts) == 1
         if self._kind == "label":
             fits = fits and not sort and "f" not in self._dtypes and value >= -1
-        if self._kind in ("array", "label") and not fits:
-            wanted = "numbers of one shape" if self._kind == "array" else "a class number"
+        if self._kind in _NEEDS and not fits:
             raise SourceError(
                 f"{where} has {describe(value)} as its {self.name!r}, but the kind "
-                f"{self._kind} needs {wanted}."
+                f"{self._kind} needs {_NEEDS[self._kind]}."
             )
 
     def field(self, length: int) -> Field:
         """For a source of this many samples."""
+        sort = next(iter(self._sorts)) if len(self._sorts) == 1 else None
+        if self._kind == "frames" and isinstance(sort, tuple):
+            return Field("frames", dtype="float32" if "f" in self._dtypes else "int64", shape=sort)
         if self._kind is not None and self._kind not in (WHOLE, "array"):
             return Field(self._kind)
-        sort = next(iter(self._sorts)) if len(self._sorts) == 1 else None
         if self._kind == "array" or isinstance(sort, tuple):
             shape = sort if isinstance(sort, tuple) else ()
             if "f" not in self._dtypes and self._kind == WHOLE:

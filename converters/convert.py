@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from dali_pipes.aliases import JsonObject, Keywords, StrPath
 from dali_pipes.cache import cache_folder
-from dali_pipes.converters import catalog, registry
+from dali_pipes.converters import catalog, limits, registry
 from dali_pipes.converters.adapters.hugging_face import from_hugging_face, is_hugging_face
 from dali_pipes.converters.adapters.pairs import from_object
 from dali_pipes.converters.adapters.videos import from_video_object, is_video
@@ -57,6 +57,7 @@ def convert(
     overwrite: bool = False,
     copy: bool = True,
     update: bool = False,
+    max_pixels: int | None = None,
     shard_size: int = SHARD_SIZE,
     storage_options: Mapping[str, Any] | None = None,
     **options: object,
@@ -86,6 +87,7 @@ def convert(
             from there. Only those that must be repaired or changed are stored.
         update: Bring the store at `out` up to date, and read only new and changed files. Classes
             keep their numbers, and new ones come last.
+        max_pixels: The most in one image, for files that you trust. By default 175 million.
         shard_size: In bytes. A conversion that stops goes on from its last finished shard.
         storage_options: For fsspec, where `out` is a URL.
         **options: The dataset's own options, such as `variant` or `class_map`.
@@ -96,6 +98,8 @@ def convert(
     fields = _unless_converter_takes("fields", fields, None, source, options)
     copy = _unless_converter_takes("copy", copy, True, source, options)
     update = _unless_converter_takes("update", update, False, source, options)
+    max_pixels = _unless_converter_takes("max_pixels", max_pixels, None, source, options)
+    max_pixels = None if max_pixels is None else whole_number("max_pixels", max_pixels)
     if update and overwrite:
         raise OptionError("update keeps what overwrite replaces; drop one.")
     if not copy and is_url(out):
@@ -114,15 +118,21 @@ def convert(
     if split is not None and not isinstance(split, str):
         raise OptionError(f"split is {split!r}; use a name such as 'train'.")
     try:
-        name, found = _find(source, _absolute(root), split, download, kinds, options)
+        with limits.pixel_limit(max_pixels):
+            name, found = _find(source, _absolute(root), split, download, kinds, options)
         found = replace(found, read=partial(_checked_contents, name, found.read, kinds))
         common: JsonObject = {"short_side": settings.short_side, "encoding": encoding}
-        optional = {"quality": settings.quality, "alpha": alpha, "fields": kinds}
+        optional = {
+            "quality": settings.quality,
+            "alpha": alpha,
+            "fields": kinds,
+            "max_pixels": max_pixels,
+        }
         common |= {option: value for option, value in optional.items() if value}
         if not copy:
             common["copy"] = False
         destination = None if out is None else location_of(out, storage_options)
-        with without_pillow_warnings():
+        with without_pillow_warnings(), limits.pixel_limit(max_pixels):
             conversion = _conversion(name, found, common, job, overwrite)
             if update and (store := updated(conversion, destination)):
                 return store

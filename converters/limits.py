@@ -2,6 +2,11 @@
 
 import os
 import stat
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from PIL import Image
 
 from dali_pipes.aliases import StrPath
 from dali_pipes.errors import SourceError
@@ -16,6 +21,41 @@ BYTES = 2 << 30
 TABLE_BYTES = 4 << 30
 
 
+#: The limits that conversions under way have been given, and Pillow's own from before the first.
+_raised: list[int] = []
+_pillows_own: list[int | None] = []
+_lock = threading.Lock()
+
+
+def most_pixels() -> int:
+    return max(_raised, default=PIXELS)
+
+
+def raised_limit() -> int | None:
+    """What a worker process must pass to `pixel_limit` to have this one's limit."""
+    return max(_raised, default=None)
+
+
+@contextmanager
+def pixel_limit(most: int | None) -> Iterator[None]:
+    """Set the limit for this whole process, since Pillow has only one. None leaves it alone."""
+    if most is None:
+        yield
+        return
+    with _lock:
+        if not _raised:
+            _pillows_own.append(Image.MAX_IMAGE_PIXELS)
+        _raised.append(most)
+        Image.MAX_IMAGE_PIXELS = None
+    try:
+        yield
+    finally:
+        with _lock:
+            _raised.remove(most)
+            if not _raised:
+                Image.MAX_IMAGE_PIXELS = _pillows_own.pop()
+
+
 def check_size(name: object, size: int, most: int | None = None) -> None:
     most = most or BYTES
     if size > most:
@@ -23,8 +63,11 @@ def check_size(name: object, size: int, most: int | None = None) -> None:
 
 
 def check_pixels(height: int, width: int) -> None:
-    if height * width > PIXELS:
-        raise SourceError(f"it has {width:,} × {height:,} pixels, over the limit of {PIXELS:,}")
+    if height * width > most_pixels():
+        raise SourceError(
+            f"it has {width:,} × {height:,} pixels, over the limit of {most_pixels():,}; "
+            "for files that you trust, raise it with max_pixels="
+        )
 
 
 def file_size(path: StrPath, name: object) -> int:

@@ -50,6 +50,11 @@ _DOUBTS = {
         "instance mask",
         0.3,
     ),
+    "striped mask": _Doubt(
+        "Masks from run lengths fall apart into stripes; try the other rle_order",
+        "run lengths",
+        0.3,
+    ),
     "blurred mask": _Doubt(
         "Masks have blurred edges, as resizing or JPEG leaves them, and each value there passes "
         "for a class; resize masks with the nearest filter",

@@ -110,3 +110,18 @@ FOLLOWING = {
 }
 #: For stores with keypoints, and without masks.
 POSE = [T.Mosaic(64), T.RandomApply([T.MixUp()]), T.SanitizeKeyPoints()]
+#: For stores with instance masks and keypoints, whose only target is the objects.
+INSTANCES = {
+    "yolo": [
+        T.Mosaic(80),
+        T.RandomAffine(10, scale=(0.6, 1.4)),
+        T.CenterCrop(40),
+        T.CopyPaste(),
+        T.RandomApply([T.MixUp()]),
+        T.SanitizeBoundingBoxes(from_masks=True, min_visibility=0.1),
+        T.DownscaleMasks(),
+        T.NormalizeKeyPoints(),
+    ],
+    "any sizes": [T.CopyPaste(), T.LetterBox(48), T.OnAllImages([T.RandAugment()]), N],
+    "tiles": [T.Resize(60), T.Tiles(32, random=True), T.Mosaic(64)],
+}

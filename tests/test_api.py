@@ -11,7 +11,7 @@ from dali_pipes import transforms as T
 PUBLIC = {name: getattr(dp, name) for name in [*dp.__all__, "DataModule"] if name != "transforms"}
 PUBLIC |= {f"T.{name}": getattr(T, name) for name in T.__all__}
 #: Classes that users get or catch, and never construct.
-RESULTS = (Exception, dp.Profile, dp.Explanation)
+RESULTS = (Exception, dp.Profile, dp.Explanation, dp.Audit)
 #: The protocols through which the package itself uses a class.
 INTERNAL = re.compile(r"_|to_ops|branches")
 
@@ -36,6 +36,7 @@ def test_every_argument_is_documented(name, function):
 
 
 def test_every_error_is_exported(tmp_path):
-    assert {kind.__name__ for kind in dp.DaliPipesError.__subclasses__()} <= set(dp.__all__)
+    names = {kind.__name__ for kind in dp.DaliPipesError.__subclasses__()}
+    assert names - {"UsersCodeError"} <= set(dp.__all__)  # which is caught by the user's own class
     with pytest.raises(dp.StoreError):
         dp.Store(tmp_path)

@@ -11,9 +11,9 @@ from torch.utils.data import Subset
 from dali_pipes.errors import OptionError
 from dali_pipes.sampling import Cursor, Progress
 from dali_pipes.store import Store
-from dali_pipes.wrappers.compiler import Recipe
 from dali_pipes.wrappers.config import Config
 from dali_pipes.wrappers.dataset import Dataset
+from dali_pipes.wrappers.recipe import Recipe
 
 
 class NoEffectError(OptionError, AttributeError):

@@ -1,37 +1,44 @@
 """Compiling a recipe for a data source and a back end. It needs no loader, and starts nothing."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from dali_pipes.errors import OptionError, one_of
 from dali_pipes.fields import Raster
+from dali_pipes.fields.masks import layer_name
 from dali_pipes.graph.arrivals import ArrivalDecoder
 from dali_pipes.graph.backends.base import Backend
-from dali_pipes.graph.custom import check_keeps_pixels_in_place
-from dali_pipes.graph.decoding import ImageDecoder, decoder_for
+from dali_pipes.graph.decoding import ImageDecoder, MaskDecoder, decoder_for
 from dali_pipes.graph.pipeline import CompiledPipeline
 from dali_pipes.graph.reading import StoreReading
-from dali_pipes.ir import ImageSpec, Node, OpGraph, OpType, ops, walk, with_partners, without
+from dali_pipes.ir import ImageSpec, Node, OpGraph, ops, walk, with_partners, without
+from dali_pipes.ir.nodes import first_op
 from dali_pipes.ir.rasters import graph_for_raster
 from dali_pipes.ir.sections import PythonRun, Section, sections_of
+from dali_pipes.ir.surroundings import with_windows
 from dali_pipes.sampling import Clips, Parts, Tiling
 from dali_pipes.sampling.clips import ClipOptions
 from dali_pipes.store import CHANNELS, DataSource
+from dali_pipes.store.objects import WINDOW
+from dali_pipes.store.unpacked import Unpacked
 from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.compat.recipes import translated
-from dali_pipes.transforms.fitting import box_format_of, check_targets
+from dali_pipes.transforms.fitting import flip_order_of, styles_of
 from dali_pipes.transforms.lowering import lower
-from dali_pipes.transforms.python import LiveItem, name_of
-from dali_pipes.transforms.windows import tiling_of
+from dali_pipes.transforms.python import LiveItem
+from dali_pipes.transforms.windows import tiles_over, tiling_of
 from dali_pipes.video.tracks import need_pyav
 from dali_pipes.wrappers.python_steps.live import LiveSource
+from dali_pipes.wrappers.recipe import Recipe, check_recipe, for_live_targets, with_needed_keys
 from dali_pipes.wrappers.runtime.boxes import BoxStyle
-from dali_pipes.wrappers.runtime.soft_labels import targets_to_blend
 from dali_pipes.wrappers.runtime.targets import Targets
 
+#: Images with so many pixels and tiles are decoded only once.
+_LARGE_PIXELS, _LEAST_TILES = 1_000_000, 2
 #: What DALI produces for each type. It has no bfloat16, so torch rounds that from float32.
 _GRAPH_TYPES = {
     torch.float32: "float32",
@@ -39,32 +46,6 @@ _GRAPH_TYPES = {
     torch.bfloat16: "float32",
     torch.uint8: "uint8",
 }
-
-
-@dataclass(frozen=True, eq=False)
-class Recipe:
-    """What is made of each sample. `Loader` documents the fields with its arguments' names."""
-
-    transforms: Sequence[Transform]
-    targets: Targets
-    #: None stands for the store's.
-    mode: str | None = None
-    dtype: torch.dtype = torch.float32
-    channels_last: bool = False
-    #: As the arguments say it. `CompiledRecipe.box_style` also heeds the transforms.
-    boxes: BoxStyle = field(default_factory=BoxStyle)
-    #: The clips or tiles, where samples are those.
-    parts: Parts | None = None
-    seed: int = 0
-    #: False once MixUp and CutMix are turned off. Labels stay soft.
-    mixing: bool = True
-    tv_tensors: bool = False
-    #: What Python steps have been seen to give, by the names of their nodes.
-    arrivals: Mapping[str, ImageSpec] = field(default_factory=dict)
-
-    @property
-    def clips(self) -> Clips | None:
-        return self.parts if isinstance(self.parts, Clips) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +98,7 @@ class CompiledRecipe:
 
     def has(self, kind: type[ops.Op]) -> bool:
         """Whether the recipe has an operation of this kind."""
-        return _first_op(self.operations, kind) is not None
+        return first_op(self.operations, kind) is not None
 
     @property
     def can_mix(self) -> bool:
@@ -138,12 +119,14 @@ def compile_recipe(source: DataSource, recipe: Recipe, backend: Backend) -> Comp
         OptionError: If the recipe does not fit the source or the targets.
     """
     channels = _channels(source, recipe)
-    decoder = decoder_for(source, channels, backend)
+    unpacked = _unpacked(source, recipe)
+    decoder = decoder_for(source, channels, backend, None, unpacked)
     operations = _lowered(recipe, decoder, channels)
+    box_style = replace(recipe.boxes, **styles_of(operations, recipe.boxes.format))
+    recipe = with_needed_keys(recipe, operations)
     if isinstance(source, LiveSource):
-        recipe = _for_live_targets(recipe, operations)
-    _check_targets(source, recipe, operations, backend)
-    box_style = replace(recipe.boxes, format=box_format_of(operations, recipe.boxes.format))
+        recipe = for_live_targets(recipe, operations)
+    check_recipe(source, recipe, operations, box_style, backend)
 
     graph = operations
     if not recipe.mixing:
@@ -152,7 +135,7 @@ def compile_recipe(source: DataSource, recipe: Recipe, backend: Backend) -> Comp
     earlier: tuple[CompiledRecipe, ...] = ()
     for section in earlier_sections:
         decodes = section.graph.input.is_encoded if section.runs else decoder.form.is_encoded
-        stored = decoder_for(source, channels, backend.before_python(decodes))
+        stored = decoder_for(source, channels, backend.before_python(decodes), None, unpacked)
         pipeline = _pipeline(section, stored, recipe, operations, rasters={})
         handing = replace(recipe, channels_last=True)
         compiled = CompiledRecipe(
@@ -165,7 +148,10 @@ def compile_recipe(source: DataSource, recipe: Recipe, backend: Backend) -> Comp
         graph = _lowered(replace(recipe, arrivals={}), decoder, channels)
     rasters = {
         kind.name: _raster_pipeline(
-            decoder_for(source, channels, backend, kind), kind, recipe, graph
+            decoder_for(source, channels, backend.without_kernel(), kind, unpacked),
+            kind,
+            recipe,
+            graph,
         )
         for kind in recipe.targets.rasters
     }
@@ -202,9 +188,19 @@ def parts_of(
         need_pyav(f"Loading {source.title}")
     if source.images.is_video or clips.given:
         return Clips.of(source, train, clips)
-    if tiles:
-        return Tiling(source.read_sizes(), *tiles)
-    return None
+    if tiles and WINDOW in source.columns:
+        raise OptionError("Tiles covers whole images, but per_object makes samples of their parts.")
+    return tiles_over(tiles, source.read_sizes()) if tiles else None
+
+
+def _unpacked(source: DataSource, recipe: Recipe) -> Unpacked | None:
+    """Set where the tiles are cut from images that are much larger."""
+    if not isinstance(recipe.parts, Tiling):
+        return None
+    areas = source.read_sizes().prod(1, dtype=float)
+    area_of_a_tiles_image = np.average(areas, weights=areas)
+    has_many_tiles = len(recipe.parts) >= _LEAST_TILES * len(source)
+    return Unpacked(source) if has_many_tiles and area_of_a_tiles_image >= _LARGE_PIXELS else None
 
 
 def _channels(source: DataSource, recipe: Recipe) -> int:
@@ -223,7 +219,11 @@ def _lowered(recipe: Recipe, decoder: ImageDecoder, channels: int) -> OpGraph:
         white=255 if gives_bytes else 1,
         has_boxes=bool(recipe.targets.objects),
         has_spatial_targets=bool(recipe.targets.spatial),
+        flip_order=flip_order_of(recipe.targets.spatial),
     )
+    has_windows = WINDOW in source.columns
+    if has_windows:
+        stored = replace(stored, size=None, smallest=(1, 1))
     transforms = list(recipe.transforms)
     if isinstance(source, LiveSource):
         example = source.form.image
@@ -231,50 +231,8 @@ def _lowered(recipe: Recipe, decoder: ImageDecoder, channels: int) -> OpGraph:
             example = replace(example, is_finished=False)
         transforms.insert(0, LiveItem(source.fetch, f"{source.title}.__getitem__", example))
     output = ops.Normalize(dtype=_GRAPH_TYPES[recipe.dtype], channels_last=recipe.channels_last)
-    return lower(transforms, stored, decoder.sideways, channels, output, recipe.arrivals)
-
-
-def _check_targets(source: DataSource, recipe: Recipe, graph: OpGraph, backend: Backend) -> None:
-    """Refuse a recipe after which some target would no longer fit its image."""
-    targets = recipe.targets
-    if recipe.boxes != BoxStyle() and not any(kind.has_boxes for kind in targets.kinds):
-        raise OptionError(
-            "box_format, normalize_boxes, max_objects and keep_crowd need the target 'objects'."
-        )
-    annotated = [kind for kind in targets.kinds if kind.field.annotated]
-    check_targets(graph, annotated, whole_images=recipe.parts is None)
-    if recipe.clips and (joint := _first_op(graph, ops.JointPython)):
-        raise OptionError(
-            f"{name_of(joint.function)} would get each frame with its clip's target; "
-            "use target_transform or batch_transform."
-        )
-    if targets.spatial:
-        for node in walk(graph.nodes):
-            check_keeps_pixels_in_place(node, backend.device)
-    if mix := _first_op(graph, ops.Mix):
-        targets_to_blend(targets.kinds, mix, source, bool(targets.transform))
-
-
-def _for_live_targets(recipe: Recipe, graph: OpGraph) -> Recipe:
-    """A live dataset's masks and boxes come as it gave them, unless something must change them."""
-    targets = recipe.targets
-    movers = [
-        node
-        for node in walk(graph.nodes)
-        if isinstance(node.op, ops.Join)
-        or (node.op.moves_pixels and not isinstance(node.op, ops.Python))
-    ]
-    has_built_in = any(kind.name not in targets.source.fields for kind in targets.spatial)
-    if not (movers or has_built_in or recipe.tv_tensors or recipe.boxes != BoxStyle()):
-        return replace(recipe, targets=targets.unmoved())
-    for kind in targets.spatial:
-        if kind.name in targets.source.fields and not kind.can_pass_python:
-            raise OptionError(
-                f"{kind.name!r} of the {targets.source.title} seems to cover its image, but only "
-                "masks, boxes and points of a live dataset can move with it. Move it in "
-                "__getitem__, or convert the dataset with dp.convert."
-            )
-    return recipe
+    graph = lower(transforms, stored, decoder.sideways, channels, output, recipe.arrivals)
+    return with_windows(graph) if has_windows else graph
 
 
 def _pipeline(
@@ -286,22 +244,35 @@ def _pipeline(
 ) -> CompiledPipeline:
     """`decoder` reads the store. `whole` has the operations of all sections."""
     targets, is_live = recipe.targets, isinstance(decoder.source, LiveSource)
-    masks = targets.masks
-    if _first_op(whole, ops.Mosaic):  # the ids of its four images share one map
-        masks = [replace(mask, widened=mask.is_regions) for mask in masks]
-    if is_live or _first_op(whole, ops.JointPython):  # which may give any ids
-        masks = [replace(mask, widened=True) for mask in masks]
-
-    reading = StoreReading(decoder, masks, targets.spatial, _crowd_column(recipe))
+    masks = _masks(decoder.source, recipe, whole)
+    tiling = recipe.parts if isinstance(recipe.parts, Tiling) else None
+    crowd_column = _crowd_column(recipe)
+    reading = StoreReading(decoder, masks, targets.spatial, crowd_column, targets.instances, tiling)
     if section.runs:
         decoder = ArrivalDecoder(decoder, section.graph.input, decoder.backend)
         masks = [replace(mask, is_handed_over=True) for mask in masks]
-        reading = StoreReading(decoder, masks, ())
+        reading = StoreReading(decoder, masks, (), instances=targets.instances)
     elif is_live:  # there is nothing to read
         reading = StoreReading(decoder, (), ())
     graph = _optimized(with_partners(section.graph), decoder)
-    mix = _first_op(whole, ops.Mix)
+    mix = first_op(whole, ops.Mix)
     return CompiledPipeline(reading, graph, recipe.parts, recipe.seed, rasters, mix)
+
+
+def _masks(source: DataSource, recipe: Recipe, graph: OpGraph) -> list[MaskDecoder]:
+    """The maps of ids that pass through the graph."""
+    unpacked = _unpacked(source, recipe)
+    masks = [
+        replace(mask, unpacked=unpacked) if type(mask) is MaskDecoder else mask
+        for mask in recipe.targets.masks
+    ]
+    if first_op(graph, ops.Mosaic) or first_op(graph, ops.Paste):  # several images share one map
+        masks = [replace(mask, widened=mask.is_regions) for mask in masks]
+    if isinstance(source, LiveSource) or first_op(graph, ops.JointPython):  # which give any ids
+        masks = [replace(mask, widened=True) for mask in masks]
+    if first_op(graph, ops.Blend):
+        masks += [replace(mask, field=layer_name(mask.field, 1), layer=1) for mask in masks]
+    return masks
 
 
 def _raster_pipeline(
@@ -326,7 +297,3 @@ def _crowd_column(recipe: Recipe) -> str | None:
 def _optimized(graph: OpGraph, decoder: ImageDecoder) -> OpGraph:
     backend = decoder.backend
     return backend.optimize(graph, backend.decodes_regions and decoder.form.is_encoded)
-
-
-def _first_op(graph: OpGraph, kind: type[OpType]) -> OpType | None:
-    return next((node.op for node in walk(graph.nodes) if isinstance(node.op, kind)), None)

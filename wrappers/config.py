@@ -22,7 +22,8 @@ from dali_pipes.sampling.order import Sharding
 from dali_pipes.sampling.schedule import Schedule
 from dali_pipes.store import DataSource
 from dali_pipes.store.stream import StreamReader
-from dali_pipes.wrappers.compiler import CompiledRecipe, Recipe, compile_recipe
+from dali_pipes.wrappers.compiler import CompiledRecipe, compile_recipe
+from dali_pipes.wrappers.recipe import Recipe
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.samplers import BatchSamplerSchedule
 

@@ -17,7 +17,9 @@ from dali_pipes.graph.decoding import OnesDecoder
 from dali_pipes.sampling import BatchRng, Clips
 from dali_pipes.sampling.clips import ClipOptions
 from dali_pipes.store import CHANNELS, Store, as_store, bus_errors, row_in
+from dali_pipes.store.objects import WINDOW
 from dali_pipes.store.reader import naming_damage
+from dali_pipes.store.unpacked import stored_image
 from dali_pipes.store.videos import clip_places, coded_clip
 from dali_pipes.transforms.compat.callables import MOVING
 from dali_pipes.video.tracks import need_pyav
@@ -64,7 +66,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         target_keys: Sequence[str] | Mapping[str, str] | None = None,
         transforms: Callable[[Any, Any], tuple[Any, Any]] | None = None,
         tv_tensors: bool = False,
-        clips: Mapping[str, float] | None = None,
+        clips: Mapping[str, float | str] | None = None,
     ) -> None:
         self.store = as_store(store)
         self._source = source = self.store.source
@@ -76,6 +78,9 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
             self._clips = Clips.of(source, False, ClipOptions(**options))
         if source.images.is_video and load_bytes:
             raise OptionError(f"load_bytes is for images, but {source.title} holds videos.")
+        self._has_windows = WINDOW in source.columns
+        if self._has_windows and load_bytes:
+            raise OptionError("load_bytes gives whole files, but per_object makes parts of them.")
         if source.images.form.is_coded_video:
             need_pyav(f"A Dataset of {source.title}")
         self.transform, self.target_transform = transform, target_transform
@@ -145,7 +150,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
             return self._video(rows[0], frames[0])
         if self._load_bytes:
             return self._bytes(rows)
-        return self._delivered(self._image(rows))
+        return self._delivered(self._image(rows), rows)
 
     def _video(self, row: int, frames: np.ndarray) -> np.ndarray | torch.Tensor:
         source = self._source
@@ -170,15 +175,21 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
         for mask in targets.masks:
             is_stored = not isinstance(mask, OnesDecoder)
             ids = self._decoded(mask.stem, rows) if is_stored else np.ones(sizes[0])
-            outputs[mask.field] = [torch.from_numpy(np.asarray(ids, np.int32))]
+            ids = self._in_window(np.asarray(ids, np.int32), rows, fill=mask.fill)
+            outputs[mask.field] = [torch.from_numpy(ids)]
         for kind in targets.rasters:
             if kind.is_dense:
-                values = torch.from_numpy(self._dense(kind.stem, kind.field, rows))
+                dense = self._dense(kind.stem, kind.field, rows)
+                values = torch.from_numpy(self._in_window(dense, rows, kind.field.scale, np.nan))
                 outputs[kind.name] = [values.permute(2, 0, 1).contiguous()]
             else:
                 image = self._decoded(kind.stem, rows).convert(self._mode)
-                outputs[kind.name] = [self._delivered(image)]
+                outputs[kind.name] = [self._delivered(image, rows, kind.field.scale)]
         coordinates = load_coordinates(targets.spatial, source, rows)
+        if self._has_windows:
+            corners, sizes = np.hsplit(source.read_column(WINDOW, rows), 2)
+            coordinates.shift(-corners, np.ones(1, bool))
+            coordinates.clip(sizes, np.ones(1, bool))
         batch = targets.read(TargetReader(source, rows, coordinates, outputs, sizes, frames))
         if self._tv_tensors:
             from torchvision import tv_tensors
@@ -186,8 +197,25 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
             batch = targets.to_tv_tensors(batch, [tuple(sizes[0].tolist())], tv_tensors)
         return sample_of(batch, 0)
 
-    def _delivered(self, image: Image.Image | np.ndarray) -> Image.Image | np.ndarray:
+    def _delivered(
+        self, image: Image.Image | np.ndarray, rows: np.ndarray, scale: int = 1
+    ) -> Image.Image | np.ndarray:
+        if self._has_windows:
+            pixels = self._in_window(np.asarray(image), rows, scale)
+            image = Image.fromarray(pixels) if isinstance(image, Image.Image) else pixels
         return np.array(image) if self._backend == "numpy" else image
+
+    def _in_window(
+        self, values: np.ndarray, rows: np.ndarray, scale: int = 1, fill: float = 0
+    ) -> np.ndarray:
+        """Where each sample is one object, that object's part of values for each pixel."""
+        if not self._has_windows:
+            return values
+        top, left, height, width = self._source.read_column(WINDOW, rows)[0] * scale
+        window = np.full((height, width, *values.shape[2:]), fill, values.dtype)
+        part = values[max(top, 0) : top + height, max(left, 0) : left + width]
+        window[max(-top, 0) :, max(-left, 0) :][: part.shape[0], : part.shape[1]] = part
+        return window
 
     def _bytes(self, rows: np.ndarray) -> bytes:
         if not self._source.images.form.is_array:
@@ -222,9 +250,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Any, Any]]):
     def _opened(self, file: np.ndarray, row: int) -> Image.Image:
         try:
             with without_pillow_warnings():
-                image = Image.open(io.BytesIO(file.tobytes()))
-            image.load()
-            return image
+                return stored_image(file)
         except (OSError, SyntaxError, ValueError) as error:
             raise StoreError(
                 f"{self.store.filename(row)} in {self._source.title} cannot be decoded "

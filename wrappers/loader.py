@@ -31,7 +31,7 @@ from dali_pipes.transforms.windows import tiling_of
 from dali_pipes.wrappers import ladder
 from dali_pipes.wrappers.agreement import Agreement
 from dali_pipes.wrappers.attributes import NoEffectError, RankSampler, dataset_of
-from dali_pipes.wrappers.compiler import CompiledRecipe, Recipe, native_transforms, parts_of
+from dali_pipes.wrappers.compiler import CompiledRecipe, native_transforms, parts_of
 from dali_pipes.wrappers.config import (
     Batching,
     Config,
@@ -44,6 +44,7 @@ from dali_pipes.wrappers.origin import Origin
 from dali_pipes.wrappers.passes import Passes
 from dali_pipes.wrappers.python_steps.live import LiveSource
 from dali_pipes.wrappers.python_steps.notice import say_which_steps_are_python
+from dali_pipes.wrappers.recipe import Recipe
 from dali_pipes.wrappers.runtime import devices
 from dali_pipes.wrappers.runtime.boxes import BoxStyle
 from dali_pipes.wrappers.runtime.collator import FinishedBatch
@@ -70,7 +71,8 @@ class Loader:
         target: A field name, or a tuple of names. By default the dataset's main target.
         target_keys: Further keys for the dicts of the target `objects`. A dict also names them,
             as `{"class_labels": "labels"}` does for Hugging Face's detectors.
-        box_format: `"xyxy"`, which is the default, `"xywh"` or `"cxcywh"`.
+        box_format: `"xyxy"`, which is the default, `"xywh"` or `"cxcywh"`; or `"xywhr"` for
+            oriented boxes, as centre, size and angle in radians.
         normalize_boxes: Divide boxes by the image's width and height, before any batch padding.
         max_objects: Give `objects` as one dict of tensors, padded to this many, with a `count`.
         keep_crowd: False leaves out the objects whose `iscrowd` is set.
@@ -111,7 +113,8 @@ class Loader:
         frames_per_clip: For video; 16 by default.
         frame_stride: Take every n-th frame; 1 by default.
         step_between_clips: In evaluation, start a clip every n frames. By default they adjoin.
-        clips_per_video: That many clips of each video, in evaluation evenly spaced.
+        clips_per_video: That many clips of each video, in evaluation evenly spaced. `"all"` gives
+            as many as `step_between_clips` does, and one more if frames are left at the end.
         output_format: `"TCHW"`, or `"CTHW"` as torchvision's video models take it.
         segments: Take one frame from each of this many equal parts of the video: a random one in
             training, and otherwise the middle one.
@@ -164,7 +167,7 @@ class Loader:
         frames_per_clip: int | None = None,
         frame_stride: int | None = None,
         step_between_clips: int | None = None,
-        clips_per_video: int | None = None,
+        clips_per_video: int | str | None = None,
         output_format: str = "TCHW",
         segments: int | None = None,
         frame_rate: float | None = None,

@@ -22,7 +22,7 @@ from dali_pipes.sampling import ShuffleSchedule, Step
 from dali_pipes.store import CHANNELS, Store, as_store
 from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.compat.recipes import translated
-from dali_pipes.wrappers.compiler import Recipe, type_name
+from dali_pipes.wrappers.compiler import type_name
 from dali_pipes.wrappers.config import Batching, Config, Delivery, Hardware, compile_config
 from dali_pipes.wrappers.python_steps.collating import in_loaders_form
 from dali_pipes.wrappers.python_steps.images import Handed, Opener
@@ -31,6 +31,7 @@ from dali_pipes.wrappers.python_steps.layout import TargetLayout
 from dali_pipes.wrappers.python_steps.live import ItemForm, LiveSource, image_spec
 from dali_pipes.wrappers.python_steps.planner import Planner
 from dali_pipes.wrappers.python_steps.results import WrongGuessError
+from dali_pipes.wrappers.recipe import Recipe
 from dali_pipes.wrappers.runtime.pixels import pixels_from
 from dali_pipes.wrappers.runtime.targets import Targets
 

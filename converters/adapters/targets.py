@@ -16,6 +16,8 @@ from dali_pipes.converters.columns import RECORD, RESERVED, WHOLE, file_kind, fr
 from dali_pipes.converters.source import SampleTargets
 from dali_pipes.errors import SourceError, warn
 from dali_pipes.fields import KINDS, Field, Kind, Size, as_array, describe, kind_of
+from dali_pipes.fields.boxes import is_rotated
+from dali_pipes.fields.objects import CORNERS, CORNERS_FIELD
 
 _PER_IMAGE = ("boxes", "image_id", "original_size")
 _LABEL_KEYS = re.compile(r"label|class|categor|^(target|cls|y)$", re.IGNORECASE)
@@ -138,6 +140,8 @@ def _not_understood(owner: str, value: object) -> SourceError:
 
 def _with_boxes(target: object) -> object:
     """A dict's first `BoundingBoxes` are its objects' boxes, whatever their key."""
+    if is_rotated(target):
+        return {"boxes": target}
     if isinstance(target, Mapping) and "boxes" not in target:
         first = next((key for key, value in target.items() if is_a(value, "BoundingBoxes")), None)
         if first is not None:
@@ -285,7 +289,7 @@ def _is_mask_of_planes(value: object, array: np.ndarray, kind: str | None, size:
 def _objects_field(
     example: Record, classes: tuple[str, ...], size: Callable[[], Size | None]
 ) -> Field | None:
-    keys = {}
+    keys = {CORNERS: CORNERS_FIELD} if is_rotated(example["boxes"]) else {}
     for key in example.keys() - {*_PER_IMAGE, "labels"}:
         array = _numbers(example[key])
         if array is None or array.shape[:1] != (len(example["boxes"]),) or not key.isidentifier():

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from dali_pipes.aliases import JsonObject, StrPath
-from dali_pipes.converters.datasets import coco_objects
+from dali_pipes.converters.datasets import coco_objects, coco_segments
 from dali_pipes.converters.datasets.coco_objects import Entries, category_names, plain_id
 from dali_pipes.converters.discovery import coco_files, layouts
 from dali_pipes.converters.discovery.classes import ClassMap
@@ -61,11 +61,7 @@ def coco(
     file = _opened(request, "instances", annotations, year)
     path, entries = file.path, file.entries
     if any("segments_info" in entry for entry in entries[:1]):
-        raise SourceError(
-            f"{path} has COCO's panoptic format, with a PNG for each image in place of objects. "
-            "For objects, pass the split's instances file as annotations=. The PNGs convert as "
-            "'pairs'."
-        )
+        raise SourceError(f"{path} has COCO's panoptic format; convert it as 'coco-panoptic'.")
     categories = _entries(file.document, "categories", path)
     if categories:
         ids = {str(plain_id(category.get("id"))) for category in categories}
@@ -73,7 +69,7 @@ def coco(
             warn(f"{path} uses the category ids {listing(sorted(strays))}, which it does not list.")
     _number_categories(categories, entries)
     labels = Relabelling.of(category_names(categories, path), class_map, background, path)
-    field = coco_objects.field_for(labels.classes(path), entries, masks)
+    field = coco_objects.field_for(labels.classes(path), entries, masks, categories)
     options = {"masks": masks, **layouts.size_options(exif, check_sizes)}
     if labels.class_map:
         options["class_map"] = labels.class_map
@@ -90,6 +86,26 @@ def coco(
     has_modes = any(entry.get("bbox_mode", 1) != 1 for entry in entries)
     earlier = Earlier("read all boxes as XYWH, whatever their bbox_mode", source)
     return replace(source, read=read, earlier=earlier if has_modes else None)
+
+
+def coco_panoptic(
+    request: Request,
+    *,
+    annotations: StrPath | None = None,
+    year: int | str | None = None,
+    class_map: ClassMap | None = None,
+    exif: str | None = None,
+) -> Source:
+    """Segments of things and stuff, from COCO's panoptic JSON and its folder of PNGs."""
+    file = _opened(request, "panoptic", annotations, year)
+    path, categories = file.path, _entries(file.document, "categories", file.path)
+    labels = Relabelling.of(category_names(categories, path), class_map, False, path)
+    reader = coco_segments.SegmentReader.of(path, file.entries, categories, labels)
+    options = layouts.size_options(exif, check_sizes=True)
+    if labels.class_map:
+        options["class_map"] = labels.class_map
+    source = _source(file, {"objects": reader.field}, reader.stated, **options)
+    return replace(source, files=[*(source.files or ()), *map(reader.png_of, file.entries)])
 
 
 def coco_captions(

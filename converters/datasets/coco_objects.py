@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.aliases import Record
-from dali_pipes.converters.annotations import floats, integers, objects_field, stated_size
+from dali_pipes.converters.annotations import (
+    flip_order,
+    floats,
+    integers,
+    objects_field,
+    stated_size,
+)
 from dali_pipes.converters.discovery.relabelling import Relabelling
 from dali_pipes.converters.formats import shapes, text
 from dali_pipes.converters.remarks import REMARKS, unread
@@ -37,7 +43,9 @@ def category_names(categories: Entries, where: object) -> dict[int, str]:
     return {category_id: name for category_id, name in names.items() if category_id >= 0}
 
 
-def field_for(classes: Sequence[str], entries: Collection[Record], masks: bool) -> Field:
+def field_for(
+    classes: Sequence[str], entries: Collection[Record], masks: bool, categories: Entries = ()
+) -> Field:
     """The objects field for a file's annotations."""
     keys = {key: spec for key, spec in _EXTRAS.items() if key != "num_keypoints"}
     if masks and any(entry.get("segmentation") for entry in entries):
@@ -45,7 +53,10 @@ def field_for(classes: Sequence[str], entries: Collection[Record], masks: bool) 
         keys["masks"] = Field("planes")
     lengths = (len(_flat(entry["keypoints"])) for entry in entries if entry.get("keypoints"))
     if most := max(lengths, default=0) // 3:
-        keys["keypoints"] = Field("points", dtype="float32", shape=(most, 3))
+        named = (_listed(one["keypoints"]) for one in categories if one.get("keypoints"))
+        orders = set(map(flip_order, named))
+        order = orders.pop() if len(orders) == 1 else ()  # all categories must agree
+        keys["keypoints"] = Field("points", dtype="float32", shape=(most, 3), flip_order=order)
         keys["num_keypoints"] = _EXTRAS["num_keypoints"]
     return objects_field(classes, bool(entries), **keys)
 

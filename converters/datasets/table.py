@@ -10,6 +10,7 @@ from dali_pipes.converters import box_records
 from dali_pipes.converters.columns import (
     LOOK_AHEAD,
 )
+from dali_pipes.converters.datasets.run_lengths import run_lengths
 from dali_pipes.converters.discovery import (
     layouts,
     listed_files,
@@ -27,7 +28,7 @@ from dali_pipes.converters.formats.delimited import ColumnChoice, ColumnName, Ta
 from dali_pipes.converters.formats.names import is_video_name
 from dali_pipes.converters.source import Request, SampleTargets, Source, Span, Stated
 from dali_pipes.converters.writing.field_files import size_of
-from dali_pipes.errors import SourceError, one_of
+from dali_pipes.errors import OptionError, SourceError, one_of
 
 
 def csv(
@@ -42,10 +43,12 @@ def csv(
     missing: str | Collection[str] = (),
     box_columns: ColumnChoice = None,
     box_format: str | None = None,
+    rle_column: ColumnName | None = None,
+    rle_order: str = "columns",
     check_sizes: bool = True,
     exif: str = "apply",
 ) -> Source:
-    """A CSV, Parquet or JSON Lines table of image paths, with labels, boxes or other columns."""
+    """A CSV, Parquet or JSON Lines table of image paths, with labels, boxes, masks or more."""
     listed = ListedFiles(request, annotations, path_column, missing)
     labelling = Labelling.of(class_map, class_order)
     path, first_file = listed.table.path, listed.table.rows[0][1][listed.files]
@@ -53,6 +56,13 @@ def csv(
         raise SourceError(
             f"{path} lists videos, such as {first_file}; convert it as 'video-table'."
         )
+
+    if rle_column is not None:
+        if request.fields or box_columns or box_format or label_separator:
+            raise OptionError(
+                "With rle_column, boxes come from the masks, and no other field is kept."
+            )
+        return run_lengths(request, listed, rle_column, rle_order, label_column, labelling, exif)
 
     def find_boxes(table: Table, asked: bool) -> BoxTable | None:
         return table_boxes.find(

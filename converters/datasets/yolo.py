@@ -8,8 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from dali_pipes.aliases import Keywords, Record
-from dali_pipes.converters.annotations import objects_field
-from dali_pipes.converters.datasets.yolo_lines import LineReader, has_polygons
+from dali_pipes.converters.annotations import flip_order, objects_field
+from dali_pipes.converters.datasets.yolo_lines import (
+    LineReader,
+    has_only_oriented_boxes,
+    has_polygons,
+)
 from dali_pipes.converters.discovery import layouts, splits, table_files, yolo_files
 from dali_pipes.converters.discovery.classes import ClassMap, normalized, numbered_classes
 from dali_pipes.converters.discovery.relabelling import Relabelling, warn_of_other_numbers
@@ -18,6 +22,7 @@ from dali_pipes.converters.remarks import Tally, unread
 from dali_pipes.converters.source import Contents, Earlier, Request, Source
 from dali_pipes.errors import SourceError, one_of, warn
 from dali_pipes.fields import Field
+from dali_pipes.fields.objects import CORNERS, CORNERS_FIELD
 
 #: The keys of `data.yaml`, beside its splits, that are read or say nothing about the labels.
 _SETTINGS = {
@@ -34,7 +39,7 @@ def yolo(
     background: bool = False,
     exif: str = "apply",
 ) -> Source:
-    """Boxes, polygons or poses in YOLO's text files, with a data.yaml or a list of classes."""
+    """Boxes, oriented boxes, polygons or poses in YOLO's text files."""
     found = yolo_files.locate(request)
     files = list(map(yolo_files.label_file, found.images))
     annotated = any(map(os.path.exists, files))
@@ -50,9 +55,10 @@ def yolo(
     if class_map is not None:
         options["class_map"] = main.class_map
 
-    def source(polygons: bool) -> Source:
-        samples = _samples(found.images, files, LineReader(main, shape, polygons), by_folder)
-        keys = _further_keys(shape, has_masks=masks and polygons)
+    def source(polygons: bool, is_oriented: bool = False) -> Source:
+        reader = LineReader(main, shape, polygons, is_oriented)
+        samples = _samples(found.images, files, reader, by_folder)
+        keys = _further_keys(found, reader, has_masks=masks and polygons)
         return layouts.files_source(
             found.root,
             found.split,
@@ -73,7 +79,8 @@ def yolo(
             _warn_of_absent(files)
         if class_map is None:
             _compare_lists(found, names)
-        contents = (source(True) if polygons else plain).read(scratch)
+        is_oriented = polygons and all(map(has_only_oriented_boxes, files))
+        contents = (source(True, is_oriented) if polygons else plain).read(scratch)
         return replace(contents, remarks=_unused(found, files))
 
     whole = replace(plain, read=read)
@@ -88,13 +95,29 @@ def _all_listed_classes(found: yolo_files.Layout) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _further_keys(keypoint_shape: tuple[int, ...], has_masks: bool) -> dict[str, Field]:
+def _further_keys(
+    found: yolo_files.Layout, reader: LineReader, has_masks: bool
+) -> dict[str, Field]:
     keys = {}
-    if keypoint_shape:
-        keys["keypoints"] = Field("points", dtype="float32", shape=keypoint_shape)
+    if shape := reader.keypoints:
+        order = _flip_order(found.settings, shape[0])
+        keys["keypoints"] = Field("points", dtype="float32", shape=shape, flip_order=order)
+    if reader.is_oriented:
+        keys[CORNERS] = CORNERS_FIELD
     if has_masks:
         keys["masks"] = Field("planes")
     return keys
+
+
+def _flip_order(settings: Record, count: int) -> tuple[int, ...]:
+    """From `flip_idx`, or else from `kpt_names`. It is empty where they give no order."""
+    given = settings.get("flip_idx")
+    if isinstance(given, list) and sorted(map(str, given)) == sorted(map(str, range(count))):
+        return tuple(map(int, given))
+    names = settings.get("kpt_names")
+    by_class = list(names.values()) if isinstance(names, dict) else [names]
+    orders = {flip_order(one) for one in by_class if isinstance(one, list) and len(one) == count}
+    return orders.pop() if len(orders) == 1 else ()
 
 
 def _labels_by_folder(found: yolo_files.Layout, main: Relabelling) -> dict[Path, Relabelling]:

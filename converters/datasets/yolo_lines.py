@@ -32,6 +32,8 @@ class LineReader:
     labels: Relabelling
     keypoints: tuple[int, ...]
     polygons: bool
+    #: Set if every line has four points, as an oriented box does.
+    is_oriented: bool = False
 
     def read(self, path: Path, size: Size) -> SampleTargets:
         rows: dict[str, list[object]] = {"boxes": [], "labels": [], "keypoints": []}
@@ -65,6 +67,8 @@ class LineReader:
                     _keypoints(values[4:].reshape(self.keypoints), scale, remarks)
                 )
         masks = (shapes.filled([outline], size, where) for outline, where in outlines)
+        if self.is_oriented:
+            rows["corners"] = [outline for outline, _ in outlines]
         objects = {**rows, "masks": masks, "image_id": layouts.id_in(path.stem)}
         return {"objects": objects, REMARKS: remarks}
 
@@ -100,6 +104,13 @@ def has_polygons(path: Path) -> bool:
         lines = (cells[1:] for _, cells in text.rows(path) if len(cells) > 6)
         return any(not (_is_tracked_box(cells) or _is_pose(cells)) for cells in lines)
     return False
+
+
+def has_only_oriented_boxes(path: Path) -> bool:
+    """Whether each line is a class and four points, and perhaps a confidence."""
+    with suppress(SourceError):
+        return all(len(cells) in (9, 10) for _, cells in text.rows(path))
+    return True  # it is absent, or will be skipped
 
 
 def _is_tracked_box(cells: Sequence[str]) -> bool:

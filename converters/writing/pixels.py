@@ -154,6 +154,8 @@ def remarks_on_depth(values: np.ndarray, white: int) -> list[str]:
 def _opened(data: bytes) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(data))
+    except Image.DecompressionBombError as error:
+        raise SourceError(f"{error} For files that you trust, pass max_pixels=") from None
     except UnidentifiedImageError:
         may_be_dense = data.startswith((b"II*", b"MM\0", b"II+", b"\x93NUMPY"))
         advice = f"; {KEEP_VALUES}" if may_be_dense else ""

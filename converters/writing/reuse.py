@@ -20,8 +20,8 @@ from dali_pipes.store.reader import StoreReader
 
 #: How many of a source's files an excerpt reads, and how much of each at its start, middle and end.
 _EXCERPT_FILES, _EXCERPT_BYTES = 64, 1 << 16
-#: The options that say which classes or labels a source has, and so may change as it grows.
-_OPTIONS_THAT_GROW = ("class_map", "classes", "folders", "labels")
+#: The options that say which samples and classes a source has, and so may change as it grows.
+_OPTIONS_THAT_GROW = ("class_map", "classes", "folders", "labels", "max_pixels")
 #: The columns that depend on how the samples are stored, rather than on what they are.
 _OF_THE_FORM = re.compile(r"(image|filename)\.|.*\.(place|table\.\w+)\.npy$")
 

@@ -8,10 +8,11 @@ from pathlib import Path
 from dali_pipes.cache import cache_folder
 from dali_pipes.converters.writing import staging
 from dali_pipes.converters.writing.copying import Copier, columns_of
-from dali_pipes.errors import StoreError, warn
+from dali_pipes.errors import OptionError, StoreError, warn
 from dali_pipes.fields.regions import SPARSE_TABLES
 from dali_pipes.store import Store, manifest
 from dali_pipes.store.manifest import ORIGINAL_SIZE, REVISION, Manifest, Origin
+from dali_pipes.store.objects import WINDOW
 from dali_pipes.store.remote import Remote
 from dali_pipes.store.store import fetched, store_of
 
@@ -20,6 +21,8 @@ _TELLING_COUNTS = (SPARSE_TABLES, "resized")
 
 
 def save(view: Store, out: Path | Remote, overwrite: bool, shard_size: int) -> Store:
+    if WINDOW in view.source.columns:
+        raise OptionError("per_object cuts at load time, so save the store before calling it.")
     if view.source.mixture():
         warn("A saved store has each sample once, and loses the weights that concat was given.")
     if isinstance(out, Remote):

@@ -143,6 +143,7 @@ def _prepare(
                 sound = _write_sound(source, pictures, how, fields["audio"], file, remarks)
                 values["sample_rate"] = sound.rate
             targets = EncodedSample(pictures.original, pictures.size)
+            targets.frame_count = len(pictures.places)
             for name, value in values.items():
                 kind_of(name, fields[name]).write(value, targets)
         except BaseException:

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 
 from PIL import Image
 
+from dali_pipes.converters import limits
 from dali_pipes.converters.source import Sample, Span
 from dali_pipes.converters.writing.shared_destination import Spool
 from dali_pipes.errors import BUGS, DaliPipesError, SourceError, ignore_pillow_warnings, is_bug
@@ -40,7 +41,7 @@ def prepared(
 ) -> Iterator[tuple[Sample, _Result | str]]:
     """Each sample with its stored form, or with the reason why it has none."""
     remaining = iter(samples)
-    work = partial(_prepare_all, prepare, spool, _pillow_plugins())
+    work = partial(_prepare_all, prepare, spool, _pillow_plugins(), limits.raised_limit())
     is_large = length is None or length >= WORTH_PROCESSES[videos]
     chunk_size = size_for_files = CHUNK[videos]
     if executor and length and not videos:
@@ -148,12 +149,13 @@ def _prepare_all(
     prepare: Callable[[Sample, Spool], _Result],
     spool: Callable[[], AbstractContextManager[Spool]],
     plugins: dict[str, Any],
+    max_pixels: int | None,
     samples: list[Sample],
 ) -> list[_Result | str]:
     ignore_pillow_warnings()
     for name in plugins.keys() - Image.OPEN.keys():
         Image.register_open(name, *plugins[name])
-    with spool() as opened:
+    with spool() as opened, limits.pixel_limit(max_pixels):
         return [_attempt(prepare, sample, opened) for sample in samples]
 
 

@@ -50,6 +50,7 @@ def convert(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing store.")] = False,
     copy: Annotated[bool, Option(help="Store the images, or read them where they lie.")] = True,
     update: Annotated[bool, Option("--update", help="Read only what has changed.")] = False,
+    max_pixels: Annotated[int | None, Option(help="In one image; default: 175 million.")] = None,
     shard_size: Annotated[int, Option(help="In bytes.")] = 256 << 20,
     dask: Annotated[str | None, Option(help="A Dask scheduler's address, to work there.")] = None,
     variant: Annotated[str | None, Option(help="EMNIST's variant.")] = None,
@@ -70,7 +71,6 @@ def convert(
     options |= dict(map(_key_and_value, option or []))
     kinds = dict(map(_name_and_kind, field or []))
     fields = options.pop("fields", None) or kinds
-    catalog.check_options(name, catalog.CATALOG[catalog.lookup(name)], options)
     common: Keywords = {
         "split": split,
         "fields": fields if fields else None,
@@ -86,7 +86,9 @@ def convert(
         # A registered converter's own options may have these names.
         "copy": options.pop("copy", copy),
         "update": options.pop("update", update),
+        "max_pixels": options.pop("max_pixels", max_pixels),
     }
+    catalog.check_options(name, catalog.CATALOG[catalog.lookup(name)], options)
     with ExitStack() as stack:
         if dask:
             client = stack.enter_context(_dask_client(dask))

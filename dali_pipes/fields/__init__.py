@@ -26,7 +26,7 @@ from dali_pipes.fields.base import (
 )
 from dali_pipes.fields.coordinates import Coordinates, PointSet
 from dali_pipes.fields.masks import Mask, Planes
-from dali_pipes.fields.media import Audio, CodedAudio, Video
+from dali_pipes.fields.media import Audio, CodedAudio, Frames, Video
 from dali_pipes.fields.objects import Objects
 from dali_pipes.fields.points import Boxes, Points, Polygons
 from dali_pipes.fields.rasters import Bands, Dense, Flow, Picture, Raster
@@ -41,6 +41,7 @@ KINDS: dict[str, type[Kind]] = {
     "video": Video,
     "audio": Audio,
     "coded_audio": CodedAudio,
+    "frames": Frames,
     "label": Label,
     "array": Array,
     "text": Text,

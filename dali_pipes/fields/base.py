@@ -48,6 +48,7 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
         keys: What each object has beside its box.
         wide: Whether some mask needed 16 bits, or some dense values needed floats.
         scale: How many times as high and as wide as the main image it is.
+        flip_order: The order of its keypoints in a mirrored image, where the dataset tells it.
     """
 
     kind: str
@@ -58,10 +59,12 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     keys: "dict[MemberName, Field]" = {}
     wide: bool = False
     scale: Annotated[int, msgspec.Meta(ge=1)] = 1
+    flip_order: tuple[Count, ...] = ()
 
     def __repr__(self) -> str:
-        # Names of cached stores depend on this text, so it shows `scale` only where that is set.
-        shown = (name for name in self.__struct_fields__ if name != "scale" or self.scale != 1)
+        # Names of cached stores depend on this text, so it shows these only where they are set.
+        is_hidden = {"scale": self.scale == 1, "flip_order": not self.flip_order}
+        shown = (name for name in self.__struct_fields__ if not is_hidden.get(name))
         return f"Field({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
 
@@ -73,6 +76,8 @@ class EncodedSample:
 
     def __init__(self, original: Size, stored: Size) -> None:
         self.original, self.stored = original, stored
+        #: For a video, how many frames are stored.
+        self.frame_count: int | None = None
         #: A file's extension and bytes, by `Kind.stem`. The writer may put their place instead.
         self.files: dict[str, tuple[str, Any]] = {}
         #: By field name: the attributes of `Field` that the data decides. All samples must agree.
@@ -114,6 +119,23 @@ class MaskPart(NamedTuple):
     repeats: bool = True
 
 
+class Refit(NamedTuple):
+    """What an object must keep when its box is fitted to its mask. Sizes are in pixels."""
+
+    min_size: float = 0
+    min_area: float = 0
+    min_visibility: float = 0
+
+
+class Runs(NamedTuple):
+    """A map of ids, as the stretches of one id within each of its rows."""
+
+    ids: np.ndarray
+    ys: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+
+
 class FileReader(Protocol):
     """The converter's decoders. Each takes a file, or a value that is already in memory."""
 
@@ -145,6 +167,9 @@ class ColumnReader(Protocol):
     def read_row(self, name: str, row: int) -> np.ndarray:
         """One row of such a column, read-only."""
 
+    def read_files(self, stem: str, rows: np.ndarray) -> list[np.ndarray]:
+        """The bytes of each row's image or mask. Images from an array come as PPM or PGM files."""
+
     def read_bytes(self, places: np.ndarray) -> list[np.ndarray]:
         """The bytes at each (shard, offset, length), which come from a `.place` column."""
 
@@ -159,6 +184,7 @@ class Batch(Protocol):
     frames: np.ndarray | None
     #: Each sample's (height, width), before it was padded to the batch's.
     sizes: np.ndarray
+    ignore_index: int
 
     @property
     def matrices(self) -> np.ndarray:
@@ -167,7 +193,13 @@ class Batch(Protocol):
     def tensor(self, values: np.ndarray) -> Tensor: ...
 
     def styled(self, boxes: PointSet) -> np.ndarray:
-        """`N×4` float32, in the format and the units that the loader was asked for."""
+        """A row of float32 for each, in the format and the units that the loader was asked for."""
+
+    def styled_points(self, points: PointSet) -> np.ndarray:
+        """Their `xy`, in the units that the loader was asked for."""
+
+    def runs(self, name: str, sample: int, layer: int) -> Runs:
+        """Those of one sample's mask, at its full size."""
 
     def pixels(self, name: str) -> Tensors:
         """A field as the DALI graph delivered it: one tensor, or a list of one a sample."""
@@ -181,8 +213,13 @@ class Batch(Protocol):
     def planes(self, name: str, tables: Sequence[np.ndarray]) -> Tensors:
         """`table[:, ids]` for each sample's mask."""
 
-    def binary_planes(self, name: str, tables: Sequence[np.ndarray]) -> list[Tensor]:
-        """The same for tables of zeros and ones, which is faster."""
+    def binary_planes(
+        self, name: str, tables: Sequence[np.ndarray], layers: Sequence[np.ndarray]
+    ) -> list[Tensor]:
+        """The same for tables of zeros and ones, which is faster. `layers` has each row's."""
+
+    def painted(self, name: str, values: Sequence[np.ndarray], image_mask: str) -> Tensors:
+        """`values[ids]` for each sample's mask, but `ignore_index` where `image_mask` is 0."""
 
 
 class Canvas(Protocol):
@@ -220,6 +257,8 @@ class Kind:
     #: Whether Python can move it: `parse` takes what `read` gives, and `write` makes no file but
     #: masks.
     can_pass_python: ClassVar[bool] = False
+    #: For a target that is made of the objects: the keys of them that it needs.
+    object_keys: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, name: str, field: Field, keys: Sequence[str] = ()) -> None:
         self.name, self.field, self.keys = name, field, keys
@@ -289,6 +328,9 @@ class Kind:
     ) -> np.ndarray:
         """Each (shard, offset, length) that `read` will ask for, to be fetched ahead."""
         return np.zeros((0, 3), np.int64)
+
+    def settle(self, batch: Batch, refit: Refit | None) -> None:
+        """Decide by the finished masks which objects are left, before any target is read."""
 
     def read(self, batch: Batch) -> Target:
         """The field's part of a batch."""

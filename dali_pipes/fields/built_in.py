@@ -61,6 +61,19 @@ class UnpaddedSize(Kind):
         canvas.caption("size {}×{}".format(*value.tolist()))
 
 
+class FrameIndices(Kind):
+    """Each frame's number in its stored video."""
+
+    is_metadata = True
+
+    def read(self, batch: Batch) -> Tensor:
+        assert batch.frames is not None
+        return batch.tensor(batch.frames.astype(np.int64))
+
+    def draw(self, value: Tensor, canvas: Canvas) -> None:
+        canvas.caption(f"frames {value[0]} to {value[-1]}")
+
+
 class PixelMask(Kind):
     """True where a pixel comes from the image. It is a mask of ones, padded with zeros."""
 
@@ -115,3 +128,6 @@ BUILT_IN: dict[str, Kind] = {
         Geometry("geometry", Field("geometry")),
     )
 }
+
+#: Those that every store of videos has too.
+OF_VIDEOS: dict[str, Kind] = {"frame_indices": FrameIndices("frame_indices", Field("frames"))}

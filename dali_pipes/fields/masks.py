@@ -30,6 +30,11 @@ from dali_pipes.fields.regions import SPARSE_TABLES, Regions, flat_table
 MAX_ID = 65535
 
 
+def layer_name(name: str, layer: int) -> str:
+    """That of a map of ids, or for the layer 1 that of the images blended into it."""
+    return f"{name}:blended" if layer else name
+
+
 class Mask(Kind):
     """A class id for each pixel."""
 

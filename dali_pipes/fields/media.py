@@ -1,9 +1,11 @@
-"""A video and its sound. The converters' video writer stores them."""
+"""A video, its sound, and values for each of its frames."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dali_pipes.aliases import Tensor
-from dali_pipes.fields.base import Batch, Canvas, ColumnReader, Kind
+from dali_pipes.errors import SourceError
+from dali_pipes.fields.base import Batch, Canvas, ColumnReader, EncodedSample, Kind, as_array
 from dali_pipes.video import sound
 from dali_pipes.video.tracks import Track
 
@@ -12,6 +14,32 @@ class Video(Kind):
     """The frames, which the DALI graph decodes and transforms. They are never a target."""
 
     given_as = None
+
+
+class Frames(Kind):
+    """An array with a row for each frame. A clip gets the rows of its own frames, as `B×T×...`."""
+
+    version = 3
+
+    def write(self, value: ArrayLike, sample: EncodedSample) -> None:
+        if sample.frame_count is None:
+            raise SourceError(f"its {self.name} is of the kind frames, which only videos have")
+        values = np.asarray(value, self.field.dtype)
+        if len(values) != sample.frame_count:
+            raise SourceError(
+                f"its {self.name} has {len(values):,} rows, but {sample.frame_count:,} frames are "
+                "stored; it needs one for each, after any cut and any frame_rate"
+            )
+        sample.ragged[self.stem] = values
+
+    def read(self, batch: Batch) -> Tensor:
+        assert batch.frames is not None
+        clips = zip(batch.rows, batch.frames, strict=True)
+        rows = [batch.source.read_row(self.stem, row)[frames] for row, frames in clips]
+        return batch.tensor(np.stack(rows))
+
+    def draw(self, value: Tensor, canvas: Canvas) -> None:
+        canvas.caption(f"{self.name} {np.array2string(as_array(value), precision=2, threshold=8)}")
 
 
 class Audio(Kind):

@@ -1,4 +1,4 @@
-"""The values that each object has beside its box: numbers, keypoints, further boxes and masks."""
+"""The values that each object has beside its box: numbers, keypoints and further boxes."""
 
 from collections.abc import Sequence
 from types import ModuleType
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.aliases import Tensor
-from dali_pipes.errors import OptionError, SourceError
-from dali_pipes.fields import doubts
+from dali_pipes.errors import SourceError
+from dali_pipes.fields import doubts, oriented
 from dali_pipes.fields.base import (
     Batch,
     Canvas,
@@ -16,17 +16,12 @@ from dali_pipes.fields.base import (
     EncodedSample,
     Field,
     Kind,
-    MaskPart,
     Size,
     as_array,
 )
-from dali_pipes.fields.boxes import corners_of
+from dali_pipes.fields.boxes import corners_of, four_corners_of
 from dali_pipes.fields.coordinates import PointSet
-from dali_pipes.fields.masks import Planes
-from dali_pipes.fields.regions import Extent, Regions
 
-#: Ids pass through the DALI graph as signed 16-bit numbers.
-_MOST_IDS = 1 << 15
 #: The coordinates with which a keypoint without a visibility is stored where it is missing.
 MISSING_POINT = -np.inf
 
@@ -87,7 +82,7 @@ class Keypoints(Values):
     def values(self, batch: Batch) -> np.ndarray:
         points = batch.coordinates.points[self.key_column]
         values = np.take_along_axis(self._flat(super().values(batch)), points.order[..., None], 1)
-        values[..., :2] = points.xy
+        values[..., :2] = batch.styled_points(points)
         if values.shape[-1] > 2:
             values[~(points.labelled & points.inside)] = 0
         else:
@@ -137,65 +132,39 @@ class FurtherBoxes(Values):
         return tv_tensors.BoundingBoxes(value, format="XYXY", canvas_size=sizes[0])
 
 
-class InstanceMasks(Values):
-    """A binary mask for each object, stored as planes: those of the field itself for `masks`."""
+class Corners(Values):
+    """The four corners of each object's oriented box."""
 
-    def __init__(self, name: str, field: Field, key: str) -> None:
-        super().__init__(name, field, key)
-        self._planes = Planes(name if key == "masks" else f"{name}.{key}", field)
-        self.version = 1 if key == "masks" else 2
+    version = 3
+
+    def parse(self, value: object) -> np.ndarray:
+        return four_corners_of(value)
 
     def write_kept(self, value: Any, kept: np.ndarray, sample: EncodedSample) -> None:
-        extents: list[Extent] = []
-        ids, table = Regions.of_masks(value, sample.original, extents)
-        self._planes.write(Regions(ids, self._kept(table, kept)), sample)
-        if extents and self.key == "masks":
-            scaled = np.array(extents)[kept] * np.tile(sample.scale, 2)
-            sample.remarks += doubts.of_instances(scaled, sample.ragged[f"{self.stem}.boxes"])
-        if self._planes.name in sample.wide:
-            sample.wide.add(self.name)
+        super().write_kept(value, kept, sample)
+        sample.ragged[self.key_column] *= sample.scale
 
-    def masks(self, ignore_index: int) -> list[MaskPart]:
-        return [mask._replace(repeats=False) for mask in self._planes.masks(ignore_index)]
+    def load_points(self, source: ColumnReader, rows: np.ndarray) -> dict[str, PointSet]:
+        corners, counts = self._stored(source, rows)
+        return {self.key_column: PointSet.of(corners, counts, of_objects=True, is_oriented=True)}
 
-    def can_join(self, blends: bool) -> bool:
-        return not blends
-
-    def read(self, batch: Batch) -> list[Tensor]:
-        coordinates = batch.coordinates
-        counts = batch.source.read_ragged(f"{self.stem}.boxes", coordinates.rows)[1]
-        tables = []
-        kept_by_row = np.split(coordinates.kept, counts.cumsum()[:-1])
-        for row, kept in zip(coordinates.rows, kept_by_row, strict=True):
-            tables.append(self._planes.table(batch.source, row, len(kept))[kept])
-        if len(tables) > len(batch.rows):
-            tables = [self._joined(tables, sample, batch) for sample in range(len(batch.rows))]
-        return batch.binary_planes(self._planes.name, tables)
-
-    def to_tv_tensors(self, value: Tensor, sizes: Sequence[Size], tv_tensors: ModuleType) -> Tensor:
-        return tv_tensors.Mask(value)
+    def values(self, batch: Batch) -> np.ndarray:
+        return batch.styled_points(batch.coordinates.points[self.key_column]).astype(np.float32)
 
     def draw(self, value: Tensor, canvas: Canvas) -> None:
-        for number, mask in enumerate(as_array(value)):
-            canvas.tint(mask > 0, number)
+        for number, corners in enumerate(value.tolist()):
+            canvas.polygon(corners, number)
 
-    def _joined(self, tables: list[np.ndarray], sample: int, batch: Batch) -> np.ndarray:
-        """One table for the images of a mosaic, whose ids take turns."""
-        coordinates = batch.coordinates
-        images = np.flatnonzero(coordinates.owners == sample)
-        width = max(
-            max(tables[image].shape[1], 256) * coordinates.id_factors[image] for image in images
-        )
-        if width > _MOST_IDS:
-            raise OptionError("A mosaic has too many overlapping instance masks to number.")
-        spread_tables = [np.zeros((len(tables[image]), width), np.uint8) for image in images]
-        for spread, image in zip(spread_tables, images, strict=True):
-            columns = spread[:, coordinates.id_offsets[image] :: coordinates.id_factors[image]]
-            columns[:, : tables[image].shape[1]] = tables[image]
-        return np.concatenate(spread_tables)
+    def _stored(self, source: ColumnReader, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return source.read_ragged(self.key_column, rows)
 
 
-KEY_KINDS = {"array": Values, "points": Keypoints, "boxes": FurtherBoxes, "planes": InstanceMasks}
+class UprightCorners(Corners):
+    """Those of upright boxes, for a store that has no others. They then turn with the image."""
+
+    def _stored(self, source: ColumnReader, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        boxes, counts = source.read_ragged(f"{self.stem}.boxes", rows)
+        return oriented.four_corners(boxes.reshape(-1, 2, 2)), counts
 
 
 def _are_labelled(points: np.ndarray) -> np.ndarray:

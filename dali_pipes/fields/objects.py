@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dali_pipes.errors import SourceError
-from dali_pipes.fields import doubts
+from dali_pipes.fields import doubts, oriented
 from dali_pipes.fields.base import (
     Batch,
     Canvas,
@@ -17,17 +17,35 @@ from dali_pipes.fields.base import (
     Field,
     Kind,
     MaskPart,
+    Refit,
     Renumbering,
     SampleObjects,
     Size,
     as_array,
     renumbered,
 )
-from dali_pipes.fields.boxes import corners_of
+from dali_pipes.fields.boxes import corners_of, four_corners_of, is_rotated
 from dali_pipes.fields.coordinates import PointSet
-from dali_pipes.fields.object_keys import KEY_KINDS, Keypoints, Values, by_sample
+from dali_pipes.fields.instances import InstanceMasks
+from dali_pipes.fields.object_keys import (
+    Corners,
+    FurtherBoxes,
+    Keypoints,
+    UprightCorners,
+    Values,
+    by_sample,
+)
 
 _MOST_NAMED_BOXES = 25
+#: The key of the oriented boxes, and its field.
+CORNERS, CORNERS_FIELD = "corners", Field("corners", dtype="float32", shape=(4, 2))
+KEY_KINDS = {
+    "array": Values,
+    "points": Keypoints,
+    "boxes": FurtherBoxes,
+    "corners": Corners,
+    "planes": InstanceMasks,
+}
 
 
 class Objects(Kind):
@@ -39,6 +57,19 @@ class Objects(Kind):
     def __init__(self, name: str, field: Field, keys: Sequence[str] = ()) -> None:
         super().__init__(name, field, keys)
         self.version = max((handler.version for handler in self._stored.values()), default=1)
+        for handler in self.mask_keys:
+            handler.is_wide = field.wide
+
+    @property
+    def mask_keys(self) -> list[InstanceMasks]:
+        """The handlers of all stored keys that are masks."""
+        return [one for one in self._stored.values() if isinstance(one, InstanceMasks)]
+
+    @property
+    def instances(self) -> InstanceMasks | None:
+        """The handler of the key `masks`, if that is loaded."""
+        handler = self._wanted.get("masks")
+        return handler if isinstance(handler, InstanceMasks) else None
 
     @property
     def known_keys(self) -> list[str]:
@@ -52,7 +83,10 @@ class Objects(Kind):
 
     @cached_property
     def _wanted(self) -> dict[str, Values]:
-        return {key: self._stored[key] for key in ("labels", *self.keys) if key in self._stored}
+        wanted = {key: self._stored[key] for key in ("labels", *self.keys) if key in self._stored}
+        if CORNERS in self.keys and CORNERS not in wanted:
+            wanted[CORNERS] = UprightCorners(self.name, CORNERS_FIELD, CORNERS)
+        return wanted
 
     @cached_property
     def _counted(self) -> Keypoints | None:
@@ -63,6 +97,9 @@ class Objects(Kind):
         )
 
     def parse(self, value: Mapping[str, Any]) -> dict[str, object]:
+        if is_rotated(value.get("boxes")):
+            corners = four_corners_of(value["boxes"])
+            value = {**value, CORNERS: corners, "boxes": oriented.bounds(corners)}
         boxes = corners_of(value.get("boxes", ()))
         return {
             "labels": np.ones(len(boxes)),
@@ -91,6 +128,17 @@ class Objects(Kind):
                 raise SourceError(f"its objects lack {key!r}, which the other samples have")
             handler.write_kept(value.get(key, ()), kept, sample)
 
+    def column(self, source: ColumnReader, rows: np.ndarray) -> np.ndarray:
+        """A dict of arrays for each row, with all keys but the masks."""
+        keys = ["boxes", *(key for key, field in self.field.keys.items() if field.kind != "planes")]
+        ids = source.read_column(f"{self.stem}.image_id", rows)
+        samples = np.array([{"image_id": one} for one in np.where(ids < 0, rows, ids).tolist()])
+        for key in keys:
+            values, counts = source.read_ragged(f"{self.stem}.{key}", rows)
+            for objects, part in zip(samples, np.split(values, counts.cumsum()[:-1]), strict=True):
+                objects[key] = part
+        return samples
+
     def renumbering(self, labels: np.ndarray, count: int) -> Renumbering:
         return {f"{self.stem}.labels": partial(renumbered, labels)}
 
@@ -112,6 +160,10 @@ class Objects(Kind):
         for handler in handlers:
             points |= handler.load_points(source, rows)
         return points
+
+    def settle(self, batch: Batch, refit: Refit | None) -> None:
+        if self.instances:
+            self.instances.refit(batch, refit)
 
     def read(self, batch: Batch) -> list[SampleObjects]:
         ids = batch.source.read_column(f"{self.stem}.image_id", batch.rows)
@@ -135,13 +187,17 @@ class Objects(Kind):
             boxes = objects["boxes"]
             objects["boxes"] = tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=size)
             for key, handler in self._wanted.items():
-                objects[key] = handler.to_tv_tensors(objects[key], [size], tv_tensors)
+                if key in objects:  # unless it was loaded only for a transform
+                    objects[key] = handler.to_tv_tensors(objects[key], [size], tv_tensors)
         return value
 
     def draw(self, value: SampleObjects, canvas: Canvas) -> None:
         boxes, labels = value["boxes"].tolist(), value["labels"].tolist()
         for number, (box, label) in enumerate(zip(boxes, labels, strict=True)):
             name = self.class_name(label) if len(boxes) <= _MOST_NAMED_BOXES else ""
+            if CORNERS in value:  # which draws the box itself, so only the name is left
+                box = value[CORNERS][number, 0].tolist() * 2
             canvas.box(box, number, name)
         for key, handler in self._wanted.items():
-            handler.draw(value[key], canvas)
+            if key in value:
+                handler.draw(value[key], canvas)

@@ -9,14 +9,18 @@ from nvidia.dali.data_node import DataNode
 
 from dali_pipes.errors import StoreError
 from dali_pipes.fields import Raster, Size
+from dali_pipes.fields.masks import layer_name
 from dali_pipes.graph.backends.base import Backend
 from dali_pipes.graph.builder import GraphBuilder, Inputs
 from dali_pipes.graph.sizes import PlannedFiles, damaged
 from dali_pipes.graph.stage import BatchParams, Plan
 from dali_pipes.ir import ImageSpec
 from dali_pipes.store import DataSource, forms
+from dali_pipes.store.unpacked import Unpacked
 from dali_pipes.store.videos import clip_places, coded_clip
 from dali_pipes.video import nvdec
+
+_NO_PLACES = np.zeros((0, 3), np.int64)
 
 
 class ImageDecoder(ABC):
@@ -163,6 +167,25 @@ class _UncompressedDecoder(ImageDecoder):
         return self.form.channels(self._field)
 
 
+class _UnpackedDecoder(ImageDecoder):
+    """It maps pixels that were decoded earlier, so a tile reads only its own."""
+
+    unpacked: Unpacked
+
+    def places(self, rows: np.ndarray, frames: np.ndarray | None) -> np.ndarray:
+        return _NO_PLACES
+
+    def plan(self, batch: BatchParams) -> Plan:
+        scale = self._field.scale
+        return {self.input: self.unpacked.pixels(self._stem, batch.rows, self.spec.channels, scale)}
+
+    def emit(self, builder: GraphBuilder, region: Inputs | None, packed: bool) -> DataNode:
+        return builder.to_device(_cut(builder.input(self.input, layout="HWC"), region))
+
+    def _channels(self, wanted: int) -> int:
+        return wanted
+
+
 class _ClipDecoder(ImageDecoder):
     """It only reads the packets. `wrappers/runtime/video.py` turns them into frames."""
 
@@ -204,12 +227,20 @@ _DECODERS: dict[type[forms.Form], type[ImageDecoder]] = {
 
 
 def decoder_for(
-    source: DataSource, channels: int, backend: Backend, raster: Raster | None = None
+    source: DataSource,
+    channels: int,
+    backend: Backend,
+    raster: Raster | None = None,
+    unpacked: Unpacked | None = None,
 ) -> ImageDecoder:
     """The decoder of the main images, or else of the field `raster`."""
     form = source.images.form
     if raster:
         form = forms.DenseFiles() if raster.is_dense else forms.EncodedFiles()
+    if unpacked and form.is_encoded:
+        decoder = _UnpackedDecoder(source, form, channels, backend, raster)
+        decoder.unpacked = unpacked
+        return decoder
     return _DECODERS[type(form)](source, form, channels, backend, raster)
 
 
@@ -228,6 +259,10 @@ class MaskDecoder:
     widened: bool = False
     #: Set after a Python step, where the batch's inputs hold the ids as arrays already.
     is_handed_over: bool = False
+    #: 1 for the map of the images that are blended in. See `fields/instances.py`.
+    layer: int = 0
+    #: Set where tiles are cut from large images, whose masks are then decoded only once.
+    unpacked: Unpacked | None = None
 
     @property
     def is_int16(self) -> bool:
@@ -236,12 +271,15 @@ class MaskDecoder:
     @property
     def input(self) -> str:
         """The name of the input that holds the ids where they come as `H×W×1` arrays."""
-        return f"{self.stem}:ids"
+        return f"{layer_name(self.stem, self.layer if self.is_handed_over else 0)}:ids"
 
     def places(self, source: DataSource, rows: np.ndarray) -> np.ndarray:
-        return source.read_column(f"{self.stem}.place", rows)
+        return _NO_PLACES if self.unpacked else source.read_column(f"{self.stem}.place", rows)
 
     def plan(self, source: DataSource, batch: BatchParams) -> Plan:
+        if self.unpacked:
+            dtype = np.int16 if self.is_int16 else np.uint8
+            return {self.input: self.unpacked.ids(self.stem, batch.rows, dtype)}
         files = source.read_files(self.stem, batch.rows)
         batch.files.append(PlannedFiles(self.field, batch.rows, files, batch.sizes))
         inputs: Plan = {f"{self.stem}:files": files}
@@ -252,7 +290,7 @@ class MaskDecoder:
 
     def emit(self, builder: GraphBuilder, region: Inputs | None) -> DataNode:
         """PNG decodes on the CPU in any case, and a mixed decoder would reserve GPU memory."""
-        if self.is_handed_over:
+        if self.is_handed_over or self.unpacked:
             return self._emit_arrays(builder, region)
         files, dtype = builder.input(f"{self.stem}:files"), types.UINT16 if self.wide else None
         ids = builder.to_device(decode(files, region, 1, device="cpu", dtype=dtype))
@@ -262,17 +300,17 @@ class MaskDecoder:
         return fn.reinterpret(ids, dtype=types.INT16)  # which every geometric operator takes
 
     def _emit_arrays(self, builder: GraphBuilder, region: Inputs | None) -> DataNode:
-        ids = builder.to_device(builder.input(self.input, layout="HWC"))
-        if region is None:
-            return ids
-        return fn.slice(ids, start=region["corner"], shape=region["extent"], axes=[0, 1])
+        arrays = builder.input(self.input, layout="HWC")
+        if self.unpacked:  # too large to upload whole
+            return builder.to_device(_cut(arrays, region))
+        return _cut(builder.to_device(arrays), region)
 
 
 class OnesDecoder(MaskDecoder):
     """A mask of ones that no store holds. Whatever geometry adds to it is padding."""
 
     def places(self, source: DataSource, rows: np.ndarray) -> np.ndarray:
-        return np.zeros((0, 3), np.int64)
+        return _NO_PLACES
 
     def plan(self, source: DataSource, batch: BatchParams) -> Plan:
         sizes = batch.sizes
@@ -281,6 +319,13 @@ class OnesDecoder(MaskDecoder):
 
     def emit(self, builder: GraphBuilder, region: Inputs | None) -> DataNode:
         return self._emit_arrays(builder, region)
+
+
+def _cut(arrays: DataNode, region: Inputs | None) -> DataNode:
+    """`H×W×C` arrays, or only the box that `region` has."""
+    if region is None:
+        return arrays
+    return fn.slice(arrays, start=region["corner"], shape=region["extent"], axes=[0, 1])
 
 
 def decode(files: DataNode, region: Inputs | None, channels: int, **options: object) -> DataNode:

@@ -35,17 +35,7 @@ def are_warps(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def policy_matrices(codes: np.ndarray, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Each adjustment's warp. An image turns around its centre, and shears from its corner."""
-    shear_x, shear_y, shift_x, shift_y, degrees = (
-        np.where(codes == CODES[name], values, 0) for name in WARP_ADJUSTMENTS
-    )
-    maps, (y, x) = matrices.turns(degrees), sizes.T / 2
-    cos, sin = maps[:, 0, 0], maps[:, 1, 0]
-    maps[:, 0, 2] = x - (cos * x - sin * y) - shift_x
-    maps[:, 1, 2] = y - (sin * x + cos * y) - shift_y
-    maps[:, 0, 1] += shear_x
-    maps[:, 1, 0] += shear_y
-    return warp_matrices(maps)
+    return warp_matrices(matrices.of_policy(codes, values, sizes))
 
 
 def mixup_shares(node: Node[ops.MixUp], batch: BatchParams) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Putting a sample and its partners together, as a mosaic or as a blend."""
+"""Putting a sample and its partners together, as a mosaic, as a blend or by pasting."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -73,6 +73,7 @@ def plan_blend(
 ) -> Plan:
     assert isinstance(node.op.op, ops.Blend)
     share = node.op.op.draw(batch.random_for(node), batch.sizes)
+    partner.coordinates.layers[:] = 1
     batch.coordinates.join(partner.coordinates, batch.active)
     if node.input.is_float:
         return {"share": share, "partners_share": 1 - share}
@@ -85,3 +86,24 @@ def blend(images: Sequence[DataNode], inputs: Inputs, backend: Backend, floats: 
             "partners_share"
         )
     return backend.blend(images, inputs)
+
+
+def plan_paste(node: Node[Joined], batch: BatchParams, partner: BatchParams) -> list[np.ndarray]:
+    """For each sample, whether each of its partner's ids is pasted. It also joins the objects."""
+    assert isinstance(node.op.op, ops.Paste) and batch.reading
+    ours, theirs, active = batch.coordinates, partner.coordinates, batch.active
+    theirs.clip(batch.sizes, active)
+    theirs.kept &= node.op.op.draw(batch.random_for(node), theirs.boxes.samples)
+    pasted = batch.reading.kept_ids(partner)
+    for number, coordinates in enumerate([ours, theirs]):
+        coordinates.number_ids(number, 2, active)
+    ours.join(theirs, active)
+    ours.is_pasted_on |= active[ours.boxes.samples]
+    return pasted
+
+
+def paste(under: DataNode, over: DataNode, ids: DataNode, inputs: Inputs) -> DataNode:
+    """`over` where `ids` are among the input `pasted`. DALI has no lookup table for each sample."""
+    matches = fn.cast(ids == inputs.on_device("pasted"), dtype=types.UINT8)
+    is_pasted = fn.reductions.max(matches, axes=[2], keep_dims=True)
+    return fn.cast_like(under * (1 - is_pasted) + over * is_pasted, under)

@@ -35,6 +35,13 @@ class Reading(Protocol):
     ) -> DataNode:
         """The decoded images, or this mask, as these nodes need them."""
 
+    @property
+    def instance_map(self) -> "MaskDecoder":
+        """The decoder of the objects' masks, which must be loaded."""
+
+    def kept_ids(self, batch: "BatchParams") -> list[np.ndarray]:
+        """For each sample and each id in that map: whether it belongs to an object that is kept."""
+
     def refusal(self, batch: "BatchParams", error: ops.SampleError) -> Exception:
         """The same error, with the sample's file."""
 
@@ -80,8 +87,10 @@ class BatchParams:
     unpadded: np.ndarray | None = None
     #: For tiles, each one's (top, left).
     corners: np.ndarray | None = None
+    #: Where each sample is one object, its window.
+    windows: ops.ObjectWindows | None = None
     reading: Reading | None = None
-    #: Draws a partner's row for each sample.
+    #: Draws a partner for each sample: its row, or the number of its tile.
     draw_partners: Callable[[BatchRng], np.ndarray] | None = None
     #: In a batch of partners, the numbers of the samples that they join.
     parent_random: BatchRng | None = None
@@ -109,7 +118,12 @@ class BatchParams:
 
     def random_for(self, node: Node) -> Any:
         """What the node's `draw` takes; see `ops.DrawsFrom`."""
-        others = {"sample": self.random, "parent": self.parent_random, "tiles": self.corners}
+        others = {
+            "sample": self.random,
+            "parent": self.parent_random,
+            "tiles": self.corners,
+            "objects": self.windows,
+        }
         if node.op.draws_from in others:
             return others[node.op.draws_from]
         if node.shared_name:
@@ -150,7 +164,9 @@ class Stage(ABC, Generic[OpType]):
     def example_batch(self) -> BatchParams:
         """A batch of one sample that no store holds, to see what a plan looks like."""
         rows, sizes = np.zeros(1, np.int64), np.array([self.node.input.smallest])
-        return BatchParams(rows, BatchRng.at(0, 0, rows), sizes, np.zeros(1, bool))
+        random = BatchRng.at(0, 0, rows)
+        windows = ops.ObjectWindows(random, np.zeros_like(sizes), sizes, sizes)
+        return BatchParams(rows, random, sizes, np.zeros(1, bool), windows=windows)
 
 
 def plan_stage(stage: Stage, batch: BatchParams) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
+from nvidia.dali import fn
 from nvidia.dali.data_node import DataNode
 
 from dali_pipes.graph import custom, displacing, draws, joining, pixel_stages
@@ -77,19 +78,27 @@ class JoinStage(Stage[Joined]):
         if isinstance(self.op.op, ops.Mosaic):
             layout = joining.plan_mosaic(self.op, self.op.op, batch, partners)
             return self._mosaic_inputs(layout, self.op.op, batch)
+        if isinstance(self.op.op, ops.Paste):
+            pasted = joining.plan_paste(self.node, batch, *partners)
+            return {"size": batch.sizes, **self._paste_inputs(pasted)}
         return joining.plan_blend(self.node, self.backend, batch, *partners)
 
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
         all_images = [images, *self._emit_partners(inputs)]
         if isinstance(self.op.op, ops.Mosaic):
             return self._emit_mosaic(all_images, inputs, self.op.op)
+        if isinstance(self.op.op, ops.Paste):
+            return self._pasted(all_images, inputs)
         return joining.blend(all_images, inputs, self.backend, self.node.input.is_float)
 
     def emit_mask(self, ids: DataNode, inputs: Inputs, fill: int) -> DataNode:
+        assert inputs.mask
+        if isinstance(self.op.op, ops.Blend):
+            return next(self._emit_partners(inputs)) if inputs.mask.layer else ids
         masks = [ids, *self._emit_partners(inputs)]
-        if inputs.mask and inputs.mask.is_regions:
-            masks = joining.numbered(masks)
-        return joining.mosaic(masks, inputs, [fill])
+        if isinstance(self.op.op, ops.Paste):
+            return self._pasted(masks, inputs)
+        return self._emit_mask_mosaic(masks, inputs, fill)
 
     def stackable(self) -> Mapping[str, np.ndarray]:
         corners = np.zeros((1, 4, 2), np.int64)
@@ -102,6 +111,33 @@ class JoinStage(Stage[Joined]):
 
     def _emit_mosaic(self, images: Sequence[DataNode], inputs: Inputs, op: ops.Mosaic) -> DataNode:
         return joining.mosaic(images, inputs, op.fill)
+
+    def _emit_mask_mosaic(self, masks: Sequence[DataNode], inputs: Inputs, fill: int) -> DataNode:
+        if inputs.mask and inputs.mask.is_regions:
+            masks = joining.numbered(masks)
+        return joining.mosaic(masks, inputs, [fill])
+
+    def _paste_inputs(self, pasted: Sequence[np.ndarray]) -> Plan:
+        """-1 is no id, and keeps a list from being empty."""
+        lists = [np.append(np.flatnonzero(is_pasted), -1) for is_pasted in pasted]
+        return {"pasted": [ids.astype(np.int16)[None, None] for ids in lists]}
+
+    def _pasted(self, both: Sequence[DataNode], inputs: Inputs) -> DataNode:
+        """An image or a mask, with the pixels of its partner's chosen objects."""
+        assert inputs.builder.reading
+        under, over = both
+        (ids,) = self._emit_partners(replace(inputs, mask=inputs.builder.reading.instance_map))
+        if self.node.input.size is None:  # the partner is cut or padded to the sample's size
+            box = {"start": [0, 0], "shape": inputs["size"], "axes": [0, 1]}
+            over, ids = (fn.slice(node, **box, out_of_bounds_policy="pad") for node in (over, ids))
+        return self._emit_paste(under, over, ids, inputs)
+
+    def _emit_paste(
+        self, under: DataNode, over: DataNode, ids: DataNode, inputs: Inputs
+    ) -> DataNode:
+        if inputs.mask and inputs.mask.is_regions:
+            under, over = joining.numbered([under, over])
+        return joining.paste(under, over, ids, inputs)
 
     def _emit_partners(self, inputs: Inputs) -> Iterator[DataNode]:
         builder = inputs.builder

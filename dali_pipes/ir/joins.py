@@ -1,4 +1,4 @@
-"""The pass that gives `Mosaic` and `Blend` their partners.
+"""The pass that gives `Mosaic`, `Blend` and `Paste` their partners.
 
 A partner is another sample, which has passed through all that comes before the join, with draws of
 its own. Of a mosaic's four images only what will be seen is decoded and resized, also where a warp
@@ -55,7 +55,7 @@ def _expanded(nodes: Sequence[Node[ops.Op]], before: Nodes) -> Nodes:
             done += (replace(node, op=replace(node.op, branches=branches)),)
         elif isinstance(node.op, ops.Mosaic):
             done += _mosaic(node, node.op, before + done, _take_warp(rest))
-        elif isinstance(node.op, ops.Blend):
+        elif isinstance(node.op, ops.Blend | ops.Paste):
             done += (replace(node, op=Joined(node.op, (before + done,))),)
         else:
             done += (node,)

@@ -6,6 +6,8 @@ pixel, as Pillow's do.
 
 import numpy as np
 
+from dali_pipes.ir.ops import CODES, WARP_ADJUSTMENTS
+
 _IDENTITY = np.eye(3)[None]
 
 
@@ -45,3 +47,17 @@ def projections(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     system[..., 6:] = -ends[..., None] * starts[:, :, None]
     solved = np.linalg.solve(system.reshape(-1, 8, 8), ends.reshape(-1, 8, 1))
     return np.insert(solved[..., 0], 8, 1, 1).reshape(-1, 3, 3)
+
+
+def of_policy(codes: np.ndarray, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Each adjustment's warp. An image turns around its centre, and shears from its corner."""
+    shear_x, shear_y, shift_x, shift_y, degrees = (
+        np.where(codes == CODES[name], values, 0) for name in WARP_ADJUSTMENTS
+    )
+    maps, (y, x) = turns(degrees), sizes.T / 2
+    cos, sin = maps[:, 0, 0], maps[:, 1, 0]
+    maps[:, 0, 2] = x - (cos * x - sin * y) - shift_x
+    maps[:, 1, 2] = y - (sin * x + cos * y) - shift_y
+    maps[:, 0, 1] += shear_x
+    maps[:, 1, 0] += shear_y
+    return maps

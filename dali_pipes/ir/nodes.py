@@ -27,6 +27,8 @@ class Node(Generic[OpType]):
     shared_name: str | None = None
     #: Set where it repeats the image's node of this name, with the same draws, for another field.
     field: str = ""
+    #: Set where further images get its change of colour too.
+    is_for_all_images: bool = False
 
     @property
     def prefix(self) -> str:
@@ -100,6 +102,10 @@ def walk(nodes: Iterable[Node[Op]]) -> Iterator[Node[Op]]:
         if isinstance(node.op, Choice):
             for branch in node.op.branches:
                 yield from walk(branch)
+
+
+def first_op(graph: OpGraph, kind: type[OpType]) -> OpType | None:
+    return next((node.op for node in walk(graph.nodes) if isinstance(node.op, kind)), None)
 
 
 def rewritten(

@@ -15,10 +15,21 @@ from dali_pipes.fields import Coordinates, Size
 from dali_pipes.ir.spec import HeldAs, ImageSpec
 from dali_pipes.sampling import BatchRng
 
-Draw = Callable[[BatchRng, np.ndarray], Any]
+#: What it takes first is what the operation's `draws_from` says.
+Draw = Callable[[Any, np.ndarray], Any]
 #: What an operation's `draw` is given first: random numbers of its own, all of its sample's, all
-#: of those of the sample that it is a partner of, or the corners of the tiles.
-DrawsFrom = Literal["own", "sample", "parent", "tiles"]
+#: of those of the sample that it is a partner of, the corners of the tiles, or `ObjectWindows`.
+DrawsFrom = Literal["own", "sample", "parent", "tiles", "objects"]
+
+
+class ObjectWindows(NamedTuple):
+    """Where each sample is one object: all of its numbers, and its part of its image."""
+
+    random: BatchRng
+    #: As (y, x). A window may reach beyond its image.
+    corners: np.ndarray
+    sizes: np.ndarray
+    image_sizes: np.ndarray
 
 
 class Op:
@@ -73,6 +84,7 @@ class Pad(GeometryOp):
     to_batch: bool = False
     #: Whether the new area is no part of the image, so that the image's size leaves it out.
     is_margin: bool = False
+    draws_from: DrawsFrom = "own"
 
     def output(self, spec: ImageSpec) -> ImageSpec:
         return replace(_resized(spec, self.size, spec.smallest), sized_by_batch=self.to_batch)
@@ -111,10 +123,11 @@ class Clamp(GeometryOp):
 
 
 @dataclass(frozen=True)
-class BoxFormat(GeometryOp):
-    """Names the format in which boxes are delivered."""
+class TargetStyle(GeometryOp):
+    """Says in which form targets are delivered, as the value of a `BoxStyle`'s `setting`."""
 
-    name: str
+    setting: str
+    value: object
 
 
 @dataclass(frozen=True)
@@ -203,6 +216,13 @@ class Blend(Join):
 
 
 @dataclass(frozen=True)
+class Paste(Join):
+    """Pastes some of one partner's objects. `draw` takes the sample of each, and gives which."""
+
+    draw: Callable[[BatchRng, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
 class Gray(Op):
     """Makes the image gray, with this many channels."""
 
@@ -259,6 +279,7 @@ class Adjust(Op):
     chains: int = 0
     interpolation: Sequence[str] = ()
     fill: Sequence[float] = ()
+    draws_from: DrawsFrom = "own"
 
     @property
     def keeps_targets(self) -> bool:

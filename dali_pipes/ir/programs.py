@@ -60,7 +60,7 @@ def fits_program(node: Node[ops.Op]) -> bool:
     if isinstance(op, ops.FilterObjects):
         return not op.crops
     changes_values = isinstance(op, ops.Gray | ops.Noise | ops.Normalize | ops.Erase | ops.Mix)
-    return changes_values or isinstance(op, ops.Flip | ops.Clamp | ops.BoxFormat)
+    return changes_values or isinstance(op, ops.Flip | ops.Clamp | ops.TargetStyle)
 
 
 def with_programs(graph: OpGraph, fits: Predicate) -> OpGraph:
@@ -143,7 +143,9 @@ def _with_inner_runs(node: Node[ops.Op], fits: Predicate) -> Node[ops.Op]:
 
 def _program_of(nodes: Nodes) -> Node[ops.Op]:
     names = tuple(dict.fromkeys(name for node in nodes for name in node.transforms))
-    return Node(PixelProgram(nodes), f"{nodes[-1].name}.pixels", names, nodes[0].input)
+    return Node(
+        PixelProgram(nodes), f"{nodes[-1].name}.pixels", names, nodes[0].input, field=nodes[0].field
+    )
 
 
 def _needs_program(run: Nodes) -> bool:

@@ -15,7 +15,7 @@ from dali_pipes.sampling import BatchRng
 
 
 def graph_for_raster(graph: OpGraph, kind: Raster, spec: ImageSpec, ignore_index: int) -> OpGraph:
-    """The same geometry at the field's own scale, without the random changes of colour.
+    """The same geometry at the field's own scale, without most changes of colour.
 
     Its nodes keep their names, and so draw the same numbers. Of several views it follows the first.
     """
@@ -26,6 +26,8 @@ def graph_for_raster(graph: OpGraph, kind: Raster, spec: ImageSpec, ignore_index
         op = node.op
         if isinstance(op, ops.Normalize):
             return _normalization(op, spec, graph.input, is_last=node is nodes[-1])
+        if node.is_for_all_images and not (spec.dense or op.moves_pixels):
+            return op
         if isinstance(op, ops.Gray):
             is_in_choice = not any(node is other for other in nodes)
             only_changes_colour = is_in_choice and op.channels == node.input.channels

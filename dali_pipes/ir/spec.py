@@ -30,6 +30,8 @@ class ImageSpec:
     has_boxes: bool = False
     #: Whether it delivers any target that geometry must move.
     has_spatial_targets: bool = False
+    #: The order of the delivered keypoints after a flip. None where the dataset does not tell it.
+    flip_order: tuple[int, ...] | None = ()
 
     # The rest is known only from what a Python step or a live dataset gives.
     #: Whether torchvision would hold the images as PIL images or as tensors.

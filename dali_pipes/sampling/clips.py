@@ -15,6 +15,8 @@ from dali_pipes.store.videos import durations
 
 #: Containers round times to this many seconds.
 _ROUNDING = 1e-3
+#: As `clips_per_video`: as many as it takes to reach the last frame.
+ALL = "all"
 _CONFLICTS = [
     ("step_between_clips", "clips_per_video"),
     ("segments", "frames_per_clip"),
@@ -29,7 +31,7 @@ class ClipOptions(NamedTuple):
     frames_per_clip: int | None = None
     frame_stride: int | None = None
     step_between_clips: int | None = None
-    clips_per_video: int | None = None
+    clips_per_video: int | str | None = None
     segments: int | None = None
     frame_rate: float | None = None
 
@@ -44,12 +46,14 @@ class ClipOptions(NamedTuple):
         counts = {
             name: whole_number(name, getattr(self, name))
             for name in self.given
-            if name != "frame_rate"
+            if name != "frame_rate" and (name, getattr(self, name)) != ("clips_per_video", ALL)
         }
+        if self.clips_per_video == ALL and self.segments is not None:
+            raise OptionError("segments cover the whole video already; drop clips_per_video='all'.")
         for first, second in _CONFLICTS:
             if first in counts and second in counts:
                 raise OptionError(f"{first} and {second} both place the clips' frames; drop one.")
-        return ClipOptions(**counts, frame_rate=rate)
+        return self._replace(**counts, frame_rate=rate)
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,8 @@ class Clips(Parts):
     #: Whether each frame comes from its own part of the video.
     segmented: bool
     rate: float | None
+    #: Whether a last clip ends with the video, where the others leave frames over.
+    covers_end: bool = False
 
     @classmethod
     def of(cls, source: DataSource, train: bool, options: ClipOptions) -> "Clips":
@@ -79,16 +85,18 @@ class Clips(Parts):
             ticks = np.ceil((durations(source) - _ROUNDING) * options.frame_rate)
             lengths = ticks.astype(np.int64).clip(1)
         frames = options.segments or options.frames_per_clip  # at most one is given
+        per_video = options.clips_per_video
         return cls(
             source,
             lengths,
             frames=frames or 16,
             stride=options.frame_stride or 1,
             step=options.step_between_clips,
-            per_video=options.clips_per_video,
+            per_video=None if isinstance(per_video, str) else per_video,
             random_start=train,
             segmented=options.segments is not None,
             rate=options.frame_rate,
+            covers_end=per_video == ALL,
         )
 
     def state(self) -> JsonObject:
@@ -99,11 +107,13 @@ class Clips(Parts):
             self.per_video,
             self.random_start,
         ]
-        # Checkpoints that were saved without these two settings must still match.
+        # Checkpoints that were saved without these settings must still match.
         if self.segmented:
             settings.append("segments")
         if self.rate:
             settings.append(self.rate)
+        if self.covers_end:
+            settings.append(ALL)
         return {"clips": settings}
 
     def cut(self, numbers: np.ndarray, random: BatchRng) -> tuple[np.ndarray, np.ndarray]:
@@ -136,7 +146,7 @@ class Clips(Parts):
         if self.random_start:
             starts = random.stream("clip").integers(0, room + 1)
         elif self.per_video is None:
-            starts = nth_clip * (self.step or self._span)
+            starts = np.minimum(nth_clip * (self.step or self._span), room)
         elif self.per_video == 1:
             starts = room // 2
         else:
@@ -153,6 +163,8 @@ class Clips(Parts):
         return np.asarray(np.maximum(self.lengths - self._span, 0))
 
     def _counts(self) -> np.ndarray:
+        if self.covers_end:
+            return np.asarray(np.ceil(self._room / (self.step or self._span)), np.int64) + 1
         if self.random_start or self.per_video or self.segmented:
             return np.full(len(self.lengths), self.per_video or 1)
         return self._room // (self.step or self._span) + 1

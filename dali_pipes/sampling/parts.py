@@ -50,9 +50,18 @@ class Tiling(Parts):
     sizes: np.ndarray
     size: Size
     stride: Size
+    #: Whether the recipe places them at random instead, and whether it resizes the images first.
+    is_random: bool = False
+    is_resized: bool = False
 
     def state(self) -> JsonObject:
-        return {"tiles": [*self.size, *self.stride]}
+        settings: list[object] = [*self.size, *self.stride]
+        # Checkpoints that were saved without these two settings must still match.
+        if self.is_random:
+            settings.append("random")
+        if self.is_resized:
+            settings.append(len(self))
+        return {"tiles": settings}
 
     def cut(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each tile's row, and its (top, left)."""

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from dali_pipes.errors import OptionError, listing
 from dali_pipes.store.joining import joined_fields, joined_images
 from dali_pipes.store.mapped import spans
+from dali_pipes.store.objects import WINDOW
 from dali_pipes.store.source import DataSource, Mixture
 from dali_pipes.store.views import read_only
 from dali_pipes.store.with_columns import default_among
@@ -26,6 +27,8 @@ class Concatenation:
         self._parts, self._weights = parts, _checked(weights, len(parts))
         self._starts = np.cumsum([0, *map(len, parts)])
         self.title = f"the concatenation of {listing((part.title for part in parts), 3)}"
+        if len({WINDOW in part.columns for part in parts}) > 1:
+            raise OptionError("A view from per_object joins only others; call it after concat.")
         self.images = joined_images(parts)
         self.fields, self._changes, self.refused_targets = joined_fields(parts)
         self.default_target = default_among(parts[0].default_target, self.fields, self)

@@ -88,9 +88,21 @@ def _joined(name: str, parts: Sequence[DataSource], changes: list[Changes]) -> F
         classes=classes,
         dtype=dtype,
         shape=(len(classes),) if first.shape == (len(first.classes),) else first.shape,
-        keys={k: key for k, key in first.keys.items() if all(f.keys.get(k) == key for f in every)},
+        keys={name: key for name, key in first.keys.items() if _all_have(every, name, key)},
         wide=any(field.wide for field in every),
     )
+
+
+def _all_have(fields: Sequence[Field], name: str, key: Field) -> bool:
+    """Whether all have this key of the objects. Not all stores know their keypoints' flips."""
+    orders = ((), key.flip_order) if key.flip_order else None
+    for field in fields:
+        other = field.keys.get(name)
+        if other is None or (orders and other.flip_order not in orders):
+            return False
+        if msgspec.structs.replace(other, flip_order=key.flip_order) != key:
+            return False
+    return True
 
 
 def _joined_classes(

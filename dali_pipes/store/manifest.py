@@ -12,6 +12,7 @@ from dali_pipes.cache import flush
 from dali_pipes.errors import StoreError
 from dali_pipes.fields import KINDS, Field, kind_of
 from dali_pipes.fields.base import Count, MemberName
+from dali_pipes.fields.objects import KEY_KINDS
 from dali_pipes.fields.regions import SPARSE_TABLES
 from dali_pipes.store.forms import FORMS, Form, Storage, VideoForm
 
@@ -254,8 +255,8 @@ def _check_names(manifest: Manifest) -> None:
     if not (has_targets and has_shards):
         raise msgspec.ValidationError("it names a target or a shard that it does not list")
     for field in manifest.fields.values():
-        kinds = {field.kind} | {key.kind for key in field.keys.values()}
-        if unknown := kinds - KINDS.keys():
+        of_keys = {key.kind for key in field.keys.values()}
+        if unknown := ({field.kind} - KINDS.keys()) | (of_keys - KEY_KINDS.keys()):
             raise msgspec.ValidationError(f"it has a field of unknown kind {min(unknown)!r}")
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from dali_pipes.errors import OptionError, listing
 from dali_pipes.fields import ColumnReader, Field, Kind, kind_of
-from dali_pipes.fields.built_in import BUILT_IN
+from dali_pipes.fields.built_in import BUILT_IN, OF_VIDEOS
+from dali_pipes.fields.derived import derived_kind
 from dali_pipes.store.manifest import Images
 
 
@@ -64,21 +65,21 @@ class DataSource(ColumnReader, Protocol):
     def fetch_ahead(self, places: np.ndarray) -> object:
         """Start to read places that are streamed or in place. They are kept while the result is."""
 
-    def read_files(self, stem: str, rows: np.ndarray) -> list[np.ndarray]:
-        """The bytes of each row's image or mask. Images from an array come as PPM or PGM files."""
-
 
 def kind_in(source: DataSource, name: object, keys: Sequence[str] = ()) -> Kind:
     """The target of this name: a stored field, or else a built-in one."""
     stored = [field_name for field_name in source.fields if field_name != source.images.field]
+    built_in = BUILT_IN | OF_VIDEOS if source.images.is_video else BUILT_IN
     if isinstance(name, str):
-        name = name if name in stored or name in BUILT_IN else source.aliases.get(name, name)
+        name = name if name in stored or name in built_in else source.aliases.get(name, name)
         if name in stored:
             return kind_of(name, source.fields[name], keys)
-        if name in BUILT_IN:
-            return BUILT_IN[name]
+        if name in built_in:
+            return built_in[name]
+        if kind := derived_kind(name, source.fields):
+            return kind
     raise OptionError(
         source.refused_targets.get(str(name))
         or f"{source.title} has no target {name!r}; it has "
-        f"{listing(dict.fromkeys([*stored, *BUILT_IN]), 100)}."
+        f"{listing(dict.fromkeys([*stored, *built_in]), 100)}."
     )

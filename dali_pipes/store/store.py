@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from dali_pipes.aliases import StrPath
 from dali_pipes.errors import OptionError, warn, whole_number
 from dali_pipes.fields import Array, Field, kind_of
+from dali_pipes.store import objects as object_views
 from dali_pipes.store import segments, splitting
 from dali_pipes.store.concatenation import Concatenation
 from dali_pipes.store.manifest import LABEL, Manifest, Skipped
@@ -30,8 +31,8 @@ SHARD_SIZE = 256 << 20
 class Store:
     """A converted dataset. Opening it maps its files and makes no object per sample.
 
-    `select`, `split`, `folds`, `with_columns` and `dp.concat` give views. A view is a `Store` too,
-    numbers its own rows from 0, and copies no image.
+    `select`, `split`, `folds`, `with_columns`, `with_objects`, `per_object` and `dp.concat` give
+    views. A view is a `Store` too, numbers its own rows from 0, and copies no image.
 
     Args:
         path: The store's folder, or an fsspec URL. Without `stream`, a store at a URL is first
@@ -119,6 +120,8 @@ class Store:
     @property
     def sizes(self) -> np.ndarray:
         """Each stored image's upright (height, width), as a read-only `N×2` array."""
+        if object_views.WINDOW in self.source.columns:
+            return self.source.read_column(object_views.WINDOW)[:, 2:]
         return self.source.read_sizes()
 
     @property
@@ -126,7 +129,11 @@ class Store:
         """The upright (channels, height, width), or None where images differ in size."""
         images = self.source.images
         (channels,) = self.source.fields[images.field].shape or (CHANNELS[images.mode],)
-        return (channels, *images.size) if images.size else None
+        return (
+            (channels, *images.size)
+            if images.size and object_views.WINDOW not in self.source.columns
+            else None
+        )
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -158,7 +165,8 @@ class Store:
 
         Args:
             name: A field of labels, arrays or text, or `"filename"`, `"original_size"` or
-                `"index"`. Text comes as an array of Python strings.
+                `"index"`. Text comes as an array of Python strings. `"objects"` comes as an
+                array of dicts, with NumPy arrays for all keys but the masks.
 
         Examples:
             >>> sharp = store.select(store.column("similarity") > 0.3)
@@ -253,6 +261,41 @@ class Store:
             >>> store = store.with_columns(label=fixed, weight=np.ones(len(store)))
         """
         return _view(WithColumns(self.source, columns), [self])
+
+    def with_objects(
+        self,
+        objects: Iterable[Any] | None = None,
+        class_map: object_views.ClassMap | None = None,
+        drop_empty: bool = False,
+    ) -> "Store":
+        """A view with other objects, or with their classes kept, merged and renumbered.
+
+        Args:
+            objects: For each row, a dict as `column("objects")` gives it, with XYXY `boxes` in the
+                stored image's pixels and `labels`. Or for each row a boolean for each of its
+                objects, which says whether that stays, with its mask.
+            class_map: Takes names to new labels, and drops the classes that it leaves out. A list
+                of names numbers them from 0, and `"contiguous"` so numbers all that have a name.
+            drop_empty: Leave out the images that have no object left.
+
+        Examples:
+            >>> people = store.with_objects(class_map={"person": 1}, drop_empty=True)
+        """
+        return _view(object_views.with_objects(self.source, objects, class_map, drop_empty), [self])
+
+    def per_object(self, padding: float = 1.25, aspect: float | None = None) -> "Store":
+        """A view with a sample for each object, which is cut from its image at load time.
+
+        Each has that one object, and its class as the field `label`.
+
+        Args:
+            padding: The sample's sides, as a multiple of those of the object's box.
+            aspect: Widen or heighten each sample to this width divided by its height.
+
+        Examples:
+            >>> poses = store.per_object(aspect=192 / 256)
+        """
+        return _view(object_views.per_object(self.source, padding, aspect), [self])
 
     def save(
         self,

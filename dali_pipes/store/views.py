@@ -106,6 +106,13 @@ class Selection(View):
         if not self._rows.size:
             raise OptionError(f"select was given no sample of {parent.title}.")
 
+    @classmethod
+    def of_rows(cls, parent: DataSource, rows: np.ndarray) -> "Selection":
+        """For row numbers that no user has typed, and that are never meant as a mask."""
+        selection = cls(parent, rows[:1])
+        selection._rows = rows.astype(np.int64)
+        return selection
+
     def __len__(self) -> int:
         return len(self._rows)
 

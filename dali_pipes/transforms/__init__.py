@@ -26,7 +26,13 @@ from dali_pipes.transforms.colour import (
     Grayscale,
 )
 from dali_pipes.transforms.compat.from_timm import from_timm
-from dali_pipes.transforms.containers import RandomApply, RandomChoice, RandomOrder, Views
+from dali_pipes.transforms.containers import (
+    OnAllImages,
+    RandomApply,
+    RandomChoice,
+    RandomOrder,
+    Views,
+)
 from dali_pipes.transforms.custom import Custom
 from dali_pipes.transforms.detection import (
     FixedSizeCrop,
@@ -49,14 +55,16 @@ from dali_pipes.transforms.geometry import (
     Resize,
     Transpose,
 )
+from dali_pipes.transforms.instances import CopyPaste, DownscaleMasks
 from dali_pipes.transforms.mixing import CutMix, MixUp
-from dali_pipes.transforms.mosaic import Mosaic
+from dali_pipes.transforms.mosaic import LetterBox, Mosaic
 from dali_pipes.transforms.normalize import Normalize
 from dali_pipes.transforms.python import Python
 from dali_pipes.transforms.sanitizers import (
     ClampBoundingBoxes,
     ClampKeyPoints,
     ConvertBoundingBoxFormat,
+    NormalizeKeyPoints,
     SanitizeBoundingBoxes,
     SanitizeKeyPoints,
 )
@@ -79,17 +87,22 @@ __all__ = [
     "ClampKeyPoints",
     "ColorJitter",
     "ConvertBoundingBoxFormat",
+    "CopyPaste",
     "Custom",
     "CutMix",
+    "DownscaleMasks",
     "ElasticTransform",
     "FiveCrop",
     "FixedSizeCrop",
     "GaussianBlur",
     "GaussianNoise",
     "Grayscale",
+    "LetterBox",
     "MixUp",
     "Mosaic",
     "Normalize",
+    "NormalizeKeyPoints",
+    "OnAllImages",
     "Pad",
     "PadToBatch",
     "Python",

@@ -75,6 +75,22 @@ class RandomOrder(Transform):
             raise arguments.refusal(self, "transforms", "a list of at least one")
 
 
+@dataclass(frozen=True)
+class OnAllImages(Transform):
+    """Give a sample's further images the same changes of colour as its main one.
+
+    It is for the second frame in optical flow, and for the other view in stereo.
+
+    Args:
+        transforms: A list, or one transform.
+
+    Examples:
+        >>> T.OnAllImages([T.ColorJitter(0.4, 0.4, 0.4, 0.16)])
+    """
+
+    transforms: Transforms
+
+
 @dataclass(frozen=True, init=False)
 class Views(Transform):
     """Give a tuple of batches, with one target for all.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dali_pipes.errors import OptionError
 from dali_pipes.fields import Size
 from dali_pipes.ir import ImageSpec, ops
 from dali_pipes.sampling import BatchRng
@@ -234,19 +235,28 @@ class _RandomFlip(Transform):
 
     def __post_init__(self) -> None:
         arguments.number(self, "p", 0, 1)
-        self._order()
+        self._order(())
 
-    def _flip(self, axis: int) -> Sequence[ops.Op]:
-        flip = ops.Flip(lambda random, sizes: random.chance(self.p), axis, self._order())
+    def _flip(self, axis: int, spec: ImageSpec) -> Sequence[ops.Op]:
+        order = self._order(spec.flip_order)
+        flip = ops.Flip(lambda random, sizes: random.chance(self.p), axis, order)
         return [flip] if self.p else []
 
-    def _order(self) -> tuple[int, ...] | None:
+    def _order(self, datasets_own: tuple[int, ...] | None) -> tuple[int, ...] | None:
         """The order of the keypoints in a flipped image, if the user has given one."""
         if self.flip_pairs is None:
             return None
         name = self.flip_pairs.lower() if isinstance(self.flip_pairs, str) else None
         if name == "none":
             return ()
+        if name == "auto" and datasets_own is None:
+            raise OptionError(
+                "flip_pairs='auto' needs a flip_idx, or keypoint names with left and right, and "
+                "this store has neither. If its source has, convert it with overwrite=True; "
+                "otherwise list the pairs."
+            )
+        if name == "auto":
+            return datasets_own
         with suppress(IndexError, TypeError, ValueError):
             # COCO has the nose first, and then each left keypoint before its right one.
             given = np.arange(1, 17).reshape(8, 2) if name == "coco" else np.array(self.flip_pairs)
@@ -258,7 +268,7 @@ class _RandomFlip(Transform):
             if given.min() >= 0 and undoes_itself:
                 return tuple(order.tolist())
         raise arguments.refusal(
-            self, "flip_pairs", "'coco', 'none', pairs of keypoints, or YOLO's flip_idx"
+            self, "flip_pairs", "'auto', 'coco', 'none', pairs of keypoints, or YOLO's flip_idx"
         )
 
 
@@ -270,11 +280,11 @@ class RandomHorizontalFlip(_RandomFlip):
         p: The probability for each sample.
         flip_pairs: The keypoints that then change places: a list of (left, right) numbers, the
             whole new order as in YOLO's `flip_idx`, or `"coco"` for its 17 of a person. `"none"`
-            says that none do.
+            says that none do. `"auto"` takes the dataset's own `flip_idx` or keypoint names.
     """
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        return self._flip(1)
+        return self._flip(1, spec)
 
 
 @dataclass(frozen=True)
@@ -285,11 +295,11 @@ class RandomVerticalFlip(_RandomFlip):
         p: The probability for each sample.
         flip_pairs: The keypoints that then change places: a list of (left, right) numbers, the
             whole new order as in YOLO's `flip_idx`, or `"coco"` for its 17 of a person. `"none"`
-            says that none do.
+            says that none do. `"auto"` takes the dataset's own `flip_idx` or keypoint names.
     """
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        return self._flip(0)
+        return self._flip(0, spec)
 
 
 @dataclass(frozen=True)

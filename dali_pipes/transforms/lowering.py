@@ -12,9 +12,11 @@ import numpy as np
 from dali_pipes.errors import OptionError
 from dali_pipes.fields import Size
 from dali_pipes.ir import Choice, ImageSpec, Node, OpGraph, ops, output_of, walk
+from dali_pipes.ir.policies import unfolded
 from dali_pipes.sampling import BatchRng
 from dali_pipes.transforms.base import Transform
 from dali_pipes.transforms.containers import (
+    OnAllImages,
     RandomApply,
     RandomBranch,
     RandomChoice,
@@ -83,6 +85,9 @@ class _Sequence:
             if isinstance(transform, PythonStep | LiveItem):
                 self._add_python(transform, when)
                 continue
+            if isinstance(transform, OnAllImages):
+                self._add_for_all_images(transform, when)
+                continue
             title = type(transform).__name__
             name = self._name(title)
             if when and not self._has_python(transform):
@@ -111,7 +116,11 @@ class _Sequence:
             node = replace(node, shared_name=re.sub(r"^view\d+\.", "", name))
         if any(_moves_margins(inner.op) for inner in walk([node])):
             self.nodes = tuple(map(_without_margin, self.nodes))
-        self.nodes += (node,)
+        is_policy = isinstance(op, ops.Adjust) and not op.keeps_targets and not op.chains
+        if is_policy and self.spec.has_spatial_targets:
+            self.nodes = (*map(_without_margin, self.nodes), *unfolded(node))
+        else:
+            self.nodes += (node,)
 
     def to_float(self) -> None:
         if not self.spec.is_float:
@@ -149,6 +158,14 @@ class _Sequence:
         if not self.spec.is_float or self.spec.dense:
             return False
         return any(op.takes == "uint8" for op in twin.to_ops(self.spec))
+
+    def _add_for_all_images(self, transform: OnAllImages, when: _PerSample | None) -> None:
+        first = len(self.nodes)
+        self.extend(transform.transforms, when)
+        for node in walk(self.nodes[first:]):
+            if isinstance(node.op, ops.Python):
+                raise OptionError(f"{node.title} runs as Python, so OnAllImages cannot repeat it.")
+        self.nodes = (*self.nodes[:first], *map(_for_all_images, self.nodes[first:]))
 
     def _add_python(self, step: PythonStep | LiveItem, when: _PerSample | None) -> None:
         name = self._name("Python")
@@ -232,6 +249,13 @@ class _Sequence:
         self.add(choice, name, f"{title}({', '.join(inner)})")
 
 
+def _for_all_images(node: Node[ops.Op]) -> Node[ops.Op]:
+    op = node.op
+    if isinstance(op, Choice):
+        op = replace(op, branches=tuple(tuple(map(_for_all_images, one)) for one in op.branches))
+    return replace(node, op=op, is_for_all_images=True)
+
+
 def _drawn_branch(name: str, weights: Sequence[float], random: BatchRng) -> np.ndarray:
     return random.stream(name).weighted(weights)
 
@@ -253,7 +277,7 @@ def _moves_margins(op: ops.Op) -> bool:
         return not op.is_margin
     if isinstance(op, ops.FilterObjects):
         return op.crops
-    return op.moves_pixels and not isinstance(op, ops.Clamp | ops.BoxFormat)
+    return op.moves_pixels and not isinstance(op, ops.Clamp | ops.TargetStyle)
 
 
 def _without_margin(node: Node[ops.Op]) -> Node[ops.Op]:

@@ -47,7 +47,7 @@ class MixUp(_Mixing):
     """Blend each image with the one before it in the batch. Labels become probabilities.
 
     With the target `objects`, each sample instead draws its own share and its own partner, as
-    `Mosaic` does, and gets the objects of both.
+    `Mosaic` does, and gets the objects of both, with their masks.
 
     Args:
         alpha: The share that each image keeps is drawn from Beta(alpha, alpha), once a batch.

@@ -1,4 +1,4 @@
-"""The mosaic of YOLO's recipes."""
+"""The mosaic and the letterbox of YOLO's recipes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -56,19 +56,62 @@ class Mosaic(Transform):
         )
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        if spec.normalized and not spec.dense and self.fill == (114,):
-            raise OptionError("Put Mosaic before Normalize, or give its fill in normalized units.")
         resize = ops.Resize(self._sizes, arguments.filters(self), bool(self.antialias))
-        return [
-            ops.Mosaic(self._centres, resize, arguments.size(self), arguments.fill_for(self, spec))
-        ]
+        return [ops.Mosaic(self._centres, resize, arguments.size(self), _fill(self, spec))]
 
     def _sizes(self, random: BatchRng, sizes: np.ndarray) -> np.ndarray:
-        factors = (np.array(self.image_size) / sizes).min(1, keepdims=True)
-        return np.asarray(np.rint(sizes * factors).astype(np.int64).clip(1))
+        return _fitted(sizes, np.array(self.image_size))
 
     def _centres(self, random: BatchRng) -> np.ndarray:
         size = np.array(self.size)
         return np.asarray(
             (random.uniform(*self.center, (2,)) * size).astype(np.int64).clip(1, size - 1)
         )
+
+
+@dataclass(frozen=True)
+class LetterBox(Transform):
+    """Resize the image to fit into a size, and pad it equally on both sides.
+
+    Args:
+        size: The output's (height, width), or one number for a square.
+        fill: The colour of new area: one level from 0 to 255, or one for each channel. Floats that
+            all lie in [0, 1] are shares of white. After `Normalize` it is in normalized units.
+        interpolation: `"bilinear"`, `"bicubic"`, `"lanczos"` or `"nearest"`, or the constant of
+            torchvision or Pillow. A tuple gives each sample one of its filters at random.
+        antialias: Smooth when shrinking, as Pillow always does. OpenCV does not.
+    """
+
+    size: int | Sequence[int]
+    fill: Fill = 114
+    interpolation: Interpolation = "bilinear"
+    antialias: bool = True
+
+    def __post_init__(self) -> None:
+        filters = arguments.filters(self)
+        self._set(size=arguments.size(self), fill=arguments.fill(self), interpolation=filters)
+
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        size, filters = arguments.size(self), arguments.filters(self)
+
+        def margins(random: BatchRng, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            lack = size - sizes
+            return lack // 2, lack - lack // 2
+
+        return [
+            ops.Resize(lambda _, sizes: _fitted(sizes, np.array(size)), filters, self.antialias),
+            ops.Pad(margins, _fill(self, spec), "constant", size),
+        ]
+
+
+def _fitted(sizes: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """The largest sizes of the same shapes that fit."""
+    factors = (room / sizes).min(1, keepdims=True)
+    return np.asarray(np.rint(sizes * factors).astype(np.int64).clip(1))
+
+
+def _fill(transform: Mosaic | LetterBox, spec: ImageSpec) -> Sequence[float]:
+    if spec.normalized and not spec.dense and transform.fill == (114,):
+        name = type(transform).__name__
+        raise OptionError(f"Put {name} before Normalize, or give its fill in normalized units.")
+    return arguments.fill_for(transform, spec)

@@ -8,6 +8,7 @@ import numpy as np
 
 from dali_pipes.errors import OptionError
 from dali_pipes.fields import Coordinates
+from dali_pipes.fields.base import Refit
 from dali_pipes.fields.boxes import BOX_FORMATS
 from dali_pipes.ir import ImageSpec, ops
 from dali_pipes.sampling import BatchRng
@@ -22,16 +23,26 @@ class SanitizeBoundingBoxes(Transform):
     Args:
         min_size: The least width and height, in pixels.
         min_area: The least area, in pixels.
+        from_masks: First fit each box to what is left of its object's mask, and drop the objects
+            with none left. This is done on the delivered masks, after all other transforms.
+        min_visibility: The least share of an object that must be left: of its box, or with
+            `from_masks` of its mask.
     """
 
     min_size: float = 1.0
     min_area: float = 1.0
+    from_masks: bool = False
+    min_visibility: float = 0.0
 
     def __post_init__(self) -> None:
         arguments.number(self, "min_size", 1)
         arguments.number(self, "min_area", 1)
+        arguments.number(self, "min_visibility", 0, 1)
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        if self.from_masks:
+            limits = Refit(self.min_size, self.min_area, self.min_visibility)
+            return [ops.TargetStyle("refit", limits)]
         return [ops.FilterObjects(self._unwanted)]
 
     def _unwanted(
@@ -41,7 +52,7 @@ class SanitizeBoundingBoxes(Transform):
         outside = ((corners < -1e-3) | (corners > limits + 1e-3)).any((1, 2))
         extents = coordinates.extents
         small = (extents.min(1) < self.min_size) | (extents.prod(1) < self.min_area)
-        return outside | small, None
+        return outside | small | (coordinates.visible < self.min_visibility - 1e-6), None
 
 
 @dataclass(frozen=True)
@@ -57,7 +68,7 @@ class SanitizeKeyPoints(Transform):
         keypoints = [
             candidate
             for candidate in coordinates.points.values()
-            if candidate.of_objects and not candidate.is_boxes
+            if candidate.of_objects and candidate.names_pixels
         ]
         if not keypoints:
             raise OptionError("SanitizeKeyPoints needs keypoints; ask for them in target_keys.")
@@ -108,4 +119,15 @@ class ConvertBoundingBoxFormat(Transform):
         arguments.choice(self, "format", BOX_FORMATS)
 
     def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
-        return [ops.BoxFormat(str(self.format))]
+        return [ops.TargetStyle("format", str(self.format))]
+
+
+@dataclass(frozen=True)
+class NormalizeKeyPoints(Transform):
+    """Deliver the objects' keypoints divided by the image's width and height.
+
+    It does for them what the loader's `normalize_boxes` does for the boxes.
+    """
+
+    def to_ops(self, spec: ImageSpec) -> Sequence[ops.Op]:
+        return [ops.TargetStyle("normalizes_keypoints", True)]

@@ -67,7 +67,7 @@ def test_an_object_is_stored_without_its_transforms_and_left_unchanged(tmp_path)
         (["folder", "."], {"encoding": "png"}, "encoding is 'png'"),
         ([[]], {}, "empty"),
         ([5], {}, "int cannot be converted"),
-        ([[PIXELS[0]]], {}, "not a pair"),
+        ([[object()]], {}, "as its image"),
         ([[(TENSORS[0] - 3.5, 0)]], {}, "before normalization"),
         ([[(PIXELS[0], "cat")]], {}, "classes="),
         ([[(PIXELS[0], -5)]], {}, "not a label"),

@@ -13,8 +13,8 @@ from dali_pipes import transforms as T
 from dali_pipes.graph import dali_internals
 from dali_pipes.transforms.compat.recipes import translated
 from tests import clips, native
-from tests.helpers import for_gpu, loader, noise, python
-from tests.recipes import FOLLOWING, JOINT, MIXING, POSE, RECIPES
+from tests.helpers import for_gpu, loader, noise, python, said
+from tests.recipes import FOLLOWING, INSTANCES, JOINT, MIXING, POSE, RECIPES
 
 REGISTERED = {
     "cpu": set(backend.RegisteredCPUOps()),
@@ -28,11 +28,14 @@ HOST = {"ExternalSource", "_TensorSubscript", "_conditional__Split", "PerFrame",
 def checked(operators):
     """The operators, after checking that all pixel work is on the GPU. PNGs of ids are excused."""
     devices = {output: op["device"] for op in operators for output in op["outputs"]}
+    id_files = {name for name in devices if name.endswith(":files")}
     for op in operators:
+        if op["name"] == "_conditional__Split" and op["inputs"][0] in id_files:
+            id_files |= set(op["outputs"])
         assert op["name"] in REGISTERED[op["device"]], f"{op['name']} has no {op['device']} form"
         assert op["name"] != "MultiPaste", "it reads out of bounds at some widths"
         if op["device"] == "cpu":
-            decodes_ids = op["inputs"] and op["inputs"][0].endswith(":files")
+            decodes_ids = op["inputs"] and op["inputs"][0] in id_files
             assert op["name"] in HOST or decodes_ids, f"{op['name']} runs on the CPU"
             assert all(devices[name] == "cpu" for name in op["inputs"]), "a copy back"
     return operators
@@ -76,6 +79,21 @@ def test_masks_decode_on_the_cpu_and_move_on_the_gpu(scenes, name, path):
     found = on_gpu(scenes, transforms=JOINT[name], target_keys=["masks"])
     decoders = sorted(op["device"] for op in found if "decoders" in op["name"])
     assert decoders == sorted(["mixed", "cpu", "cpu"] * (4 if name == "mosaic" else 1))
+
+
+@pytest.mark.parametrize("name", INSTANCES)
+def test_instances_are_pasted_and_blended_on_the_gpu(scenes, name, path):
+    options = {"target": "objects", "target_keys": ["masks", "keypoints"], "box_format": "xywhr"}
+    found, _ = said(on_gpu, scenes, transforms=INSTANCES[name], **options)
+    assert ("reductions__Max" in names(found, "gpu")) == (name != "tiles")
+
+
+def test_objects_and_pairs_are_cut_and_recoloured_on_the_gpu(scenes, tmp_path, path):
+    recipe = [T.Resize((32, 24)), T.RandomRotation(40), T.OnAllImages([T.ColorJitter(0.4, 0.4)])]
+    assert "decoders__ImageSlice" in names(on_gpu(scenes.per_object(), transforms=recipe), "mixed")
+    made = loader(native.rasters(tmp_path / "store"), transforms=recipe, target="twin")
+    assert not for_gpu(made).rasters["twin"].kernel_stages
+    checked(dp.explain(made, device="cuda").to_dict()["operators"])
 
 
 @pytest.mark.parametrize(
@@ -204,11 +222,17 @@ def test_the_recipes_cover_every_transform():
 
     used = {
         cls.__name__
-        for recipe in [*(RECIPES | MIXING).values(), *JOINT.values(), *FOLLOWING.values(), POSE]
+        for recipe in [
+            *(RECIPES | MIXING).values(),
+            *JOINT.values(),
+            *FOLLOWING.values(),
+            *INSTANCES.values(),
+            POSE,
+        ]
         for transform in inside(translated(recipe, "float32"))
         for cls in type(transform).__mro__
     }
-    assert set(T.__all__) - used == {"from_timm"}
+    assert set(T.__all__) - used == {"from_timm", "Python"}
 
 
 @pytest.mark.parametrize("name", FOLLOWING)

@@ -13,7 +13,7 @@ CROP, FLIP, NORMALIZE = T.RandomResizedCrop(8), T.RandomHorizontalFlip(), T.Norm
 
 
 def lowered(*transforms):
-    return lower(transforms, ImageSpec(3, None, (20, 20)), False, 3, ops.Normalize())
+    return lower(transforms, ImageSpec(3, None, (20, 20)), False, 3, ops.Normalize(), {})
 
 
 def outline(nodes):

@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader
-from torchvision import transforms as v1
 from torchvision import tv_tensors
 
 import dali_pipes as dp
@@ -82,14 +80,7 @@ def test_a_flip_of_keypoints_asks_for_their_pairs(corner):
 def test_the_advice_of_a_refusal_works(tiny):
     from timm.data import Mixup
 
-    class MyCrop(v1.RandomResizedCrop):
-        pass
-
-    recipe = v1.Compose([MyCrop(4), v1.ToTensor()])
-    with pytest.raises(dp.OptionError, match=r"subclass of torchvision's RandomRes.*transform=rec"):
-        loader(tiny, transforms=recipe)
-    assert next(iter(DataLoader(dp.Dataset(tiny, transform=recipe), 2)))[0].shape == (2, 3, 4, 4)
-    mixup = Mixup(num_classes=4)
-    with pytest.raises(dp.OptionError, match=r"T\.MixUp.*batch_transform=lambda batch: mixup"):
+    mixup = Mixup(num_classes=4, mode="elem")
+    with pytest.raises(dp.OptionError, match="batch_transform=lambda batch: mixup"):
         loader(tiny, transforms=[mixup])
     assert next(iter(loader(tiny, batch_transform=lambda batch: mixup(*batch))))[1].shape == (8, 4)

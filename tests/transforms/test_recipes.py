@@ -84,22 +84,12 @@ def test_a_compose_is_translated(library):
     ]
 
 
-class Subclass(v2.CenterCrop):
-    pass
-
-
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: v2.Compose([v2.Lambda(abs)]), "Lambda cannot.*T.Custom"),
-        (lambda: [v1.Lambda(abs)], "Lambda cannot"),
-        (lambda: [Subclass(3)], "Subclass cannot"),
         (lambda: [T.RandomHorizontalFlip], "is a class"),
-        (lambda: [v2.ToImage(), v2.ToDtype(torch.float32)], "scale=True"),
-        (lambda: [v2.ToImage(), v2.Resize(4, v2.InterpolationMode.NEAREST)], "NEAREST_EXACT"),
         (lambda: [v2.Resize(4, v2.InterpolationMode.BOX)], "interpolation"),
         (lambda: [v2.MixUp(labels_getter=lambda batch: batch[1])], "labels_getter"),
-        (lambda: timm.data.create_transform(is_training=True), "T.from_timm"),
         (lambda: T.from_timm(naflex=True), "naflex"),
         (lambda: T.from_timm(colour=1), "no argument 'colour'"),
         (lambda: T.from_timm(is_training=True, auto_augment="rand-m9-x3"), "'x3'"),

@@ -56,7 +56,9 @@ def test_each_export_is_supported_or_refused_for_a_reason(name):
             hasattr(transform, key) for key in own.keys() & parameters.keys() - {"sampler_options"}
         )
     else:
-        assert len(translated(transform, "float32")) == (name == "Compose")
+        steps = [type(step).__name__ for step in translated(transform, "float32")]
+        is_python = name in ("Lambda", "LinearTransformation")
+        assert (len(steps), "PythonStep" in steps) == (is_python or name == "Compose", is_python)
 
 
 def test_no_argument_is_ignored(photos):

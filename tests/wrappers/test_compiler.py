@@ -7,7 +7,8 @@ from dali_pipes import transforms as T
 from dali_pipes.graph.backends.cpu import CpuBackend
 from dali_pipes.graph.backends.gpu import GpuBackend
 from dali_pipes.wrappers import compiler
-from dali_pipes.wrappers.compiler import Recipe, compile_recipe
+from dali_pipes.wrappers.compiler import compile_recipe
+from dali_pipes.wrappers.recipe import Recipe
 from dali_pipes.wrappers.runtime.targets import Targets
 from tests.helpers import epoch
 

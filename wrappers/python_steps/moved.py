@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from dali_pipes.errors import SourceError
+from dali_pipes.errors import OptionError, SourceError
 from dali_pipes.fields import EncodedSample, Kind, Size, describe, kind_of
 
 #: The keys of objects that tell about the whole image, and so never move.
@@ -96,6 +96,12 @@ class MovedTargets:
 
     def read_row(self, name: str, row: int) -> np.ndarray:
         return self._samples[row].ragged[name]
+
+    def read_files(self, stem: str, rows: np.ndarray) -> list[np.ndarray]:
+        raise OptionError(
+            "min_visibility with from_masks needs the stored masks, but Python has made these; "
+            "drop one of the two."
+        )
 
     def read_bytes(self, places: np.ndarray) -> list[np.ndarray]:
         raise NotImplementedError("Kinds that can pass Python have no files.")

@@ -256,5 +256,12 @@ class _ReadingThroughPython:
     ) -> DataNode:
         return self.reading.emit(builder, nodes, mask)
 
+    @property
+    def instance_map(self) -> MaskDecoder:
+        return self.reading.instance_map
+
+    def kept_ids(self, batch: BatchParams) -> list[np.ndarray]:
+        return self.reading.kept_ids(batch)
+
     def refusal(self, batch: BatchParams, error: ops.SampleError) -> Exception:
         return self.reading.refusal(batch, error)

@@ -9,10 +9,10 @@ from dali_pipes.fields import Tensors
 from dali_pipes.graph.stage import BatchParams
 from dali_pipes.ir import Node, ops
 from dali_pipes.ir.sections import PythonRun
-from dali_pipes.wrappers.compiler import Recipe
 from dali_pipes.wrappers.python_steps.jobs import Call, Job, Sample
 from dali_pipes.wrappers.python_steps.live import LiveSource
 from dali_pipes.wrappers.python_steps.moved import with_wanted_keys_only
+from dali_pipes.wrappers.recipe import Recipe
 
 
 def job_for(

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from dali_pipes.errors import OptionError, one_of, warn, whole_number
-from dali_pipes.fields.base import SampleObjects
-from dali_pipes.fields.boxes import BOX_FORMATS, from_corners
+from dali_pipes.fields import oriented
+from dali_pipes.fields.base import Refit, SampleObjects
+from dali_pipes.fields.boxes import BOX_FORMATS, ORIENTED_FORMAT, from_corners
 from dali_pipes.fields.coordinates import PointSet
 
 #: The keys that have one value for the image, and not one for each object.
@@ -17,29 +18,47 @@ _OF_THE_IMAGE = ("image_id", "original_size")
 
 @dataclass(frozen=True)
 class BoxStyle:
-    """`Loader`'s `box_format`, `normalize_boxes`, `max_objects` and `keep_crowd`."""
+    """`Loader`'s `box_format`, `normalize_boxes`, `max_objects` and `keep_crowd`.
+
+    The rest is set by transforms, through `ops.TargetStyle`.
+    """
 
     format: str | None = None
     normalize: bool = False
     max_objects: int | None = None
     keep_crowd: bool = True
+    normalizes_keypoints: bool = False
+    #: Masks keep one of so many rows and columns.
+    mask_stride: int = 1
+    refit: Refit | None = None
 
     @classmethod
     def checked(
         cls, box_format: str | None, normalize: bool, max_objects: int | None, keep_crowd: bool
     ) -> "BoxStyle":
         if box_format:
-            box_format = one_of("box_format", str(box_format).lower(), BOX_FORMATS)
+            box_format = one_of(
+                "box_format", str(box_format).lower(), [*BOX_FORMATS, ORIENTED_FORMAT]
+            )
         if max_objects is not None:
             max_objects = whole_number("max_objects", max_objects)
         return cls(box_format or None, bool(normalize), max_objects, bool(keep_crowd))
 
     def boxes(self, boxes: PointSet, sizes: np.ndarray) -> np.ndarray:
-        corners = boxes.xy
-        if self.normalize:
-            widths_and_heights = sizes[boxes.samples, None, ::-1]
-            corners = corners / widths_and_heights
-        return from_corners(corners.reshape(-1, 4), self.format or "xyxy").astype(np.float32)
+        """Upright or oriented ones. As in Ultralytics, an oriented box's width goes with x."""
+        units = sizes[boxes.samples, ::-1] if self.normalize else np.ones((1, 2))
+        if self.format == ORIENTED_FORMAT:
+            rows = oriented.to_xywhr(
+                boxes.xy if boxes.is_oriented else oriented.four_corners(boxes.xy)
+            )
+            rows[:, :4] /= np.tile(units, 2)
+        else:
+            rows = from_corners((boxes.xy / units[:, None]).reshape(-1, 4), self.format or "xyxy")
+        return rows.astype(np.float32)
+
+    def points(self, points: PointSet, sizes: np.ndarray) -> np.ndarray:
+        normalizes = self.normalize if points.is_oriented else self.normalizes_keypoints
+        return points.xy / sizes[points.samples, None, ::-1] if normalizes else points.xy
 
     def padded(
         self, samples: Sequence[SampleObjects], labels: Sequence[str]

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 
 from dali_pipes.fields import ColumnReader, Coordinates, each
-from dali_pipes.fields.base import Tensors
+from dali_pipes.fields.base import Runs, Tensors
+from dali_pipes.fields.boxes import ORIENTED_FORMAT
 from dali_pipes.fields.coordinates import PointSet
+from dali_pipes.fields.masks import layer_name
 from dali_pipes.wrappers.runtime.boxes import BoxStyle
 from dali_pipes.wrappers.runtime.transfer import to_device
 
@@ -24,6 +26,7 @@ class TargetReader:
     sizes: np.ndarray
     frames: np.ndarray | None = None
     style: BoxStyle = field(default_factory=BoxStyle)
+    ignore_index: int = 255
 
     @property
     def matrices(self) -> np.ndarray:
@@ -35,7 +38,23 @@ class TargetReader:
         return torch.from_numpy(values)
 
     def styled(self, boxes: PointSet) -> np.ndarray:
+        if self.style.format == ORIENTED_FORMAT and boxes is self.coordinates.boxes:
+            boxes = self.coordinates.oriented or boxes
         return self.style.boxes(boxes, self.sizes)
+
+    def styled_points(self, points: PointSet) -> np.ndarray:
+        return self.style.points(points, self.sizes)
+
+    def runs(self, name: str, sample: int, layer: int) -> Runs:
+        """The ids stay on their device, and only the runs are fetched."""
+        ids = self.outputs[layer_name(name, layer)][sample]
+        is_start = torch.ones_like(ids, dtype=torch.bool)
+        torch.ne(ids[:, 1:], ids[:, :-1], out=is_start[:, 1:])
+        starts = is_start.flatten().nonzero().flatten()
+        values = _ids(ids.flatten()[starts], torch.int64).cpu().numpy()
+        firsts = starts.cpu().numpy()
+        ys, xs = np.divmod(firsts, ids.shape[1])
+        return Runs(values, ys, xs, xs + np.diff(firsts, append=ids.numel()))
 
     def pixels(self, name: str) -> Tensors:
         return self.outputs[name]
@@ -48,19 +67,53 @@ class TargetReader:
         return list(map(_turned, fields, turns))
 
     def ids(self, name: str) -> Tensors:
-        return each(lambda stored: _ids(stored, torch.int64), self.outputs[name])
+        return each(lambda stored: _ids(stored, torch.int64), self._masks(name))
 
     def planes(self, name: str, tables: Sequence[np.ndarray]) -> Tensors:
         planes = self._look_up(name, tables)
         return planes if isinstance(self.outputs[name], list) else torch.stack(planes)
 
-    def binary_planes(self, name: str, tables: Sequence[np.ndarray]) -> list[torch.Tensor]:
+    def binary_planes(
+        self, name: str, tables: Sequence[np.ndarray], layers: Sequence[np.ndarray]
+    ) -> list[torch.Tensor]:
+        if not any(rows.any() for rows in layers):
+            return self._binary_planes(name, tables)
+        by_layer = [
+            self._binary_planes(
+                layer_name(name, layer),
+                [table[rows == layer] for table, rows in zip(tables, layers, strict=True)],
+            )
+            for layer in range(2)
+        ]
+        return [
+            torch.cat([own, blended])[rows.argsort(kind="stable").argsort()]
+            if len(blended)
+            else own
+            for own, blended, rows in zip(*by_layer, layers, strict=True)
+        ]
+
+    def painted(self, name: str, values: Sequence[np.ndarray], image_mask: str) -> Tensors:
+        masks = self._masks(name)
+        on_device = to_device(list(map(torch.from_numpy, values)), masks[0].device)
+        painted = [
+            row[_ids(ids, torch.int64)].masked_fill_(is_image == 0, self.ignore_index)
+            for row, ids, is_image in zip(on_device, masks, self._masks(image_mask), strict=True)
+        ]
+        return painted if isinstance(masks, list) else torch.stack(painted)
+
+    def _masks(self, name: str) -> Tensors:
+        """At the size in which they are delivered. Each pixel is the one at its cell's centre."""
+        stride = self.style.mask_stride
+        cells = slice(stride // 2, None, stride)
+        return each(lambda ids: ids[..., cells, cells], self.outputs[name])
+
+    def _binary_planes(self, name: str, tables: Sequence[np.ndarray]) -> list[torch.Tensor]:
         """One lookup serves eight planes, a bit each."""
         packed = self._look_up(name, [np.packbits(table, 0, bitorder="little") for table in tables])
         return [_unpacked(bits, len(table)) for bits, table in zip(packed, tables, strict=True)]
 
     def _look_up(self, name: str, tables: Sequence[np.ndarray]) -> list[torch.Tensor]:
-        masks = self.outputs[name]
+        masks = self._masks(name)
         on_device = to_device([torch.tensor(table) for table in tables], masks[0].device)
         return [_looked_up(table, ids) for table, ids in zip(on_device, masks, strict=True)]
 

@@ -11,8 +11,10 @@ import torch
 from torch.utils.data import default_collate
 
 from dali_pipes.errors import OptionError, listing, whole_number
-from dali_pipes.fields import Kind, Raster, Size
+from dali_pipes.fields import Kind, Objects, Raster, Size
 from dali_pipes.fields.base import SampleObjects, Target, Tensors
+from dali_pipes.fields.derived import OBJECTS
+from dali_pipes.fields.instances import InstanceMasks
 from dali_pipes.graph.decoding import MaskDecoder, OnesDecoder
 from dali_pipes.graph.stage import BatchParams, FromPython
 from dali_pipes.ir.ops import Mix
@@ -54,9 +56,20 @@ class Targets:
         self.ignore_index = whole_number("ignore_index", ignore_index, 0)
         if self.ignore_index > 255:
             raise OptionError(f"ignore_index is {ignore_index}; it must be at most 255.")
+        self._load([key for kind in self.kinds for key in kind.object_keys])
+
+    def _load(self, further_keys: Sequence[str]) -> None:
+        """Work out what is loaded. It includes these keys of the objects, also if unasked."""
+        source, keys = self.source, [*self.keys, *further_keys]
+        #: Keys that are loaded, but not delivered.
+        self.hidden_keys = [key for key in dict.fromkeys(further_keys) if key not in self.keys]
+        self.kinds = [kind_in(source, kind.name, keys) for kind in self.kinds]
+        loaded = list(self.kinds)
+        if any(kind.object_keys for kind in loaded) and not any(kind.has_boxes for kind in loaded):
+            loaded.append(kind_in(source, OBJECTS, keys))
         #: What geometry must move, and those of them that DALI moves: as masks, or as images.
         self.spatial = _distinct(
-            kind for kind in self.kinds if kind.is_spatial and kind.field.annotated
+            kind for kind in loaded if kind.is_spatial and kind.field.annotated
         )
         self.masks: list[MaskDecoder] = []
         for kind in self.spatial:
@@ -66,6 +79,18 @@ class Targets:
             ]
         self.rasters = [kind for kind in self.spatial if isinstance(kind, Raster)]
         self.objects = next((kind for kind in self.spatial if kind.has_boxes), None)
+
+    @property
+    def instances(self) -> InstanceMasks | None:
+        """The objects' masks, if those are loaded."""
+        return self.objects.instances if isinstance(self.objects, Objects) else None
+
+    def loading(self, keys: Sequence[str]) -> "Targets":
+        """The same targets, for transforms that need these keys of the objects."""
+        targets = copy.copy(self)
+        vars(targets).pop("moved_kinds", None)
+        targets._load([*self.hidden_keys, *keys])  # noqa: SLF001 (it is a copy of this object)
+        return targets
 
     @property
     def layout(self) -> TargetLayout:
@@ -86,9 +111,11 @@ class Targets:
     def read(self, reader: TargetReader, from_python: FromPython | None = None) -> Target:
         """A batch's targets, as their kinds give them."""
         values: list[Target] = []
+        from_python = from_python or FromPython()
+        self._settle(reader, from_python)
         for kind in self.kinds:
-            value = self._read_kind(kind, reader, from_python or FromPython())
-            if kind.has_boxes and kind.field.annotated and self.renamed:
+            value = self._read_kind(kind, reader, from_python)
+            if kind.has_boxes and kind.field.annotated and (self.renamed or self.hidden_keys):
                 value = [self._with_new_keys(objects) for objects in value]
             values.append(value)
         return self._joined(values)
@@ -99,6 +126,7 @@ class Targets:
         """Each sample's targets by their names, for a Python step."""
         reader, from_python = self._reader(params, outputs, BoxStyle()), params.from_python
         columns = dict(from_python.targets)
+        self._settle(reader, from_python)
         for kind in self.kinds:
             if not self._is_as_python_gave(kind, from_python):
                 value = self._read_kind(kind, reader, from_python)
@@ -152,7 +180,12 @@ class Targets:
             sizes,
             params.frames,
             style,
+            self.ignore_index,
         )
+
+    def _settle(self, reader: TargetReader, from_python: FromPython) -> None:
+        if self.objects and self.objects in self.spatial:
+            self.objects.settle(_where_moved(reader, from_python), reader.style.refit)
 
     def _is_as_python_gave(self, kind: Kind, from_python: FromPython) -> bool:
         """Built-in targets, such as `size`, are worked out anew after a Python step."""
@@ -171,9 +204,7 @@ class Targets:
         if not (kind.is_spatial and from_python.moved):
             return kind.read(reader)
 
-        assert from_python.moved_rows is not None
-        reader = replace(reader, source=from_python.moved, rows=from_python.moved_rows)
-        value = with_wanted_keys_only(kind).read(reader)
+        value = with_wanted_keys_only(kind).read(_where_moved(reader, from_python))
         if not kind.has_boxes:
             return value
         for objects, staying in zip(value, from_python.targets[kind.name], strict=True):
@@ -182,8 +213,8 @@ class Targets:
         return value
 
     def _with_new_keys(self, objects: SampleObjects) -> SampleObjects:
-        """A renamed key goes, except for the two that every detector needs."""
-        replaced = set(self.renamed.values()) - {"boxes", "labels"}
+        """A renamed or hidden key goes, except for the two that every detector needs."""
+        replaced = {*self.renamed.values(), *self.hidden_keys} - {"boxes", "labels"}
         kept = {key: value for key, value in objects.items() if key not in replaced}
         return kept | {name: objects[key] for name, key in self.renamed.items()}
 
@@ -252,6 +283,13 @@ def sample_of(targets: Target, index: int) -> Target:
         return tuple(sample_of(part, index) for part in targets)
     value = targets[index]
     return value.item() if isinstance(value, torch.Tensor) and not value.ndim else value
+
+
+def _where_moved(reader: TargetReader, from_python: FromPython) -> TargetReader:
+    """After a joint Python step, spatial targets are read from what that has made."""
+    if from_python.moved is None or from_python.moved_rows is None:
+        return reader
+    return replace(reader, source=from_python.moved, rows=from_python.moved_rows)
 
 
 def _collated(samples: list[Target], like: Target) -> Target:

@@ -43,6 +43,10 @@ class Backend(ABC):
         """The back end for a section whose images then go to Python, and so to the host."""
         return self
 
+    def without_kernel(self) -> "Backend":
+        """The back end for a pipeline whose output must be finished when it leaves DALI."""
+        return self
+
     def stages(self, nodes: Sequence[Node[ops.Op]], packed: bool) -> "list[Stage]":
         return [self.stage_type(node, packed)(node, self, packed) for node in nodes]
 

@@ -125,9 +125,10 @@ class GpuBackend(Backend):
 
     def before_python(self, decodes: bool) -> Backend:
         """Only decoding is worth the copy back."""
-        if decodes:
-            return replace(self, uses_kernel=False)
-        return CpuBackend(self.decodes_regions)
+        return self.without_kernel() if decodes else CpuBackend(self.decodes_regions)
+
+    def without_kernel(self) -> Backend:
+        return replace(self, uses_kernel=False)
 
     def stage_type(self, node: Node[ops.Op], packed: bool) -> type[Stage]:
         return _STAGES[type(node.op)]

@@ -212,7 +212,7 @@ _PLANNERS: dict[type[ops.Op], Callable[[Node[Any], BatchParams], list[_Step]]] =
     ops.Gray: _gray,
     ops.Flip: _geometry,
     ops.Clamp: _geometry,
-    ops.BoxFormat: _geometry,
+    ops.TargetStyle: _geometry,
     ops.FilterObjects: _geometry,
     ops.Normalize: _normalize,
     ops.Noise: _noise,

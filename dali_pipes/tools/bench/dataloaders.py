@@ -34,7 +34,8 @@ def usual(race: Race) -> Epoch:
     if any(name == "Mosaic" for name, _ in race.work.transforms):
         from dali_pipes.tools.bench import opencv_yolo
 
-        return _loaded(opencv_yolo.Mosaics(race), race, opencv_yolo.collate)
+        kind = opencv_yolo.PastedMosaics if race.work.target_keys else opencv_yolo.Mosaics
+        return _loaded(kind(race), race, opencv_yolo.collate)
     return _loaded(makers.get(race.work.dataset, _with_pillow_transforms)(race), race)
 
 

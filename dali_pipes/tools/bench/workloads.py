@@ -41,6 +41,15 @@ _YOLO: Steps = [
     ("ColorJitter", [YOLO_GAINS[2], None, YOLO_GAINS[1], YOLO_GAINS[0]]),
     ("RandomHorizontalFlip", []),
 ]
+#: The share of the samples on which a partner's objects are pasted, and how masks are shrunk.
+PASTING, MASK_STRIDE = 0.5, 4
+_YOLO_MASKS: Steps = [
+    *_YOLO[:3],
+    ("CopyPaste", [PASTING]),
+    *_YOLO[3:],
+    ("SanitizeBoundingBoxes", [1, 1, True]),
+    ("DownscaleMasks", [MASK_STRIDE]),
+]
 
 
 @dataclass(frozen=True)
@@ -108,6 +117,15 @@ WORKLOADS = {
         "coco", 8, _DETECTION, normalize=False, options={"split": "val"}, target_keys=("masks",)
     ),
     "yolo": Workload("coco", 16, _YOLO, normalize=False, options={"split": "val"}, dtype="uint8"),
+    "yolo-masks": Workload(
+        "coco",
+        16,
+        _YOLO_MASKS,
+        normalize=False,
+        options={"split": "val"},
+        target_keys=("masks",),
+        dtype="uint8",
+    ),
     "video-source": _video(codec="source"),
     "video-h264-128": _video(codec="h264", short_side=128),
     "video-frames": _video(),

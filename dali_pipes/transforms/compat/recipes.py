@@ -19,7 +19,13 @@ from dali_pipes.transforms.base import Transform, Transforms
 from dali_pipes.transforms.compat import processors, timm_objects
 from dali_pipes.transforms.compat.callables import calling_of
 from dali_pipes.transforms.compat.from_torchvision import NoTwinError, Translator
-from dali_pipes.transforms.containers import RandomApply, RandomChoice, RandomOrder, Views
+from dali_pipes.transforms.containers import (
+    OnAllImages,
+    RandomApply,
+    RandomChoice,
+    RandomOrder,
+    Views,
+)
 from dali_pipes.transforms.python import Python, PythonStep, name_of
 from dali_pipes.transforms.windows import Tiles, tiling_of
 
@@ -42,9 +48,9 @@ def translated(
     """
     reader = _Reader(Translator(dtype, ignore_index, output_format, _takes_pil(recipe)))
     transforms = reader.read([recipe])
-    rest = transforms[1:] if tiling_of(transforms) else transforms
-    if any(map(_has_tiles, rest)):
-        raise OptionError("Tiles must be the first transform, and can stand only once.")
+    tiling = tiling_of(transforms)
+    if any(map(_has_tiles, transforms[len(tiling) :])):
+        raise OptionError("Tiles can stand only once, and not inside another transform.")
     if reader.awaits_prefetcher and dtype != "uint8":
         warn(
             "This recipe ends in uint8, and leaves normalizing and erasing to timm's prefetcher. "
@@ -81,6 +87,8 @@ class _Reader:
             return []
         if isinstance(item, list | tuple):
             return _crops_kept_together([one for inner in item for one in self.read(inner)])
+        if type(item) is OnAllImages:
+            return [OnAllImages(self.read(item.transforms))]
         if type(item) is Views:
             return [Views(*self._branches(item.views))]
         if (
