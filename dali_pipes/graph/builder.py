@@ -57,6 +57,13 @@ class GraphBuilder:
             node = split_inputs[name]
         return node
 
+    def once(self, name: str, emit: Callable[[], DataNode]) -> DataNode:
+        """What `emit` gives, which is called only when this scope first asks for the name."""
+        name = self._scope + name
+        if name not in self._nodes:
+            self._nodes[name] = emit()
+        return self._nodes[name]
+
     def where(
         self, name: str, images: DataNode, then: Branch, otherwise: Branch | None
     ) -> DataNode:

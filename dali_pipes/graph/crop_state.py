@@ -36,6 +36,8 @@ class CropState:
         elif isinstance(op, ops.Crop):
             corner, size = op.draw(random, self.size)
             self._crop(corner, size, step.title, op.advice, op.cuts_targets)
+            if op.draw_unread:  # a decoder has least to do for an image's first rows
+                self.offset = np.where(op.draw_unread(random)[:, None], 0, self.offset)
         elif isinstance(op, ops.Clamp) and op.boxes:
             self.coordinates.clip(self.size, self.active, points=False)
         elif isinstance(op, ops.Clamp):

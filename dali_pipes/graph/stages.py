@@ -11,7 +11,8 @@ from nvidia.dali.data_node import DataNode
 from dali_pipes.graph import custom, displacing, draws, joining, pixel_stages
 from dali_pipes.graph.adjust import AdjustStage
 from dali_pipes.graph.arrivals import ArrivalStage
-from dali_pipes.graph.builder import Inputs
+from dali_pipes.graph.builder import GraphBuilder, Inputs
+from dali_pipes.graph.decoding import MaskDecoder
 from dali_pipes.graph.geometry import GeometryStage
 from dali_pipes.graph.stage import BatchParams, Plan, Stage, emit_stages, plan_stage
 from dali_pipes.ir import Choice, FusedGeometry, Joined, ops
@@ -140,13 +141,21 @@ class JoinStage(Stage[Joined]):
         return joining.paste(under, over, ids, inputs)
 
     def _emit_partners(self, inputs: Inputs) -> Iterator[DataNode]:
-        builder = inputs.builder
-        assert builder.reading
+        """A partner's map of ids says where to paste, for the image and for every mask alike."""
+        builder, mask = inputs.builder, inputs.mask
         for scope, stages in self._partners.items():
             with builder.scope(scope):
-                node = builder.reading.emit(builder, [stage.node for stage in stages], inputs.mask)
-                node = emit_stages(stages, builder, node, inputs.mask)
+                emit = partial(_from_store, stages, builder, mask)
+                node = builder.once(f"{mask.field}:moved", emit) if mask else emit()
             yield node
+
+
+def _from_store(
+    stages: Sequence[Stage], builder: GraphBuilder, mask: MaskDecoder | None
+) -> DataNode:
+    assert builder.reading
+    node = builder.reading.emit(builder, [stage.node for stage in stages], mask)
+    return emit_stages(stages, builder, node, mask)
 
 
 #: Each back end starts from these, and puts its own in place of some.

@@ -11,6 +11,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from dali_pipes.fields import Size
 from dali_pipes.ir import ops
 from dali_pipes.ir.matrices import shifts
 from dali_pipes.ir.nodes import Choice, Node, OpGraph, output_of
@@ -18,6 +19,8 @@ from dali_pipes.ir.spec import ImageSpec
 from dali_pipes.sampling import BatchRng
 
 Nodes = tuple[Node[ops.Op], ...]
+#: From all of a sample's numbers to its mosaic's centre, and the window's two corners.
+Layout = Callable[[BatchRng], tuple[np.ndarray, ...]]
 #: For each of a mosaic's images, whether it lies below the centre, and to the right of it.
 QUADRANTS = np.array([[False, False], [False, True], [True, False], [True, True]])
 #: How far a warp's filter reaches.
@@ -30,8 +33,8 @@ class Joined(ops.Op):
 
     op: ops.Join
     partners: tuple[Nodes, ...]
-    #: For a mosaic: from all of a sample's numbers to the centre, and the window's two corners.
-    layout: Callable[[BatchRng], tuple[np.ndarray, ...]] | None = None
+    #: Set for a mosaic.
+    layout: Layout | None = None
     #: Whether the output is only a window of the canvas.
     is_window: bool = False
 
@@ -82,10 +85,12 @@ def _mosaic(node: Node[ops.Op], op: ops.Mosaic, before: Nodes, after: list[Node[
     resize: Node[ops.Op] = replace(node, op=op.resize, name=f"{node.name}.size")
     tails = []  # for each of the four images: its resize, and the crop to what is seen
     for number, quadrant in enumerate(QUADRANTS):
+        is_unseen = partial(_is_unseen, layout, quadrant, op.size)
         seen = ops.Crop(
-            partial(_seen_part, layout, quadrant),
+            partial(_seen_part, layout, quadrant, is_unseen),
             draws_from="parent" if number else "sample",
             cuts_targets=False,
+            draw_unread=is_unseen,
         )
         tails.append(
             (resize, replace(node, op=seen, name=f"{node.name}.part", input=resize.output))
@@ -132,19 +137,34 @@ def _layout(
     return centres, low.astype(np.int64), high.astype(np.int64)
 
 
-def _seen_part(
-    layout: Callable[[BatchRng], tuple[np.ndarray, ...]],
+def _is_unseen(
+    layout: Layout,
     quadrant: np.ndarray,
+    canvas: Size,
+    random: BatchRng,
+) -> np.ndarray:
+    """Whether the window has only its outermost pixels in this quadrant, which no warp reads."""
+    centres, low, high = layout(random)
+    ends_at_centre = (high - centres == 1) & (high < canvas)
+    starts_at_centre = (centres - low == 1) & (low > 0)
+    return np.asarray(np.where(quadrant, ends_at_centre, starts_at_centre).any(1))
+
+
+def _seen_part(
+    layout: Layout,
+    quadrant: np.ndarray,
+    is_unseen: Callable[[BatchRng], np.ndarray],
     random: BatchRng,
     sizes: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     centres, low, high = layout(random)
     extents = np.minimum(sizes, np.where(quadrant, high - centres, centres - low))
+    extents[is_unseen(random)] = 1
     return np.where(quadrant, 0, sizes - extents), extents
 
 
 def _from_window(
-    layout: Callable[[BatchRng], tuple[np.ndarray, ...]],
+    layout: Layout,
     after: list[Node[ops.Op]],
     random: BatchRng,
     sizes: np.ndarray,

@@ -68,6 +68,8 @@ class Crop(GeometryOp):
     draws_from: DrawsFrom = "own"
     #: False where it only leaves out pixels that nothing later reads, so boxes stay whole.
     cuts_targets: bool = True
+    #: Says of which samples no pixel at all is read later, so that any part of them will do.
+    draw_unread: Callable[[BatchRng], np.ndarray] | None = None
 
     def output(self, spec: ImageSpec) -> ImageSpec:
         return _resized(spec, self.size)

@@ -16,7 +16,7 @@ from dali_pipes.graph import dali_internals
 from dali_pipes.graph.builder import GraphBuilder
 from dali_pipes.graph.runner import feed
 from dali_pipes.sampling import Cursor
-from tests.helpers import loader, noise
+from tests.helpers import encoded, loader, noise
 
 FLIP, NORMALIZE = T.RandomHorizontalFlip(), T.Normalize([0.5], [0.5])
 RECIPES = {
@@ -27,6 +27,11 @@ RECIPES = {
     "mosaic": [T.Mosaic(100, (70, 80))],
     "elastic": [T.ElasticTransform()],
     "program": [T.RandAugment(4), T.GaussianBlur(9), T.RandomErasing(1, value="random")],
+    "paste": [
+        T.Mosaic(100, (70, 80)),
+        T.RandomAffine(30, interpolation="bilinear"),
+        T.CopyPaste(1),
+    ],
     "mixing": [T.ColorJitter(0.5), T.CutMix(num_classes=2), T.MixUp(num_classes=2)],
 }
 
@@ -44,6 +49,11 @@ def run(made, random, channels):
     batch = compiled.plan([next(steps.steps(config.sharding(), cursor))])
     names = [name for name in batch.inputs if name.endswith("images")]
     inputs = {name: [misfit(random, channels) for _ in batch.rows] for name in names}
+    maps = [name for name in batch.inputs if name.endswith(":files")]
+    for name in maps:
+        inputs[name] = [
+            np.frombuffer(encoded(misfit(random, [1])[..., 0], "PNG"), "u1") for _ in batch.rows
+        ]
     with Pipeline(len(batch.rows), 1, None, prefetch_queue_depth=1) as pipeline:
         pipeline.set_outputs(*compiled.emit(builder))
     try:
@@ -60,9 +70,13 @@ def run(made, random, channels):
 def main(rounds=25):
     samples = [(noise(70, 80, seed=seed), seed % 2) for seed in range(4)]
     store, random = dp.convert(samples, encoding="raw"), np.random.default_rng(0)
+    objects = {"boxes": [[0, 0, 80, 70]], "labels": [0], "masks": np.ones((1, 70, 80), bool)}
+    scenes = dp.convert([(image, objects) for image, _ in samples], encoding="raw")
     for name, recipe in RECIPES.items():
-        target = "index" if name == "mosaic" else "label"
-        made = loader(store, 2, transforms=recipe, target=target)
+        if name in ("mosaic", "paste"):
+            made = loader(scenes, 2, transforms=recipe, target_keys=["masks"])
+        else:
+            made = loader(store, 2, transforms=recipe)
         # DALI's own slice corrupts the heap where it pads other channels than its fill has.
         channels = [3] if name == "elastic" else [1, 2, 3, 3, 3, 4]
         finished = sum(run(made, random, channels) is not None for _ in range(rounds))

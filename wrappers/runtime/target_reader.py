@@ -48,9 +48,7 @@ class TargetReader:
     def runs(self, name: str, sample: int, layer: int) -> Runs:
         """The ids stay on their device, and only the runs are fetched."""
         ids = self.outputs[layer_name(name, layer)][sample]
-        is_start = torch.ones_like(ids, dtype=torch.bool)
-        torch.ne(ids[:, 1:], ids[:, :-1], out=is_start[:, 1:])
-        starts = is_start.flatten().nonzero().flatten()
+        starts = _run_starts(ids)
         values = _ids(ids.flatten()[starts], torch.int64).cpu().numpy()
         firsts = starts.cpu().numpy()
         ys, xs = np.divmod(firsts, ids.shape[1])
@@ -116,6 +114,17 @@ class TargetReader:
         masks = self._masks(name)
         on_device = to_device([torch.tensor(table) for table in tables], masks[0].device)
         return [_looked_up(table, ids) for table, ids in zip(on_device, masks, strict=True)]
+
+
+def _run_starts(ids: torch.Tensor) -> torch.Tensor:
+    """The flat index of each pixel that begins a row, or differs from the one to its left."""
+    if ids.is_cpu:  # where NumPy is many times faster
+        stored, differs = ids.numpy(), np.ones(ids.shape, bool)
+        np.not_equal(stored[:, 1:], stored[:, :-1], out=differs[:, 1:])
+        return torch.from_numpy(np.flatnonzero(differs))
+    is_start = torch.ones_like(ids, dtype=torch.bool)
+    torch.ne(ids[:, 1:], ids[:, :-1], out=is_start[:, 1:])
+    return is_start.flatten().nonzero().flatten()
 
 
 def _turned(values: torch.Tensor, turns: torch.Tensor) -> torch.Tensor:

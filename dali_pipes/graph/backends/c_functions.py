@@ -153,3 +153,19 @@ def third_shape(
         wanted = carray(at_address(inputs[2 * samples + sample]), 3, np.int64)
         for axis in range(3):
             shape[axis] = wanted[axis]
+
+
+def third_size(
+    outputs: Addresses,
+    _ranks: Addresses,
+    _count: int,
+    inputs: Addresses,
+    _input_ranks: Addresses,
+    _input_count: int,
+    samples: int,
+) -> None:
+    """`third_shape`, with one channel."""
+    for sample in range(samples):
+        shape = carray(at_address(outputs[sample]), 3, np.int64)
+        wanted = carray(at_address(inputs[2 * samples + sample]), 2, np.int64)
+        shape[0], shape[1], shape[2] = wanted[0], wanted[1], 1

@@ -34,7 +34,7 @@ _STAGES = DALI_STAGES | {PixelProgram: InterpreterStage}
 #: These take the place of DALI's stage for the nodes that they accept.
 _NUMBA_STAGES: dict[type[ops.Op], Any] = {
     FusedGeometry: cpu_stages.NumbaGeometryStage,
-    Joined: cpu_stages.NumbaMosaicStage,
+    Joined: cpu_stages.NumbaJoinStage,
     ops.Warp: cpu_stages.NumbaWarpStage,
 }
 

@@ -68,17 +68,22 @@ class NumbaWarpStage(WarpStage):
     def emit(self, images: DataNode, inputs: Inputs) -> DataNode:
         return in_numba.sized("warp_bilinear", [images], inputs)
 
+    def emit_mask(self, ids: DataNode, inputs: Inputs, fill: int) -> DataNode:
+        if not _is_shared_map(inputs):
+            return super().emit_mask(ids, inputs, fill)
+        return in_numba.sized("warp_ids", [ids], inputs)
+
     def _inputs(self, matrices: np.ndarray, sizes: np.ndarray) -> Plan:
-        settings = in_numba.plan_sized(matrices[:, :2], self.op.fill, sizes)
+        settings = in_numba.plan_sized(draws.warp_matrices(matrices)[:, :2], self.op.fill, sizes)
         return super()._inputs(matrices, sizes) | settings
 
 
-class NumbaMosaicStage(JoinStage):
-    """One operator writes the whole canvas."""
+class NumbaJoinStage(JoinStage):
+    """One operator writes a mosaic's whole canvas, or pastes a partner's objects."""
 
     @staticmethod
     def takes(node: Node[Joined]) -> bool:
-        return isinstance(node.op.op, ops.Mosaic) and not node.input.is_float
+        return isinstance(node.op.op, ops.Mosaic | ops.Paste) and not node.input.is_float
 
     def _mosaic_inputs(
         self, layout: joining.MosaicLayout, op: ops.Mosaic, batch: BatchParams
@@ -88,3 +93,24 @@ class NumbaMosaicStage(JoinStage):
 
     def _emit_mosaic(self, images: Sequence[DataNode], inputs: Inputs, op: ops.Mosaic) -> DataNode:
         return in_numba.sized("paste_four", images, inputs)
+
+    def _emit_mask_mosaic(self, masks: Sequence[DataNode], inputs: Inputs, fill: int) -> DataNode:
+        if not _is_shared_map(inputs):
+            return super()._emit_mask_mosaic(masks, inputs, fill)
+        return in_numba.sized("paste_four_ids", masks, inputs)
+
+    def _paste_inputs(self, pasted: Sequence[np.ndarray]) -> Plan:
+        tables = [is_pasted.view(np.uint8) for is_pasted in pasted]
+        return super()._paste_inputs(pasted) | {"is_pasted": tables}
+
+    def _emit_paste(
+        self, under: DataNode, over: DataNode, ids: DataNode, inputs: Inputs
+    ) -> DataNode:
+        if inputs.mask and not _is_shared_map(inputs):
+            return super()._emit_paste(under, over, ids, inputs)
+        return in_numba.pasted(under, over, ids, inputs)
+
+
+def _is_shared_map(inputs: Inputs) -> bool:
+    """Whether the mask that is passing through is one for `id_kernels`."""
+    return bool(inputs.mask and inputs.mask.is_regions and inputs.mask.is_int16)
