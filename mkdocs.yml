@@ -58,6 +58,7 @@ nav:
       - transforms.md
       - python.md
       - detection.md
+      - mosaics.md
       - video.md
       - distributed.md
       - streaming.md

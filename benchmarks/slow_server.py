@@ -1,7 +1,6 @@
 """A web server on the loopback address that answers late, as an object store does.
 
-python -m benchmarks.slow_server FOLDER SECONDS prints its URL. S3 clients can read it
-too, with the first folder as the bucket.
+S3 clients can read it too, with the first folder as the bucket.
 """
 
 import os
@@ -69,9 +68,3 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
-
-
-if __name__ == "__main__":
-    server = SlowServer(Path(sys.argv[1]), float(sys.argv[2]))
-    print(server.url, flush=True)
-    server.serve_forever()

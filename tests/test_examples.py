@@ -44,6 +44,16 @@ def test_a_detector_trains_on_a_yolo_export(run, tmp_path):
     assert re.search(r"loss \d+\.\d+, found \d of 2 objects", printed)
 
 
+def test_a_segmenter_trains_on_yolos_polygons(run, tmp_path):
+    files = {"data.yaml": "train: train/images\nval: valid/images\nnames: [crack]"}
+    for name in ("train/{}/a", "train/{}/b", "valid/{}/c"):
+        files[name.format("images") + ".jpg"] = native.PHOTO
+        files[name.format("labels") + ".txt"] = "0 .1 .1 .9 .2 .5 .9"
+    arguments = [write(tmp_path, files) / "data.yaml", "--size", 64, "--plain-epochs", 1]
+    printed = run("train_segmenter.py", *arguments, "--epochs", 2)
+    assert re.search(r"epoch 1: loss \d+\.\d+, found \d of 1 objects", printed)
+
+
 def test_clip_trains_from_a_streamed_store(run, tmp_path, web):
     members = {}
     for number in range(4):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -153,8 +154,8 @@ print(*next(batches)[0].shape)
 
 def test_pixels_pass_through_no_file_in_dev_shm_and_batches_keep_no_file_open(photos):
     def mapped_files(image):
-        lines = psutil.Process().memory_maps()
-        names = {line.path for line in lines if "dali-pipes" in line.path and "memfd" in line.path}
+        lines = Path("/proc/self/maps").read_text().splitlines()
+        names = [line for line in lines if "dali-pipes" in line and "memfd" in line]
         return {"pixels": image, "shares_memory": bool(names)}
 
     epoch(photos, transforms=[T.Python(mapped_files, "tensor")])

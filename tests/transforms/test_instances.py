@@ -174,7 +174,7 @@ def test_policies_move_targets_and_draw_what_they_do_without(bars, policy):
         has_mask = objects["masks"].any(0).bool()
         assert_alike(labels_of(objects, (96, 96)), torch.from_numpy(padded) * has_mask)
         assert has_mask.sum() > 0.4 * np.count_nonzero(padded) or not padded.any()
-        tight = masks_to_boxes(objects["masks"][objects["masks"].flatten(1).any(1)])
+        tight = masks_to_boxes(objects["masks"][objects["masks"].flatten(1).bool().any(1)])
         if len(tight) == len(objects["boxes"]):
             assert ((tight - objects["boxes"]) * torch.tensor([1, 1, -1, -1]) > -2).all()
     assert moved > 3

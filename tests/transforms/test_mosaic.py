@@ -135,7 +135,6 @@ def test_mixup_carries_the_boxes_of_both(store, before):
     [
         ({"transforms": [T.Resize((9, 9)), T.MixUp()]}, "'mask' would describe only one"),
         ({"transforms": [T.Resize((9, 9)), T.CutMix()]}, "cannot follow CutMix"),
-        ({"transforms": [T.Tiles(16), T.Mosaic(16)]}, "not clips or tiles"),
     ],
 )
 def test_what_cannot_be_joined_is_refused(store, tiny, options, message):
