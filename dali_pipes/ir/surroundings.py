@@ -119,23 +119,23 @@ def _to_input(
 def _one_step(
     node: Node[ops.Op], random: BatchRng, sizes: np.ndarray, has_warps: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    op, own = node.op, random if node.op.draws_from == "sample" else random.stream(node.name)
+    op, draws = node.op, random if node.op.draws_from == "sample" else random.stream(node.name)
     maps, new_sizes = matrices.shifts(np.zeros(sizes.shape)), sizes
     if isinstance(op, Choice):
-        picks = op.pick(random) if op.pick else own.weighted(op.weights)
+        picks = op.pick(random) if op.pick else draws.weighted(op.weights)
         branches = [_to_input(branch, random, sizes, has_warps) for branch in op.branches]
         all_maps, all_sizes = map(np.stack, zip(*branches, strict=True))
         taken = picks, np.arange(len(picks))
         maps, new_sizes = all_maps[taken], all_sizes[taken]
     elif isinstance(op, ops.Warp) and has_warps:
-        maps, _ = op.draw(own, sizes)
+        maps, _ = op.draw(draws, sizes)
     elif isinstance(op, ops.Resize):
-        new_sizes = np.broadcast_to(op.draw(own, sizes), sizes.shape)
+        new_sizes = np.broadcast_to(op.draw(draws, sizes), sizes.shape)
         maps = axis_maps(sizes / new_sizes)
     elif isinstance(op, ops.Crop):
-        corners, new_sizes = (np.broadcast_to(part, sizes.shape) for part in op.draw(own, sizes))
+        corners, new_sizes = (np.broadcast_to(part, sizes.shape) for part in op.draw(draws, sizes))
         maps = matrices.shifts(corners[:, ::-1])
     elif isinstance(op, ops.Flip):
-        flips = op.draw(own, sizes)[:, None] & (np.arange(2) == op.axis)
+        flips = op.draw(draws, sizes)[:, None] & (np.arange(2) == op.axis)
         maps = axis_maps(np.where(flips, -1, 1), flips * sizes)
     return maps, new_sizes

@@ -18,8 +18,10 @@ from dali_pipes import transforms as T
 from tests.helpers import REPO, epoch, loader, python
 
 SCRIPT = """
-import os, sys, time
+import os, signal, sys, time
 import dali_pipes as dp
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
 
 def hang(image):
     print(os.getpid(), flush=True)
@@ -171,6 +173,7 @@ def test_workers_start_although_the_main_thread_has_used_pyav():
 import av, numpy as np
 import dali_pipes as dp
 av.VideoFrame(1920, 1080, "yuv420p").to_ndarray(format="rgb24")
-print(len(list(dp.Loader([(np.zeros((4, 4, 3), np.uint8), 1)], device="cpu"))))
+loader = dp.Loader([(np.zeros((4, 4, 3), np.uint8), 1)], device="cpu")
+print(len(list(loader)), dp.profile(loader, batches=2).stages[0].name)
 """
-    assert python("-c", script, timeout=50).stdout == "1\n"
+    assert python("-c", script, timeout=50).stdout == "1 reading\n"

@@ -166,7 +166,7 @@ def test_tv_tensors_and_target_transform(scenes):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"transforms": T.RandAugment()}, "cannot follow RandAugment"),
+        ({"transforms": T.AugMix()}, "cannot follow AugMix"),
         ({"transforms": T.Views([], [T.Resize(9)])}, "Resize must come before Views"),
         ({"transforms": T.RandomIoUCrop(), "target": "mask"}, "needs boxes"),
         ({"transforms": v2.Pad(1, {tv_tensors.Mask: 0})}, "ignore_index=0"),

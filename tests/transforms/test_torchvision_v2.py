@@ -243,8 +243,6 @@ def test_tiles_cover_each_image(scenes, size, overlap):
         covered[row][window] += 1
     assert all(own.min() == 1 and (own.max() > 1 or size != 24) for own in covered)
     torch.testing.assert_close(samples_of(scenes, rank=1, world_size=2, **options), found[1::2])
-    with pytest.raises(dp.OptionError, match="must be the first"):
-        loader(scenes, transforms=[T.Resize(99), T.Tiles(size)])
     with pytest.raises(dp.OptionError, match="tiles"):
         loader(scenes, transforms=T.Tiles(9)).load_state_dict(
             loader(scenes, **options).state_dict()

@@ -83,12 +83,13 @@ class TargetReader:
             )
             for layer in range(2)
         ]
-        return [
-            torch.cat([own, blended])[rows.argsort(kind="stable").argsort()]
-            if len(blended)
-            else own
-            for own, blended, rows in zip(*by_layer, layers, strict=True)
-        ]
+        samples = []
+        for planes, blended, rows in zip(*by_layer, layers, strict=True):
+            if len(blended):
+                object_order = rows.argsort(kind="stable").argsort()
+                planes = torch.cat([planes, blended])[object_order]
+            samples.append(planes)
+        return samples
 
     def painted(self, name: str, values: Sequence[np.ndarray], image_mask: str) -> Tensors:
         masks = self._masks(name)

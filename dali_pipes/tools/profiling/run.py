@@ -1,7 +1,5 @@
 """`profile`: the order of the measurements."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 from dali_pipes.errors import OptionError, whole_number
 from dali_pipes.tools.profiling.ceiling import host_costs
 from dali_pipes.tools.profiling.figures import Memory
@@ -56,9 +54,7 @@ def profile(
             # A perfect loader would at least save the waiting, even if noise slowed the replay.
             step_ms = min(step_ms, training.ms_per_batch * (1 - training.wait_fraction))
             speedup = training.ms_per_batch / step_ms
-        with ThreadPoolExecutor(1, "stages alone") as thread:
-            arguments = config, compiled, loop.timeline, loop.unread(), loop.count
-            stages += thread.submit(time_stages, *arguments).result()
+        stages += time_stages(config, compiled, loop.timeline, loop.unread(), loop.count)
         ceiling = None
         if not compiled.runs:
             ceiling = host_costs(config, loop.unread(), min(loop.count, 15)).ceiling

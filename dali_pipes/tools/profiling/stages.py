@@ -5,6 +5,7 @@ import mmap
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
@@ -52,20 +53,25 @@ def time_stages(
     groups: Iterator[list[Step]],
     most_rounds: int,
 ) -> list[StageTime]:
-    """Call this on a thread of its own, which it sets up like the loader's."""
+    """As in a loader, the calling thread forks any workers, and another one runs the stages."""
     device = config.hardware.device
-    devices.prepare_thread(device)
-    devices.use_stream(devices.new_stream(device))
-    with ExitStack() as resources:
-        resources.callback(devices.release_memory, device)
-        timer = _StageTimer(config, compiled, timeline, resources)
-        for _ in range(_WARM_UP):
-            timer.round(next(groups))
-        deadline = time.perf_counter() + _SECONDS
-        rounds = [timer.round(next(groups)) for _ in range(_LEAST_ROUNDS)]
-        while len(rounds) < most_rounds and time.perf_counter() < deadline:
-            rounds.append(timer.round(next(groups)))
-    return [_averaged(row, rounds) for row in timer.shown_rows()]
+    pool = Pool(compiled.functions, config.hardware.workers) if compiled.runs else None
+
+    def measure() -> list[StageTime]:
+        devices.prepare_thread(device)
+        devices.use_stream(devices.new_stream(device))
+        with ExitStack() as resources:
+            resources.callback(devices.release_memory, device)
+            timer = _StageTimer(config, compiled, pool, timeline, resources)
+            rounds = _counted_rounds(timer, groups, most_rounds)
+        return [_averaged(row, rounds) for row in timer.shown_rows()]
+
+    with ThreadPoolExecutor(1, "stages alone") as thread:
+        try:
+            return thread.submit(measure).result()
+        finally:
+            if pool:
+                pool.workers.close()
 
 
 @dataclass
@@ -73,6 +79,16 @@ class _Round:
     steps: Sequence[Step]
     seconds: defaultdict[Row, float] = field(default_factory=lambda: defaultdict(float))
     planning: defaultdict[Row, float] = field(default_factory=lambda: defaultdict(float))
+
+
+def _counted_rounds(timer: "_StageTimer", groups: Iterator[list[Step]], most: int) -> list[_Round]:
+    for _ in range(_WARM_UP):
+        timer.round(next(groups))
+    deadline = time.perf_counter() + _SECONDS
+    rounds = [timer.round(next(groups)) for _ in range(_LEAST_ROUNDS)]
+    while len(rounds) < most and time.perf_counter() < deadline:
+        rounds.append(timer.round(next(groups)))
+    return rounds
 
 
 def _averaged(row: Row, rounds: Sequence[_Round]) -> StageTime:
@@ -92,7 +108,12 @@ def _averaged(row: Row, rounds: Sequence[_Round]) -> StageTime:
 
 class _StageTimer:
     def __init__(
-        self, config: Config, compiled: CompiledRecipe, timeline: Timeline, resources: ExitStack
+        self,
+        config: Config,
+        compiled: CompiledRecipe,
+        pool: Pool | None,
+        timeline: Timeline,
+        resources: ExitStack,
     ) -> None:
         pipeline = compiled.pipeline
         self._config, self._compiled, self._pipeline = config, compiled, pipeline
@@ -105,9 +126,7 @@ class _StageTimer:
         self._reading = Row("reading", "reading")
         self._preparation = Row("host preparation", "preparation")
         self._planner = None
-        if compiled.runs:
-            pool = Pool(compiled.functions, config.hardware.workers)
-            resources.callback(pool.workers.close)
+        if pool:
             self._planner = Planner(config, compiled, pool.run, timeline.span, resources)
         self._before_last_section = _rows_before_last_section(compiled)
         self._source = self._decoder_row()
