@@ -1,20 +1,25 @@
 """Whatever goes wrong in a worker is an error, and no worker outlives its use."""
 
 import gc
+import multiprocessing
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import torch
 
 import dali_pipes as dp
 from dali_pipes import transforms as T
+from dali_pipes.wrappers.python_steps.transport import Channel
 from tests.helpers import REPO, epoch, loader, python
 
 SCRIPT = """
@@ -177,3 +182,39 @@ loader = dp.Loader([(np.zeros((4, 4, 3), np.uint8), 1)], device="cpu")
 print(len(list(loader)), dp.profile(loader, batches=2).stages[0].name)
 """
     assert python("-c", script, timeout=50).stdout == "1 reading\n"
+
+
+def test_a_message_keeps_its_pixels_while_any_process_holds_them():
+    ours, theirs = map(Channel, socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+
+    def passed(value):
+        ours.send(torch.full((80, 90, 3), value).permute(2, 0, 1))
+        return theirs.receive()
+
+    with closing(ours), closing(theirs):
+        kept = [passed(value) for value in range(12)]
+        assert [image.unique().tolist() for image in kept] == [[value] for value in range(12)]
+        assert kept[0].shape == (3, 80, 90)
+        context = multiprocessing.get_context("fork")
+        has_sent_more = context.Event()
+
+        def check():
+            has_sent_more.wait(30)
+            assert (kept[-1].numpy() == 11).all()
+
+        child = context.Process(target=check)
+        child.start()
+        kept.clear()
+        later = [passed(99) for _ in range(12)]
+        has_sent_more.set()
+        child.join()
+    assert child.exitcode == 0 and all((image == 99).all() for image in later)
+
+
+def test_views_of_pixels_are_stacked_as_a_dataloader_stacks_them(jpegs):
+    def as_view(image):
+        return torch.from_numpy(np.float32(image.resize((80, 70)))).permute(2, 0, 1)
+
+    (images, _), *_ = epoch(jpegs, 4, transforms=[as_view])
+    (expected, _), *_ = epoch(jpegs, 4, transforms=[lambda image: as_view(image).contiguous()])
+    assert images.is_contiguous() and torch.equal(images, expected)

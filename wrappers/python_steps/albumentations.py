@@ -41,6 +41,8 @@ def call(
     transform: Callable[..., Any], image: object, kinds: Sequence[Kind], targets: dict[str, Any]
 ) -> object:
     """The new image. The values of these `kinds` in `targets` are replaced."""
+    if not kinds and not getattr(transform, "processors", None):
+        return transform(image=image)["image"]
     given = _Given()
     getters = {kind.name: _hand_in(kind, targets[kind.name], given) for kind in kinds}
     result = _for_our_targets(transform)(image=image, **given.keywords())

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from dali_pipes.errors import OptionError
 from dali_pipes.wrappers.runtime.transfer import map_tensors
@@ -15,7 +16,9 @@ def collated(values: Sequence[Any]) -> Any:
     if any(map(_are_objects, values)):
         return list(values)
     try:
-        return default_collate(list(values))
+        return collate(
+            list(values), collate_fn_map={**default_collate_fn_map, torch.Tensor: _stacked}
+        )
     except (KeyError, RuntimeError, TypeError):
         first = values[0]
     # Its other parts may still stack.
@@ -37,6 +40,16 @@ def in_loaders_form(finished: Any, dtype: torch.dtype, channels_last: bool) -> A
         return tensor
 
     return map_tensors(finished, convert)
+
+
+def _stacked(tensors: list[torch.Tensor], **_: object) -> torch.Tensor:
+    """Contiguous, also of views. NumPy asks for huge pages, which are much faster to fill."""
+    first = tensors[0]
+    is_image = first.is_cpu and first.ndim == 3 and first.numel() > 0
+    if not is_image or any(tensor.dtype != first.dtype for tensor in tensors):
+        return torch.stack(tensors).contiguous()
+    memory = torch.from_numpy(np.empty(len(tensors) * first.nbytes, np.uint8))
+    return torch.stack(tensors, out=memory.view(first.dtype).view(len(tensors), *first.shape))
 
 
 def _are_objects(value: object) -> bool:

@@ -181,8 +181,6 @@ def _finished(value: object) -> object:
     """torch cannot collate PIL images, so those in a list, tuple or dict become tensors."""
     if isinstance(value, Image.Image):
         return converted(value, "tensor", as_float=True)
-    if isinstance(value, torch.Tensor):
-        return value.contiguous()
     if type(value) in (list, tuple):
         return type(value)(map(_finished, value))  # type: ignore[call-arg, call-overload]
     if type(value) is dict:

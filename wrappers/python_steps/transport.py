@@ -2,16 +2,19 @@
 
 Each message is an anonymous file in memory, whose descriptor goes through a socket. It has no name
 in `/dev/shm`, so that folder's size is no limit, and Linux frees it with the last process that has
-it. The receiver maps the file, and its arrays point into that map.
+it. The receiver maps the file, and its arrays point into that map. Once they are all gone, the
+sender may use the file for another message.
 """
 
 import ctypes
+import fcntl
 import io
 import itertools
 import mmap
 import os
 import pickle
 import socket
+import struct
 import weakref
 from collections import deque
 from typing import Any
@@ -26,17 +29,84 @@ _LEAST_SHARED_BYTES = 16_384
 _ALIGNMENT = 64
 #: Linux's limit for one call of `writev`.
 _MOST_PIECES = 1024
+_MOST_KEPT_FILES = 8
+#: Where a message's pickle starts, and where the message ends.
+_HEADER = struct.Struct("QQ")
+
+
+class Channel:
+    """One end of a socket. One thread uses it."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        #: The descriptors of the files that earlier messages were sent in, oldest first.
+        self._files: deque[int] = deque()
+
+    def send(self, message: object) -> None:
+        pieces, pickle_start = _serialized(message)
+        length = sum(map(len, pieces))
+        # The lock belongs to this opening of the file, and lasts while any process maps that.
+        lent = os.open(f"/proc/self/fd/{self._free_file()}", os.O_RDWR)
+        try:
+            fcntl.flock(lent, fcntl.LOCK_SH)
+            _write_all(lent, pieces)
+            header = _HEADER.pack(pickle_start, length)
+            socket.send_fds(self._connection, [header], [lent], socket.MSG_NOSIGNAL)
+        finally:
+            os.close(lent)
+
+    def receive(self) -> Any:
+        """The next message. Raises `EOFError` once the other process has gone."""
+        header, descriptors, _, _ = socket.recv_fds(self._connection, _HEADER.size, 1)
+        if not header:
+            raise EOFError
+        if not descriptors:
+            raise OSError("A worker's message was lost, as too many files are open; see ulimit -n.")
+        pickle_start, length = _HEADER.unpack(header)
+        try:
+            memory = _mapped(descriptors[0], length)
+        finally:
+            os.close(descriptors[0])
+        pickled, spans = pickle.loads(memory[pickle_start:].data)
+        return pickle.loads(pickled, buffers=[memory[start:stop] for start, stop in spans])
+
+    def close(self) -> None:
+        self._connection.close()
+        while self._files:
+            os.close(self._files.pop())
+
+    def _free_file(self) -> int:
+        """An old file if there is one, since new pages cost more than the copy into them."""
+        for descriptor in self._files:
+            if not _is_in_use(descriptor):
+                return descriptor
+        if len(self._files) == _MOST_KEPT_FILES:
+            os.close(self._files.popleft())
+        self._files.append(os.memfd_create("dali-pipes"))
+        return self._files[-1]
+
+
+def _is_in_use(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return False
 
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: object) -> Any:
         """torch would copy a tensor into the pickle."""
-        if type(value) is torch.Tensor and value.dtype != torch.bfloat16 and not value.is_sparse:
-            return torch.from_numpy, (value.detach().numpy(),)
-        return NotImplemented
+        if type(value) is not torch.Tensor or value.dtype == torch.bfloat16 or value.is_sparse:
+            return NotImplemented
+        if value.ndim == 3 and not value.is_contiguous() and value.movedim(0, 2).is_contiguous():
+            return torch.movedim, (value.movedim(0, 2), 2, 0)  # a view of H×W×C pixels
+        return torch.from_numpy, (value.detach().contiguous().numpy(),)
 
 
-def send(connection: socket.socket, message: object) -> None:
+def _serialized(message: object) -> tuple[list[memoryview], int]:
+    """A file's pieces, which are the large arrays and then the pickle, and where that starts."""
     pieces: list[memoryview] = []
     spans: list[tuple[int, int]] = []
     end = 0
@@ -55,27 +125,7 @@ def send(connection: socket.socket, message: object) -> None:
     pickled = io.BytesIO()
     _Pickler(pickled, 5, buffer_callback=stays_in_pickle).dump(message)
     pieces.append(memoryview(pickle.dumps((pickled.getvalue(), spans))))
-    descriptor = os.memfd_create("dali-pipes")
-    try:
-        _write_all(descriptor, pieces)
-        socket.send_fds(connection, [end.to_bytes(8, "little")], [descriptor], socket.MSG_NOSIGNAL)
-    finally:
-        os.close(descriptor)
-
-
-def receive(connection: socket.socket) -> Any:
-    """The next message. Raises `EOFError` once the other process has gone."""
-    end, descriptors, _, _ = socket.recv_fds(connection, 8, 1)
-    if not end:
-        raise EOFError
-    if not descriptors:
-        raise OSError("A worker's message was lost, since too many files are open; see ulimit -n.")
-    try:
-        memory = _mapped(descriptors[0])
-    finally:
-        os.close(descriptors[0])
-    pickled, spans = pickle.loads(memory[int.from_bytes(end, "little") :].data)
-    return pickle.loads(pickled, buffers=[memory[start:stop] for start, stop in spans])
+    return pieces, end
 
 
 def _write_all(descriptor: int, pieces: list[memoryview]) -> None:
@@ -89,9 +139,9 @@ def _write_all(descriptor: int, pieces: list[memoryview]) -> None:
             pending[0] = pending[0][written:]
 
 
-def _mapped(descriptor: int) -> np.ndarray:
+def _mapped(descriptor: int, length: int) -> np.ndarray:
     """A file's bytes, mapped while any view of them lives. Unlike `mmap`, it keeps no file open."""
-    length, access = os.fstat(descriptor).st_size, mmap.PROT_READ | mmap.PROT_WRITE
+    access = mmap.PROT_READ | mmap.PROT_WRITE
     address = LIBC.mmap(None, length, access, mmap.MAP_SHARED, descriptor, 0)
     if address == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -15,6 +15,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import closing
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -23,11 +24,12 @@ import torch
 
 from dali_pipes.errors import DaliPipesError
 from dali_pipes.processes import die_with_parent
-from dali_pipes.wrappers.python_steps import transport
+from dali_pipes.store.bus_errors import LIBC
+from dali_pipes.wrappers.python_steps.transport import Channel
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
-_Forked = tuple[multiprocessing.process.BaseProcess, socket.socket]
+_Forked = tuple[multiprocessing.process.BaseProcess, Channel]
 
 #: What the name of each thread that serves the workers starts with.
 THREAD_NAME = "dali-pipes python"
@@ -104,16 +106,16 @@ class Workers(Generic[_Task, _Result]):
     def _serve(self, started: Future[None], forked: _Forked | None) -> None:
         """A thread's whole life."""
         try:
-            process, connection = forked or self._fork()
+            process, channel = forked or self._fork()
         except Exception as error:
             started.set_exception(error)
             return
         started.set_result(None)
-        with connection:
+        with closing(channel):
             while request := self._tasks.get():
                 task, future = request
                 try:
-                    future.set_result(self._ask(process, connection, task))
+                    future.set_result(self._ask(process, channel, task))
                 except Exception as error:
                     future.set_exception(error)
                 del request, task, future  # which hold a batch's pixels
@@ -140,16 +142,16 @@ class Workers(Generic[_Task, _Result]):
                 "Start this loader on the main thread, before other threads."
             ) from None
         ours.settimeout(_PATIENCE_SECONDS)
-        return process, ours
+        return process, Channel(ours)
 
     def _ask(
-        self, process: multiprocessing.process.BaseProcess, connection: socket.socket, task: _Task
+        self, process: multiprocessing.process.BaseProcess, channel: Channel, task: _Task
     ) -> Any:
         try:
-            transport.send(connection, task)
+            channel.send(task)
             while True:
                 try:
-                    answer = transport.receive(connection)
+                    answer = channel.receive()
                     break
                 except TimeoutError:  # a child of the worker may keep its socket open
                     if not process.is_alive():
@@ -175,20 +177,29 @@ def _work_for_ever(connection: socket.socket, parent: int, work: Callable[[Any],
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then kills this
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.freeze()  # the parent's garbage may own things, such as GPU memory, that only it can free
+    _keep_freed_memory()
     torch.set_num_threads(1)
     if "cv2" in sys.modules:
         sys.modules["cv2"].setNumThreads(0)
     connection.send(b"1")  # it has started
+    channel = Channel(connection)
     while True:
-        result = work(transport.receive(connection))
+        result = work(channel.receive())
         for stream in (sys.stdout, sys.stderr):  # a kill would lose what a user has printed
             if stream:
                 stream.flush()
         try:
-            transport.send(connection, result)
+            channel.send(result)
         except Exception as error:  # pickling runs the user's code
-            transport.send(connection, WorkerError(f"cannot send its result: {error}"))
+            channel.send(WorkerError(f"cannot send its result: {error}"))
         del result
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each task's memory back, and fault every page in again for the next."""
+    trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+    LIBC.mallopt(trim_threshold, 128 * 2**20)
+    LIBC.mallopt(mmap_threshold, 32 * 2**20)
 
 
 class _Digest:
