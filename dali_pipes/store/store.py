@@ -129,11 +129,10 @@ class Store:
         """The upright (channels, height, width), or None where images differ in size."""
         images = self.source.images
         (channels,) = self.source.fields[images.field].shape or (CHANNELS[images.mode],)
-        return (
-            (channels, *images.size)
-            if images.size and object_views.WINDOW not in self.source.columns
-            else None
-        )
+        is_per_object = object_views.WINDOW in self.source.columns
+        if not images.size or is_per_object:
+            return None
+        return channels, *images.size
 
     @property
     def skipped(self) -> list[Skipped]:
