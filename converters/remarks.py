@@ -65,6 +65,7 @@ _DOUBTS = {
         "Masks hold ids beyond their list of classes; check that list, or say what the values mean "
         "with mask_map="
     ),
+    "empty caption": _Doubt("Caption files are empty, so their images have the caption ''"),
     "merged masks": _Doubt(
         "Images have several mask files, which are merged by their largest id; mask_suffix= "
         "chooses one"

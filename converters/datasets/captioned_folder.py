@@ -8,7 +8,7 @@ from dali_pipes.converters.datasets.folder import split_folder
 from dali_pipes.converters.discovery import layouts, trees
 from dali_pipes.converters.discovery.classes import normalized
 from dali_pipes.converters.formats import text
-from dali_pipes.converters.remarks import Tally
+from dali_pipes.converters.remarks import REMARKS, Tally
 from dali_pipes.converters.source import Request, SampleTargets, Source
 from dali_pipes.errors import SourceError, one_of
 from dali_pipes.fields import Field, Size
@@ -56,4 +56,4 @@ def _stem(name: str) -> str:
 
 def _read(path: Path, size: Size) -> SampleTargets:
     lines = text.decode(text.read(path), path).strip().splitlines()
-    return {"caption": "\n".join(lines)}
+    return {"caption": "\n".join(lines), REMARKS: [] if lines else ["empty caption"]}

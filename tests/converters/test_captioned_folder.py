@@ -10,7 +10,8 @@ def test_captions_as_people_save_them(tmp_path, encoding):
     write(tmp_path, jpeg_files("a.jpg", "b.v2.jpg", "d.jpg", "in/c.jpg"))
     write(tmp_path, {name: text.encode(encoding) for name, text in texts.items()})
     store, warned = said(dp.convert, "captioned-folder", tmp_path)
-    assert (targets_of(store), warned) == (["a café", "two\nlines", "", "12"], "")
+    assert targets_of(store) == ["a café", "two\nlines", "", "12"]
+    assert warned.startswith("Caption files are empty") and "(1, such as d.jpg)" in warned
     assert list(store.fields) == ["image", "caption"]
 
 
