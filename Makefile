@@ -11,8 +11,9 @@ QUICK := tests/converters/test_videos.py tests/converters/test_images.py \
 demo: $(VENV)/.core
 	$(BIN)/dali-pipes demo
 
+# The test processes fill the cores, so torch's idle threads must sleep and not spin.
 test: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 test-quick: $(VENV)/.test-quick
 	$(BIN)/python -m pytest $(QUICK)

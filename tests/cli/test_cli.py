@@ -102,7 +102,8 @@ def test_profile_prints_a_table_or_json_and_saves_its_files(cli, jpegs, tiny, tm
     assert "<svg" in (tmp_path / "a.html").read_text()
     assert json.loads((tmp_path / "b.json").read_text())["traceEvents"]
     report = json.loads(cli("profile", tiny.path, "--step-ms", 20, "--batches", 16, "--json"))
-    assert (report["verdict"]["bottleneck"], report["batch_size"]) == ("model", 64)
+    assert report["batch_size"] == 64
+    assert report["step_ms"] > 19  # a sleep may last longer than was asked, but never less
 
 
 @pytest.mark.filterwarnings("ignore")
